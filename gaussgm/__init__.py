@@ -1,0 +1,20 @@
+"""Gaussian graphical models: exact inference, belief propagation, computation trees and Kalman smoothing."""
+
+from gaussgm import clustering, templates
+from gaussgm.errors import ConvergenceError, GaussGMError, ModelError, NotPositiveDefiniteError
+from gaussgm.gaussian import Gaussian
+from gaussgm.inference.convergent import convergent_gabp
+from gaussgm.inference.direct import exact
+from gaussgm.inference.feedback import fmp
+from gaussgm.inference.marginals import Marginals
+from gaussgm.inference.propagation import gabp, gabp_m, gabp_steps
+from gaussgm.inference.state_space.estimates import forecast, kalman_filter, kalman_smoother
+from gaussgm.inference.state_space.online import OnlineKalmanFilter
+from gaussgm.learning.covariance_selection import fit_graph
+from gaussgm.learning.expectation_maximisation import fit_em
+from gaussgm.learning.maximum_likelihood import fit_mle
+from gaussgm.models.dynamical_system import LinearDynamicalSystem
+from gaussgm.models.factor_graph import FactorGraph
+from gaussgm.models.markov_graph import GaussianGraph
+
+__version__ = "0.1.0"

@@ -1,0 +1,111 @@
+"""Ways to choose clusters."""
+
+from collections.abc import Hashable
+
+import numpy as np
+from scipy import sparse
+
+from gaussgm import checks
+from gaussgm.arrays import Floats, Ints, Seed, Sparse, pointers
+from gaussgm.clustering.partition import grouped_labels
+from gaussgm.kernels import greedy
+from gaussgm.linalg import forests, patterns
+from gaussgm.models.information import Model, snapshot
+from gaussgm.models.nodes import Nodes
+
+Clusters = list[list[Hashable]]
+
+# Two clusters pair up only if neither has a tie this many times stronger, in squared partial correlation.
+PATIENCE = 4.0
+
+
+def _in_runs(nodes: Nodes, order: Ints, size: int) -> Clusters:
+    size = checks.as_count(size, "size", 1)
+    return grouped_labels(nodes, order, np.append(np.arange(0, len(order), size), len(order)))
+
+
+def _by_group(nodes: Nodes, group: Ints) -> Clusters:
+    """One cluster for each value of `group`, listed by first member."""
+    _, first, group = np.unique(group, return_index=True, return_inverse=True)
+    order = np.argsort(first[group], kind="stable")
+    return grouped_labels(nodes, order, pointers(np.bincount(group)[np.argsort(first)]))
+
+
+def contiguous(graph: Model, size: int) -> Clusters:
+    """Runs of `size` consecutive nodes. The last may be shorter."""
+    nodes = snapshot(graph).nodes
+    return _in_runs(nodes, np.arange(len(nodes)), size)
+
+
+def random(graph: Model, size: int, rng: Seed = None) -> Clusters:
+    """Clusters of `size` nodes drawn at random. The last may be smaller."""
+    nodes = snapshot(graph).nodes
+    return _in_runs(nodes, np.random.default_rng(rng).permutation(len(nodes)), size)
+
+
+def _join(first: Ints, second: Ints, sizes: Ints, max_size: int, *, pairs_only: bool = False) -> Ints:
+    """Each node's group, numbered from 0, after joining along these edges in turn."""
+    leader = np.arange(len(sizes))
+    greedy.join_along.for_work(5 * (len(first) + len(sizes)))(
+        first.astype(np.int64), second.astype(np.int64), sizes.astype(np.int64), max_size, pairs_only, leader,
+        np.zeros(len(sizes), np.int8),
+    )  # fmt: skip
+    group: Ints = (np.cumsum(leader == np.arange(len(sizes))) - 1)[leader]
+    return group
+
+
+def by_coupling(graph: Model, max_size: int) -> Clusters:
+    """Clusters of at most `max_size` nodes that keep the strongest partial correlations inside.
+
+    Clusters pair up in rounds, strongest tie first. The tie between two clusters is the sum of the squared partial
+    correlations between them, which favours compact clusters that close many short cycles. This usually helps GaBP-m
+    to converge, but does not promise it.
+    """
+    model = snapshot(graph)
+    max_size = min(checks.as_count(max_size, "max_size", 1), len(model.nodes))
+    ties: Sparse = sparse.triu(model.edge_strengths().power(2), format="coo")
+    cluster: Ints = np.arange(len(model.nodes))
+    rounds = max_size.bit_length() + 2
+    for done in range(rounds + 1):
+        sizes = np.bincount(cluster)
+        fits = sizes[ties.row] + sizes[ties.col] <= max_size
+        if not fits.any():
+            break
+        first, second, tie = ties.row[fits], ties.col[fits], ties.data[fits]
+        # The last round joins all that it can: a hub would otherwise gain only one leaf a round.
+        chosen = _worth_pairing(first, second, tie, len(sizes)) if done < rounds else np.arange(len(tie))
+        chosen = chosen[np.argsort(-tie[chosen].astype(np.float32), kind="stable")]
+        group = _join(first[chosen], second[chosen], sizes, max_size, pairs_only=done < rounds)
+        cluster, first, second = group[cluster], group[first], group[second]
+        apart = first != second
+        ends = np.minimum(first, second)[apart], np.maximum(first, second)[apart]
+        ties = patterns.from_entries(tie[apart], *ends, (len(sizes), len(sizes))).tocoo()
+    return _by_group(model.nodes, cluster)
+
+
+def _worth_pairing(first: Ints, second: Ints, tie: Floats, count: int) -> Ints:
+    strongest = np.zeros(count)
+    np.maximum.at(strongest, first, tie)
+    np.maximum.at(strongest, second, tie)
+    return np.flatnonzero(PATIENCE * tie >= np.maximum(strongest[first], strongest[second]))
+
+
+def to_forest(graph: Model) -> Clusters:
+    """Clusters whose merged graph has no cycle, so that GaBP-m is exact.
+
+    Nodes share a cluster when they are equally far from a root and are joined by a path that comes no nearer to it.
+    A forest stays as it is. On a grid the clusters are its diagonals.
+    """
+    model = snapshot(graph)
+    adjacency, count = model.adjacency, len(model.nodes)
+    # The last node that one search reaches is on the rim, where a second search finds thinner layers.
+    order, depth = forests.breadth_first(adjacency, forests.breadth_first(adjacency, np.arange(count))[0][::-1])
+    edges = adjacency.tocoo()
+    inward = depth[edges.row] >= depth[edges.col]
+    outer, inner = edges.row[inward], edges.col[inward]
+    deepest_first = np.argsort(-depth[outer], kind="stable")
+    leader = np.arange(count)
+    greedy.join_layers.for_work(5 * (len(outer) + len(order)))(
+        outer[deepest_first], inner[deepest_first], depth, leader, np.full(count, -1)
+    )
+    return _by_group(model.nodes, leader)

@@ -1,0 +1,1 @@
+"""Filtering, smoothing and forecasting for linear dynamical systems."""

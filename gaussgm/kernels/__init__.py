@@ -1,0 +1,1 @@
+"""Plain functions that Numba can compile: arrays in; arrays and a status out."""

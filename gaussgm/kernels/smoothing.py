@@ -1,0 +1,137 @@
+"""The backward pass of the Kalman smoother, in the notation of `kalman_steps`.
+
+It carries the score r and the information N of the later observations, so it inverts no covariance (Bryson and
+Frazier): smoothed means = means + r P, and smoothed cov = P - P N P. Where that difference cancels, as after a long
+gap, the step is redone in the form of Rauch, Tung and Striebel, as a sum of positive terms.
+"""
+
+from gaussgm.arrays import Floats
+from gaussgm.kernels.dense import copy, multiply, set_diagonal, symmetrise
+from gaussgm.kernels.kalman_steps import (
+    ZERO_VARIANCE,
+    Parts,
+    Record,
+    entry,
+    independent_loadings,
+    predict,
+    scratch,
+    whiten_semidefinite,
+)
+from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of
+
+CANCELLATION = 1e-4
+
+
+@helper
+def _backward_gain(parts: Parts, t: int, means: Floats, cov: Floats, data_sets: int, spare: Floats) -> None:
+    """Leaves the predicted means in spare matrix 4, and the transposed gain inv(predicted cov) A P in 5."""
+    d = len(cov)
+    predicted_means, predicted = scratch(spare, 4, len(means), d), scratch(spare, 2, d, d)
+    copy(predicted_means, means)
+    copy(predicted, cov)
+    predict(parts, t, predicted_means, predicted, data_sets, spare)
+    whitener, pivots = scratch(spare, 3, d, d), scratch(spare, 0, 1, d)
+    for i in range(d):
+        pivots[0, i] = 10 * ZERO_VARIANCE * predicted[i, i]
+    whiten_semidefinite(predicted, pivots, whitener)
+    for i in range(d):
+        for j in range(d):
+            whitener[i, j] *= pivots[0, i]
+    multiply(predicted, whitener, scratch(spare, 1, d, d), 1.0, 0.0)
+    multiply(scratch(spare, 5, d, d), whitener.T, predicted, 1.0, 0.0)
+
+
+@helper
+def _from_next(parts: Parts, t: int, cov: Floats, next_cov: Floats, out: Floats, spare: Floats) -> None:
+    """out = (I - GA) P (I - GA)' + G (Q + next_cov) G', with G' in spare matrix 5."""
+    d = len(cov)
+    gain, rest, product = scratch(spare, 5, d, d), scratch(spare, 0, d, d), scratch(spare, 1, d, d)
+    set_diagonal(rest, 1.0)
+    multiply(rest, gain.T, entry(parts.transition, t, d, d), -1.0, 1.0)
+    multiply(product, rest, cov, 1.0, 0.0)
+    multiply(out, product, rest.T, 1.0, 0.0)
+    multiply(product, gain.T, entry(parts.process_cov, t, d, d), 1.0, 0.0)
+    multiply(product, gain.T, next_cov, 1.0, 1.0)
+    multiply(out, product, gain, 1.0, 1.0)
+    for i in range(d):
+        out[i, i] = max(out[i, i], 0.0)
+
+
+@inline
+def _through_update(record: Record, t: int, score: Floats, information: Floats, data_sets: int, p: int, spare: Floats) -> None:
+    """r += (e - r G') Z and N = Z'Z + L' N L, where Z = W C, G = W C P and L = I - G'Z."""
+    rows, d = score.shape
+    Z, G = matrix_at(record.whitened, 2 * t * p * d, p, d), matrix_at(record.whitened, (2 * t + 1) * p * d, p, d)
+    errors, product = scratch(spare, 0, rows, p), scratch(spare, 1, p, d)
+    copy(matrix_at(errors, 0, data_sets, p), entry(record.errors, t, data_sets, p))
+    copy(matrix_at(errors, data_sets * p, rows - data_sets, p), entry(record.loading_errors, t, rows - data_sets, p))
+    multiply(errors, score, G.T, -1.0, 1.0)
+    multiply(score, errors, Z, 1.0, 1.0)
+    multiply(product, G, information, 1.0, 0.0)
+    multiply(information, product.T, Z, -1.0, 1.0)
+    copy(product, Z)
+    multiply(product, G, information, -1.0, 1.0)
+    multiply(information, Z.T, product, 1.0, 1.0)
+
+
+@kernel
+def run_smoother(
+    parts: Parts,
+    record: Record,
+    start: Floats,
+    loaded_steps: int,
+    carried: Floats,
+    cross: Floats,
+    spare: Floats,
+    states: Size,
+    sensors: Size,
+    begin: int,
+    end: int,
+) -> None:
+    """Turn steps end..begin of the filter's record into smoothed ones, and fill `cross` unless it is empty.
+
+    `carried` holds r, N and the smoothed means of the next step, and starts as zeros.
+    """
+    d, p, data_sets = size_of(states), size_of(sensors), record.means.shape[1]
+    information = scratch(carried, 1, d, d)
+    for t in range(end - 1, begin - 1, -1):
+        k = len(start) if t < loaded_steps else 0
+        rows, cov = data_sets + k, entry(record.cov, t, d, d)
+        score, smoothed_means, means = scratch(carried, 0, rows, d), scratch(carried, 2, rows, d), scratch(spare, 6, rows, d)
+        copy(matrix_at(means, 0, data_sets, d), entry(record.means, t, data_sets, d))
+        copy(matrix_at(means, data_sets * d, k, d), entry(record.loadings, t, k, d))
+        if t + 1 < len(record.cov):
+            A, product, smoothed = entry(parts.transition, t, d, d), scratch(spare, 0, d, d), scratch(spare, 7, d, d)
+            later = scratch(spare, 1, rows, d)
+            copy(later, score)
+            multiply(score, later, A, 1.0, 0.0)
+            multiply(product, information, A, 1.0, 0.0)
+            multiply(information, A.T, product, 1.0, 0.0)
+            symmetrise(information)
+            multiply(product, cov, information, 1.0, 0.0)
+            copy(smoothed, cov)
+            multiply(smoothed, product, cov, -1.0, 1.0)
+            cancelled = False
+            for i in range(d):
+                cancelled |= smoothed[i, i] < CANCELLATION * cov[i, i]
+            gain, next_cov = scratch(spare, 5, d, d), entry(record.cov, t + 1, d, d)
+            if cancelled or len(cross):
+                _backward_gain(parts, t, means, cov, data_sets, spare)
+            if len(cross):
+                multiply(entry(cross, t, d, d), gain.T, next_cov, 1.0, 0.0)
+            if cancelled:
+                _from_next(parts, t, cov, next_cov, smoothed, spare)
+                surprise = scratch(spare, 4, rows, d)
+                for c in range(rows):
+                    for i in range(d):
+                        surprise[c, i] = smoothed_means[c, i] - surprise[c, i]
+                multiply(means, surprise, gain, 1.0, 1.0)
+            else:
+                multiply(means, score, cov, 1.0, 1.0)
+            symmetrise(smoothed)
+            copy(cov, smoothed)
+        copy(smoothed_means, means)
+        copy(entry(record.means, t, data_sets, d), means)
+        if k:
+            independent_loadings(entry(record.loadings, t, k, d), matrix_at(means, data_sets * d, k, d), start)
+        _through_update(record, t, score, information, data_sets, p, spare)

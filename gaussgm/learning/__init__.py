@@ -1,0 +1,1 @@
+"""Fitting graphs and dynamical systems to data."""

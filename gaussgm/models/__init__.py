@@ -1,0 +1,1 @@
+"""The three kinds of model: Markov graphs, factor graphs and linear dynamical systems."""

@@ -1,0 +1,120 @@
+"""What every engine reads: an immutable snapshot of a model, as flat arrays."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gaussgm.arrays import Floats, Ints, Sparse
+from gaussgm.errors import ModelError
+from gaussgm.linalg import patterns
+from gaussgm.models.nodes import Nodes
+from gaussgm.runtime.locks import ProcessLock
+
+# Reading a model folds in its latest additions, and several threads may read it at once.
+SNAPSHOT_LOCK = ProcessLock()
+
+
+class Couplings(NamedTuple):
+    """The off-diagonal blocks of a model that has factors over three or more nodes.
+
+    Rows are as in CSR, but an entry appears once for each such factor, or `group`, that holds it. Group -1 is the
+    ordinary edges. Factors with the same scope form one group.
+    """
+
+    indptr: Ints
+    indices: Ints
+    data: Floats
+    group: Ints
+    scopes: Sparse  # (groups, nodes)
+
+
+class Factors(Protocol):
+    """What engines ask of the factors behind a snapshot."""
+
+    @property
+    def couplings(self) -> Couplings | None: ...
+
+    def scope(self, name: Hashable) -> Ints | None: ...
+
+    def log_product(self, x: Floats) -> float: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Information:
+    """The density exp(-x'Jx/2 + h'x). J is symmetric, and canonical as `checks.canonical` defines."""
+
+    nodes: Nodes
+    h: Floats
+    J: Sparse
+    factors: Factors | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Information, (self.nodes, self.h, self.J, self.factors)
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return np.asarray(self.J.diagonal())
+
+    @cached_property
+    def scale(self) -> Floats:
+        """1 / sqrt|J_ii|, which frees a row of its units; 1 where J_ii is zero."""
+        return 1 / np.sqrt(np.where(self.diagonal == 0, 1.0, np.abs(self.diagonal)))
+
+    @cached_property
+    def _split(self) -> tuple[Floats, Sparse]:
+        return patterns.split_blocks(self.J, self.nodes.offsets)
+
+    @property
+    def node_blocks(self) -> Floats:
+        return self._split[0]
+
+    @property
+    def edge_blocks(self) -> Sparse:
+        """J without the nodes' own blocks."""
+        return self._split[1]
+
+    @cached_property
+    def adjacency(self) -> Sparse:
+        """One stored entry for each edge, each way. The values mean nothing."""
+        edges = self.edge_blocks
+        if self.nodes.all_scalar:
+            return edges
+        return patterns.sum_blocks(edges, np.ones(edges.nnz), self.nodes.offsets, self.nodes.owner)
+
+    def edge_strengths(self) -> Sparse:
+        """For each edge, the root of the sum of its squared partial correlations."""
+        edges = patterns.scaled(self.edge_blocks, self.scale)
+        # The floor keeps an edge whose square underflows.
+        squares = np.maximum(np.square(edges.data), np.finfo(float).tiny)
+        return patterns.sum_blocks(edges, squares, self.nodes.offsets, self.nodes.owner).sqrt()
+
+    def neighbours(self, position: int) -> Ints:
+        start, stop = self.adjacency.indptr[position : position + 2]
+        return np.asarray(self.adjacency.indices[start:stop])
+
+    def block(self, i: int, j: int) -> Floats:
+        offsets = self.nodes.offsets
+        return patterns.dense_block(self.J, np.arange(offsets[i], offsets[i + 1]), np.arange(offsets[j], offsets[j + 1]))
+
+    def restricted(self, positions: Ints) -> "Information":
+        """These nodes, in this order, with the others held at zero."""
+        rows = self.nodes.rows(positions)
+        return Information(self.nodes.take(positions), self.h[rows], patterns.submatrix(self.J, rows))
+
+
+class Model(Protocol):
+    """A `GaussianGraph` or a `FactorGraph`."""
+
+    def _snapshot(self) -> Information: ...
+
+
+def snapshot(model: Model) -> Information:
+    if not hasattr(model, "_snapshot"):
+        raise ModelError(
+            f"the model is a {type(model).__name__}; expected a GaussianGraph or a FactorGraph. Build one from matrices "
+            "with GaussianGraph.from_information(h, J), or from a dynamical system with templates.kalman(system, y)"
+        )
+    return model._snapshot()
