@@ -1,7 +1,12 @@
 """Gaussian graphical models: exact inference, belief propagation, computation trees and Kalman smoothing."""
 
-from gaussgm import clustering, templates
+from gaussgm import clustering, plot, templates
+from gaussgm.analysis.comparison import compare
+from gaussgm.analysis.diagnostics import diagnose
+from gaussgm.analysis.unrolling import computation_tree
+from gaussgm.drawing.graphviz import draw, to_pydot
 from gaussgm.errors import ConvergenceError, GaussGMError, ModelError, NotPositiveDefiniteError
+from gaussgm.files.persistence import load, save
 from gaussgm.gaussian import Gaussian
 from gaussgm.inference.convergent import convergent_gabp
 from gaussgm.inference.direct import exact
@@ -18,3 +23,38 @@ from gaussgm.models.factor_graph import FactorGraph
 from gaussgm.models.markov_graph import GaussianGraph
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceError",
+    "FactorGraph",
+    "GaussGMError",
+    "Gaussian",
+    "GaussianGraph",
+    "LinearDynamicalSystem",
+    "Marginals",
+    "ModelError",
+    "NotPositiveDefiniteError",
+    "OnlineKalmanFilter",
+    "clustering",
+    "compare",
+    "computation_tree",
+    "convergent_gabp",
+    "diagnose",
+    "draw",
+    "exact",
+    "fit_em",
+    "fit_graph",
+    "fit_mle",
+    "fmp",
+    "forecast",
+    "gabp",
+    "gabp_m",
+    "gabp_steps",
+    "kalman_filter",
+    "kalman_smoother",
+    "load",
+    "plot",
+    "save",
+    "templates",
+    "to_pydot",
+]

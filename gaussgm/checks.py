@@ -146,7 +146,9 @@ def symmetrised(stack: Floats, name: str) -> Floats:
     if bad.any():
         *which, i, j = np.argwhere(bad)[0]
         upper, lower = (*which, i, j), (*which, j, i)
-        raise ModelError(f"{name} is {_asymmetry(_entry(name, upper), stack[upper], _entry(name, lower), stack[lower])}")
+        raise ModelError(
+            f"{name} is {_asymmetry(_entry(name, upper), stack[upper], _entry(name, lower), stack[lower])}"
+        )
     return np.ascontiguousarray(stack / 2 + mirror / 2)
 
 

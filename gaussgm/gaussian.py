@@ -201,7 +201,9 @@ class Gaussian:
             names, arrays = ("mean", "cov"), self._moment_form()
         except NotPositiveDefiniteError:
             names, arrays = ("h", "J"), self._information_form()
-        texts = [" ".join(np.array2string(array, precision=6, separator=", ", threshold=36).split()) for array in arrays]
+        texts = [
+            " ".join(np.array2string(array, precision=6, separator=", ", threshold=36).split()) for array in arrays
+        ]
         return f"Gaussian({names[0]}={texts[0]}, {names[1]}={texts[1]})"
 
 

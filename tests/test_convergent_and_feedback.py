@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from examples import MATRICES, homework, intel_measurements, pose_graph, random_model, real_matrix
+from cases import MATRICES, homework, intel_measurements, pose_graph, random_model, real_matrix
 from naive import spans
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -38,7 +38,9 @@ def test_a_thousand_random_models():
     for seed in range(1000):
         rng = np.random.default_rng(seed)
         margin = 10 ** rng.uniform(-4, 0)
-        graph, h, J, _ = random_model(rng, rng.integers(4, 20), 1 + seed % 3, density=rng.uniform(0.2, 1), margin=margin)
+        graph, h, J, _ = random_model(
+            rng, rng.integers(4, 20), 1 + seed % 3, density=rng.uniform(0.2, 1), margin=margin
+        )
         result = gm.convergent_gabp(graph)
         assert relative_error(result.mean, np.linalg.solve(J, h)) < 1e-7
         not_summable += np.linalg.eigvalsh(np.abs(J / J[0, 0] - np.eye(len(J))))[-1] > 1

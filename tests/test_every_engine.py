@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from examples import AWKWARD_LABELS, ENGINES, awkward_graph, pose_graph, random_model
+from cases import AWKWARD_LABELS, ENGINES, awkward_graph, pose_graph, random_model
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -99,7 +99,7 @@ def test_stored_zeros_and_unsorted_duplicates(engine):
 
 
 def test_joint_has_the_order_asked_for(engine):
-    graph = gm.GaussianGraph.from_information([1, 2, 3], [[2, 1, 0], [1, 3, 1], [0, 1, 5]], labels="a b c".split())
+    graph = gm.GaussianGraph.from_information([1, 2, 3], [[2, 1, 0], [1, 3, 1], [0, 1, 5]], labels=["a", "b", "c"])
     cov = np.linalg.inv(graph.J.toarray())
     for labels, rows in ((["b", "a"], [1, 0]), (["c", "b"], [2, 1])):
         joint = engine(graph).joint(labels)

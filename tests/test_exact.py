@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from examples import MATRICES, homework, random_model, real_matrix
+from cases import MATRICES, homework, random_model, real_matrix
 from naive import spans
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 import pytest
-from examples import random_system, with_gaps
+from cases import random_system, with_gaps
 from naive import DenseSystem
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -21,7 +21,9 @@ def blocks(cov, lag=0):
 def dense_twin(system, steps, start):
     parts = system.transition, system.transition_offset, system.process_cov, system.observation
     parts += system.observation_offset, system.observation_cov
-    return DenseSystem(steps, system.initial_mean, start, *(np.broadcast_to(part, (steps, *part.shape)) for part in parts))
+    return DenseSystem(
+        steps, system.initial_mean, start, *(np.broadcast_to(part, (steps, *part.shape)) for part in parts)
+    )
 
 
 def assert_smoother_matches(system, dense, y, diffuse=False, atol=1e-7):
@@ -83,7 +85,11 @@ def test_every_route_to_the_posterior_agrees(rng):
     assert_allclose(gm.exact(hidden).mean, gm.kalman_smoother(system, y).mean.ravel(), atol=1e-8)
     assert_allclose(gm.exact(hidden).var, gm.kalman_smoother(system, y).var.ravel(), atol=1e-8)
     y[4, 0] = np.nan
-    smoothed, chain, factors = gm.kalman_smoother(system, y), templates.kalman(system, y), templates.kalman_factors(system, y)
+    smoothed, chain, factors = (
+        gm.kalman_smoother(system, y),
+        templates.kalman(system, y),
+        templates.kalman_factors(system, y),
+    )
     for result in (gm.exact(chain), gm.gabp(chain), gm.exact(factors), gm.gabp(factors)):
         assert_allclose(result.mean, smoothed.mean.ravel(), atol=1e-9)
         assert_allclose([result[t].cov for t in range(9)], smoothed.cov, atol=1e-9)
@@ -91,7 +97,10 @@ def test_every_route_to_the_posterior_agrees(rng):
     assert factors.factors[:2] == ["prior", ("transition", 0)]
     assert ("observation", 2) not in factors.factors
     # Node t's own block holds the start of the next transition, which the filter has not seen.
-    filtered, forward = gm.kalman_filter(system, y), gm.gabp(chain, schedule=[(t, t + 1) for t in range(8)], iterations=1)
+    filtered, forward = (
+        gm.kalman_filter(system, y),
+        gm.gabp(chain, schedule=[(t, t + 1) for t in range(8)], iterations=1),
+    )
     for t in range(8):
         A, G = system.transition[t], system.noise_gain[t]
         precision = np.linalg.inv(G @ system.process_cov[t] @ G.T)
@@ -120,7 +129,9 @@ def test_tracker_with_velocity_observed_only():
     system = templates.constant_velocity(2, 0.1, 1.0).replace(
         observation=np.eye(2, 4, 2), initial_cov=1, process_cov=0.1, observation_cov=1
     )
-    assert_allclose(gm.kalman_filter(system, np.zeros((101, 2))).var[-1], [11.98482851] * 2 + [0.27015621] * 2, rtol=1e-8)
+    assert_allclose(
+        gm.kalman_filter(system, np.zeros((101, 2))).var[-1], [11.98482851] * 2 + [0.27015621] * 2, rtol=1e-8
+    )
 
 
 @pytest.mark.parametrize("start", [1e10, 1e30, "diffuse"])
@@ -163,7 +174,12 @@ def test_moving_average_observed_without_noise(theta, rng):
 def test_an_unstable_state_without_process_noise(rng):
     x = rng.standard_normal(400)
     system = gm.LinearDynamicalSystem(
-        transition=1.5, observation=1, process_cov=0, observation_cov=1, inputs=x[1:] - 1.5 * x[:-1], initial_cov="diffuse"
+        transition=1.5,
+        observation=1,
+        process_cov=0,
+        observation_cov=1,
+        inputs=x[1:] - 1.5 * x[:-1],
+        initial_cov="diffuse",
     )
     noise, growth = rng.standard_normal(400), 1.5 ** np.arange(-399.0, 1)
     smoothed = gm.kalman_smoother(system, x + noise)
@@ -258,7 +274,10 @@ def test_seasonal_repeats_and_sums_to_zero(rng):
     ],
 )
 def test_a_pandas_index_comes_back_and_is_extended(times):
-    system, y = templates.local_level(1, observation_cov=1), pd.DataFrame({"flow": [1, 2, None, 4, 5]}, times[:5], dtype="Float64")
+    system, y = (
+        templates.local_level(1, observation_cov=1),
+        pd.DataFrame({"flow": [1, 2, None, 4, 5]}, times[:5], dtype="Float64"),
+    )
     assert gm.kalman_smoother(system, y).to_frame().index.equals(times[:5])
     frame = gm.forecast(system, y, 3).observations.to_frame()
     assert frame.index.equals(times[5:])
@@ -270,7 +289,9 @@ def test_online_overrides_and_several_updates_a_step(rng):
     system, _ = random_system(rng, 4, 3, 2, initial_cov="diffuse")
     system = system.replace(observation_cov=[1.0, 2.0])
     y = system.simulate(4, rng)[1]
-    plain = gm.LinearDynamicalSystem(transition=np.eye(3), observation=1, process_cov=1, observation_cov=1, initial_cov="diffuse")
+    plain = gm.LinearDynamicalSystem(
+        transition=np.eye(3), observation=1, process_cov=1, observation_cov=1, initial_cov="diffuse"
+    )
     online = gm.OnlineKalmanFilter(plain)
     for t in range(4):
         if t:

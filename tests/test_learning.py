@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from examples import with_gaps
+from cases import with_gaps
 from numpy.testing import assert_allclose
 
 import gaussgm as gm
@@ -11,7 +11,9 @@ from gaussgm import templates
 def test_exam_marks(data):
     marks = pd.read_csv(data / "tables" / "marks.csv")
     correlations = gm.GaussianGraph.from_data(marks).partial_correlations()
-    assert_allclose([correlations[0, 1], correlations[2, 3], correlations[0, 3]], [0.32928814, 0.43185649, -0.00160892], atol=1e-8)
+    assert_allclose(
+        [correlations[0, 1], correlations[2, 3], correlations[0, 3]], [0.32928814, 0.43185649, -0.00160892], atol=1e-8
+    )
     fit = gm.fit_graph(marks, [["mechanics", "vectors", "algebra"], ["algebra", "analysis", "statistics"]])
     assert (fit.deviance, fit.dof) == (pytest.approx(0.895712, abs=1e-6), 4)
     assert fit.p_value == pytest.approx(np.exp(-0.895712 / 2) * (1 + 0.895712 / 2))
@@ -19,7 +21,9 @@ def test_exam_marks(data):
 
 
 def test_frets_heads(data):
-    correlations = gm.GaussianGraph.from_data(pd.read_csv(data / "tables" / "frets.csv", index_col=0)).partial_correlations()
+    correlations = gm.GaussianGraph.from_data(
+        pd.read_csv(data / "tables" / "frets.csv", index_col=0)
+    ).partial_correlations()
     assert_allclose([correlations[0, 1], correlations[2, 3]], [0.4252, 0.6256], atol=5e-5)
 
 
@@ -67,7 +71,9 @@ def test_em_with_a_noise_gain_and_a_diffuse_start(rng):
     fit = gm.fit_em(truth.replace(process_cov=1), y, tol=1e-12)
     direct = gm.fit_mle(lambda p: truth.replace(process_cov=np.exp(p[0]), observation_cov=np.exp(p[1])), [0, 0], y)
     assert np.diff(fit.log_likelihoods).min() > -1e-9
-    assert_allclose([fit.system.process_cov.item(), fit.system.observation_cov.item()], np.exp(direct.parameters), rtol=1e-3)
+    assert_allclose(
+        [fit.system.process_cov.item(), fit.system.observation_cov.item()], np.exp(direct.parameters), rtol=1e-3
+    )
 
 
 def test_a_maximum_on_the_boundary(rng):
@@ -79,7 +85,11 @@ def test_a_maximum_on_the_boundary(rng):
 
 def test_what_cannot_be_fitted_is_refused(rng):
     level, y = templates.local_level(1, observation_cov=1), np.arange(5.0)
-    for system, learn in ((level, ["noise"]), (level, ["initial_mean"]), (templates.autoregressive([0.5], 1), ["transition"])):
+    for system, learn in (
+        (level, ["noise"]),
+        (level, ["initial_mean"]),
+        (templates.autoregressive([0.5], 1), ["transition"]),
+    ):
         with pytest.raises(gm.ModelError, match="learn"):
             gm.fit_em(system, y, learn)
     assert not gm.fit_em(level, y, max_iter=2).converged

@@ -3,7 +3,7 @@ from itertools import islice
 import naive
 import numpy as np
 import pytest
-from examples import CLUSTERS, homework, random_model
+from cases import CLUSTERS, homework, random_model
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -89,7 +89,9 @@ def test_listed_and_sequential_schedules(mode, seed):
     sequential = sorted(graph.edges) + sorted(((j, i) for i, j in graph.edges), reverse=True)
     for schedule, order in ((listed, listed), ("sequential", sequential)):
         references = naive.algorithm_1(h, J, naive.spans(dims), 0.1 * seed, order)
-        for result, reference in zip(islice(gm.gabp_steps(graph, schedule=schedule, damping=0.1 * seed), 4), references):
+        for result, reference in zip(
+            islice(gm.gabp_steps(graph, schedule=schedule, damping=0.1 * seed), 4), references
+        ):
             assert_same_iterate(result, reference)
 
 
@@ -98,7 +100,12 @@ def test_schedules_agree(seed):
     graph, h, J, _ = random_model(np.random.default_rng(seed), 8, 1 + seed % 3, sparse_blocks=seed % 2)
     reference = gm.gabp(graph, schedule="synchronous")
     everything = graph.edges + [(j, i) for i, j in graph.edges]
-    for options in ({"schedule": "sequential"}, {"schedule": "random", "rng": 0}, {"schedule": everything}, {"damping": 0.7}):
+    for options in (
+        {"schedule": "sequential"},
+        {"schedule": "random", "rng": 0},
+        {"schedule": everything},
+        {"damping": 0.7},
+    ):
         result = gm.gabp(graph, **options)
         assert_allclose(result.mean, np.linalg.solve(J, h), atol=1e-8)
         assert_allclose(result.var, reference.var, rtol=1e-8)
@@ -106,7 +113,9 @@ def test_schedules_agree(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_trees_are_exact(mode, seed):
-    graph, h, J, dims = random_model(np.random.default_rng(seed), 9, 1 + seed % 4, tree=True, margin=0.01, sparse_blocks=seed > 4)
+    graph, h, J, dims = random_model(
+        np.random.default_rng(seed), 9, 1 + seed % 4, tree=True, margin=0.01, sparse_blocks=seed > 4
+    )
     cov, rows = np.linalg.inv(J), naive.spans(dims)
     for schedule in ("auto", "synchronous"):
         result = gm.gabp(graph, schedule=schedule)
@@ -147,7 +156,9 @@ def test_warm_starts(max_dim, rng):
     graph, h, J, dims = random_model(rng, 12, max_dim, density=0.4)
     cold = gm.gabp(graph)
     assert gm.gabp(graph, init=cold).iterations <= 2 < cold.iterations
-    assert_array_equal(gm.gabp(graph, init=gm.gabp(graph, iterations=3), iterations=2).mean, gm.gabp(graph, iterations=5).mean)
+    assert_array_equal(
+        gm.gabp(graph, init=gm.gabp(graph, iterations=3), iterations=2).mean, gm.gabp(graph, iterations=5).mean
+    )
     graph.add_node("new", h=1, J=50)
     graph.add_edge("new", 0, J=np.full((1, dims[0]), 0.01))
     warm = gm.gabp(graph, init=cold)
@@ -162,7 +173,9 @@ def test_warm_starts(max_dim, rng):
 
 def test_ridge_regression_as_an_indefinite_system(rng):
     A, y, penalty = rng.standard_normal((12, 4)) / 4, rng.standard_normal(12), 3.0
-    graph = gm.GaussianGraph.from_information(np.append(y, np.zeros(4)), np.block([[-np.eye(12), A], [A.T, penalty * np.eye(4)]]))
+    graph = gm.GaussianGraph.from_information(
+        np.append(y, np.zeros(4)), np.block([[-np.eye(12), A], [A.T, penalty * np.eye(4)]])
+    )
     expected = np.linalg.solve(A.T @ A + penalty * np.eye(4), A.T @ y)
     assert_allclose(gm.gabp(graph, allow_indefinite=True).mean[12:], expected, atol=1e-8)
     assert_allclose(gm.gabp_m(graph, [[0, 12], [13, 14, 1]], allow_indefinite=True).mean[12:], expected, atol=1e-8)

@@ -16,15 +16,19 @@ def read(data):
 
 
 @pytest.mark.parametrize(
-    ("start", "figures"), [(1e7, (-641.5855785, 1111.220258, 4030.532767)), ("diffuse", (-632.5456251, 1111.668319, 4032.157942))]
+    ("start", "figures"),
+    [(1e7, (-641.5855785, 1111.220258, 4030.532767)), ("diffuse", (-632.5456251, 1111.668319, 4032.157942))],
 )
 def test_nile(read, start, figures):
-    smoothed = gm.kalman_smoother(templates.local_level(1469.1, observation_cov=15099, initial_cov=start), read("nile").volume)
+    smoothed = gm.kalman_smoother(
+        templates.local_level(1469.1, observation_cov=15099, initial_cov=start), read("nile").volume
+    )
     assert_allclose([smoothed.log_likelihood, smoothed.mean[0, 0], smoothed.var[0, 0]], figures, rtol=1e-9)
 
 
 @pytest.mark.parametrize(
-    ("to_variances", "start"), [(np.exp, [7, 9]), (np.exp, [0, 0]), (np.square, [10, 10]), (np.array, [1000, 1000]), (np.array, [1, 1])]
+    ("to_variances", "start"),
+    [(np.exp, [7, 9]), (np.exp, [0, 0]), (np.square, [10, 10]), (np.array, [1000, 1000]), (np.array, [1, 1])],
 )
 def test_nile_maximum_likelihood(read, to_variances, start):
     def build(parameters):
@@ -43,9 +47,14 @@ def test_nile_by_em(read):
 
 
 def test_kfas_three_series_with_gaps(read):
-    y, expected = read("macrodata")[["realgdp", "realcons", "realinv"]].diff().to_numpy()[1:].copy(), read("results_smoothing_R")
+    y, expected = (
+        read("macrodata")[["realgdp", "realcons", "realinv"]].diff().to_numpy()[1:].copy(),
+        read("results_smoothing_R"),
+    )
     y[0:50, 0] = y[19:70, 1] = y[39:90, 2] = y[119:130, [0, 2]] = np.nan
-    system = gm.LinearDynamicalSystem(transition=np.eye(3), observation=1, process_cov=1, observation_cov=1, initial_cov=1e6)
+    system = gm.LinearDynamicalSystem(
+        transition=np.eye(3), observation=1, process_cov=1, observation_cov=1, initial_cov=1e6
+    )
     smoothed = gm.kalman_smoother(system, y)
     assert smoothed.log_likelihood == pytest.approx(-205310.9767, abs=1e-4)
     assert_allclose(smoothed.mean, expected.filter(like="alphahat"), atol=1e-7)
@@ -106,7 +115,9 @@ def test_co2_is_fitted_filled_and_forecast(read):
 
     def build(parameters):
         level, slope, season, noise = np.exp(parameters)
-        return templates.local_linear_trend(level, slope, observation_cov=noise) + templates.seasonal(365.25 / 7, 3, season)
+        return templates.local_linear_trend(level, slope, observation_cov=noise) + templates.seasonal(
+            365.25 / 7, 3, season
+        )
 
     fit = gm.fit_mle(build, [-4, -10, -8, -2], hidden)
     assert fit.converged
@@ -115,7 +126,9 @@ def test_co2_is_fitted_filled_and_forecast(read):
     assert filled.notna().all()
     assert (filled - past).iloc[1000:1010].abs().max() < 1.5
     noisy = build([-4, -10, -8, -2])  # the fitted seasonal variance is next to zero, which has no information form
-    assert_allclose(gm.kalman_smoother(noisy, hidden).var.ravel(), gm.exact(templates.kalman(noisy, hidden)).var, rtol=1e-8)
+    assert_allclose(
+        gm.kalman_smoother(noisy, hidden).var.ravel(), gm.exact(templates.kalman(noisy, hidden)).var, rtol=1e-8
+    )
     ahead = gm.forecast(fit.system, hidden, 104).observations.to_frame()
     assert ahead.index.equals(future.index)
     assert ((ahead["mean"][0] - future).abs() < 2 * ahead["std"][0]).mean() > 0.9

@@ -44,7 +44,9 @@ class ClusteredMarginals(IterativeMarginals):
         rows, columns = (self._merged_row[index] for index in self._nodes.block_entries())
         owner = merged.owner[rows]
         start = merged.offsets[owner]
-        return self.clusters._blocks[merged.block_offsets[owner] + (rows - start) * merged.dims[owner] + columns - start]
+        return self.clusters._blocks[
+            merged.block_offsets[owner] + (rows - start) * merged.dims[owner] + columns - start
+        ]
 
     def _marginal(self, position: int) -> Gaussian:
         marginal = super()._marginal(position)

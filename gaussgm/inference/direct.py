@@ -10,6 +10,7 @@ from gaussgm.arrays import LOG_2PI, Floats, Ints, Seed
 from gaussgm.errors import ModelError
 from gaussgm.inference.marginals import Marginals
 from gaussgm.linalg import patterns
+from gaussgm.models import tables
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.models.validity import factorise, require_in_range
 
@@ -83,9 +84,7 @@ class ExactMarginals(Marginals):
 
     def solve(self, h: Any) -> Floats:
         """inv(J) h for another vector, or for each column of a matrix."""
-        if checks.is_pandas(h) and self._nodes.all_scalar and len(h) == len(self):
-            h = h.iloc[np.argsort(self._nodes.positions(h.index, "the index of h"))]
-        h = checks.as_array(h, "h")
+        h = checks.as_array(tables.in_node_order(h, self._nodes, "h"), "h")
         if h.ndim not in (1, 2) or len(h) != self._nodes.size:
             raise ModelError(f"h has shape {h.shape}; expected a vector or a matrix with {self._nodes.size} rows")
         return require_in_range(self._factor.solve(np.atleast_2d(h.T)).T.reshape(h.shape), "the solutions")

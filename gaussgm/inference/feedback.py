@@ -101,7 +101,9 @@ class FeedbackMarginals(IterativeMarginals):
         for count in np.unique(counts[counts > 0]).tolist():
             group = np.flatnonzero(counts == count)
             blocks = small.symmetric_part(schur[starts[group, None] + np.arange(count), :count])
-            whiteners = small.inverse_root(blocks, "the feedback nodes' precision", "fmp cannot go on. Use exact(model)")
+            whiteners = small.inverse_root(
+                blocks, "the feedback nodes' precision", "fmp cannot go on. Use exact(model)"
+            )
             rows = np.flatnonzero(row_counts == count)
             which = np.searchsorted(group, self._component[rows])
             if len(group) == 1:
@@ -115,7 +117,9 @@ class FeedbackMarginals(IterativeMarginals):
     def _through_feedback(self, b: Floats) -> Floats:
         """R R' b, within each component."""
         size = len(b)
-        totals = patterns.from_entries(b, self._component, np.arange(size), (size, size))[: self._component.max(initial=-1) + 1]
+        totals = patterns.from_entries(b, self._component, np.arange(size), (size, size))[
+            : self._component.max(initial=-1) + 1
+        ]
         return np.asarray(np.einsum("ij,ij->i", self._root, (totals @ self._root)[self._component]))
 
     def _solve(self, partial_mean: Floats) -> Floats:
@@ -170,7 +174,9 @@ def fmp(model: Model, feedback: Any = None, *, workers: int | None = None, progr
     """
     information = snapshot(model)
     if feedback is None or isinstance(feedback, numbers.Number):
-        chosen = _choose(information, len(information.nodes) if feedback is None else checks.as_count(feedback, "feedback"))
+        chosen = _choose(
+            information, len(information.nodes) if feedback is None else checks.as_count(feedback, "feedback")
+        )
     else:
         chosen = information.nodes.positions(feedback, "feedback")
     require_definite(information, workers, progress)

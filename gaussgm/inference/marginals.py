@@ -80,7 +80,9 @@ class Marginals(Mapping[Hashable, Gaussian]):
         """The square root of `var`."""
         negative = self._nodes.labels_at(np.unique(self._nodes.owner[self.var < 0]))
         if negative:
-            raise NotPositiveDefiniteError(f"node {negative[0]!r} has a negative variance in this iterate; read .var", negative)
+            raise NotPositiveDefiniteError(
+                f"node {negative[0]!r} has a negative variance in this iterate; read .var", negative
+            )
         return read_only(np.sqrt(self.var))
 
     def joint(self, labels: Any) -> Gaussian:

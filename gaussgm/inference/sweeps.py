@@ -44,10 +44,6 @@ def loaded(model: Information, loading: float) -> Wiring:
     return Wiring(Information(model.nodes, model.h, J, model.factors))
 
 
-def block_diagonal(nodes: Nodes, blocks: Floats) -> Sparse:
-    return patterns.from_entries(blocks, *nodes.block_entries(), (nodes.size, nodes.size))
-
-
 def require_definite_nodes(model: Information) -> None:
     definiteness.require_positive_diagonal(model.J, model.diagonal)
     if model.nodes.all_scalar:
@@ -57,7 +53,9 @@ def require_definite_nodes(model: Information) -> None:
         lowest = np.linalg.eigvalsh(scaled)[:, 0]
         if lowest.min() <= small.ROUNDING * rows.shape[1]:
             singular = lowest.min() > -checks.SEMIDEFINITE_TOLERANCE
-            raise NotDefinite(rows[lowest <= small.ROUNDING * rows.shape[1] if singular else lowest < 0].ravel(), singular=singular)
+            raise NotDefinite(
+                rows[lowest <= small.ROUNDING * rows.shape[1] if singular else lowest < 0].ravel(), singular=singular
+            )
 
 
 def _rows(matrix: Sparse) -> cg.Rows:
@@ -83,9 +81,9 @@ class SweepSolver:
             for _, _, entries in nodes.by_dimension():
                 scaled, scale = checks.unit_diagonal(pivots[entries])
                 roots[entries] = np.tril(np.linalg.inv(np.linalg.cholesky(scaled))) / scale[:, None, :]
-        self._whitener = whitener = block_diagonal(nodes, roots)
+        self._whitener = whitener = nodes.block_diagonal(roots)
         lower = whitener @ sparse.tril(ordered.edge_blocks, format="csr") @ whitener.T
-        excess = whitener @ block_diagonal(nodes, ordered.node_blocks - pivots) @ whitener.T
+        excess = whitener @ nodes.block_diagonal(ordered.node_blocks - pivots) @ whitener.T
         self._lower, self._upper, self._excess = _rows(lower), _rows(lower.T), _rows(excess)
         self._entries = 2 * lower.nnz + excess.nnz + nodes.size
         self.residuals: list[float] = []
@@ -100,7 +98,9 @@ class SweepSolver:
             for share in (loading, 2.0**-30) if attempt == 0 else (loading,):
                 wiring = loaded(model, share)
                 forward = schedules.sequential_passes(wiring)[0] if forward is None else forward
-                with Propagation(wiring, np.zeros((0, model.nodes.size)), schedule=schedules.fixed(forward), workers=workers) as run:
+                with Propagation(
+                    wiring, np.zeros((0, model.nodes.size)), schedule=schedules.fixed(forward), workers=workers
+                ) as run:
                     run.begin()
                     run.step()
                 beliefs = run.messages.view()
@@ -132,7 +132,9 @@ class SweepSolver:
                 if status == cg.FLAT:
                     definiteness.require_curvature(self._model.J, self._to_model(vectors[3]), 1 / self._model.scale)
                     flat, carried[1] = flat / 4, 0.0  # it is positive after all, so start again from here
-        raise ConvergenceError(f"conjugate gradients stalled after {done:,} iterations: J is very ill-conditioned. Use exact(model)")
+        raise ConvergenceError(
+            f"conjugate gradients stalled after {done:,} iterations: J is very ill-conditioned. Use exact(model)"
+        )
 
     def _precondition(self, b: Floats) -> Floats:
         residual: Floats = self._whitener @ b[self._order]
@@ -166,7 +168,9 @@ class SweepSolver:
             if error <= target or error > before / 2:
                 break
         if error > target and error > ROUNDING_FLOOR * ((abs(J) @ np.abs(x) + np.abs(b)) * scale).max():
-            raise ConvergenceError(f"conjugate gradients stalled at a relative residual of {error:.3g}. Use exact(model)")
+            raise ConvergenceError(
+                f"conjugate gradients stalled at a relative residual of {error:.3g}. Use exact(model)"
+            )
         with np.errstate(over="ignore"):
             return require_in_range(x * size, "the means")
 

@@ -247,7 +247,10 @@ def _send_potential(ports: Ports, state: State, p: int, c: int, damping: float, 
 @inline
 def _add_to_potential(ports: Ports, state: State, p: int, c: int, sign: float, uniform: Size) -> None:
     i, height = ports.receiver[p], _height(ports, p, uniform)
-    z, v = _vector(state.z, c, ports.offsets[i], _dim(ports, i, uniform)), _vector(state.v, c, ports.row_start[p], height)
+    z, v = (
+        _vector(state.z, c, ports.offsets[i], _dim(ports, i, uniform)),
+        _vector(state.v, c, ports.row_start[p], height),
+    )
     for a in range(height):
         z[0, _row(ports, p, a, uniform)] += sign * v[0, a]
 
@@ -318,7 +321,9 @@ def send_in_order(
 
 
 @kernel
-def residual(indptr: Ints, indices: Ints, values: Floats, h: Floats, mean: Floats, weight: Floats, start: int, stop: int) -> float:
+def residual(
+    indptr: Ints, indices: Ints, values: Floats, h: Floats, mean: Floats, weight: Floats, start: int, stop: int
+) -> float:
     """max weight * |J mean - h| over rows start..stop; inf if any is NaN."""
     worst = 0.0
     for c in range(len(h)):

@@ -69,7 +69,8 @@ def multiply(out: Floats, a: Floats, b: Floats, alpha: float, beta: float) -> No
     if rows * columns * inner > PRODUCT_LOOP_LIMIT:
         form_a, form_b = NO if a.strides[1] == 8 else TRANSPOSE, NO if b.strides[1] == 8 else TRANSPOSE
         fortran(
-            "dgemm", (form_b, form_a, columns, rows, inner, alpha, b, _leading(b), a, _leading(a), beta, out, _leading(out))
+            "dgemm",
+            (form_b, form_a, columns, rows, inner, alpha, b, _leading(b), a, _leading(a), beta, out, _leading(out)),
         )
         return
     for i in range(rows):

@@ -96,7 +96,15 @@ def _add_children(fronts: Fronts, arena: Floats, s: int, out: Floats, shift: int
 
 @kernel
 def factor(
-    fronts: Fronts, values: Floats, panels: Floats, arena: Floats, begin: int, end: int, stage: int, part: int, parts: int
+    fronts: Fronts,
+    values: Floats,
+    panels: Floats,
+    arena: Floats,
+    begin: int,
+    end: int,
+    stage: int,
+    part: int,
+    parts: int,
 ) -> int:
     """Factor supernodes begin..end into zeroed panels. Returns the first column whose pivot fails, or -1."""
     for s in range(begin, end):

@@ -13,7 +13,9 @@ def _leader(leader: Ints, i: int) -> int:
 
 
 @kernel
-def join_along(first: Ints, second: Ints, sizes: Ints, max_size: int, pairs_only: bool, leader: Ints, taken: Ints) -> None:
+def join_along(
+    first: Ints, second: Ints, sizes: Ints, max_size: int, pairs_only: bool, leader: Ints, taken: Ints
+) -> None:
     """Join the ends of each edge in turn, where the union fits. Afterwards `leader` names each node's group."""
     for k in range(len(first)):
         i, j = _leader(leader, first[k]), _leader(leader, second[k])
@@ -83,7 +85,15 @@ def _remove(indptr: Ints, indices: Ints, weights: Floats, degree: Ints, score: F
 
 @kernel
 def choose_feedback(
-    indptr: Ints, indices: Ints, weights: Floats, degree: Ints, score: Floats, key: Floats, heap: Ints, pending: Ints, chosen: Ints
+    indptr: Ints,
+    indices: Ints,
+    weights: Floats,
+    degree: Ints,
+    score: Floats,
+    key: Floats,
+    heap: Ints,
+    pending: Ints,
+    chosen: Ints,
 ) -> int:
     """Choose the most strongly coupled node left on a cycle, until none is or `chosen` is full. Returns the count.
 

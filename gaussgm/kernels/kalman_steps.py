@@ -135,7 +135,14 @@ def _absorb(start: Floats, row: Floats, noise: Floats, variance: float) -> tuple
 
 @helper
 def _score_with_unknowns(
-    belief: Belief, means: Floats, y: Floats, C: Floats, whitener: Floats, variances: Floats, errors: Floats, spare: Floats
+    belief: Belief,
+    means: Floats,
+    y: Floats,
+    C: Floats,
+    whitener: Floats,
+    variances: Floats,
+    errors: Floats,
+    spare: Floats,
 ) -> bool:
     """Add whitened errors to `start` and to the likelihood. Returns False if a noiseless one is impossible."""
     data_sets, (p, d) = len(y), C.shape
@@ -165,7 +172,9 @@ def _score_with_unknowns(
                 for n in range(d):
                     largest = max(largest, abs(means[data_sets + j, n]) * belief.sensitivity[n])
                 for n in range(d):
-                    term = largest / belief.sensitivity[n] if belief.sensitivity[n] > 0.0 else abs(means[data_sets + j, n])
+                    term = (
+                        largest / belief.sensitivity[n] if belief.sensitivity[n] > 0.0 else abs(means[data_sets + j, n])
+                    )
                     noise[j] += ZERO_LOADING * sizes[n] * term
                 size += abs(row[j] * start[j, k])
         variance, jacobian = _absorb(start, row, noise, variances[0, i])
@@ -179,7 +188,9 @@ def _score_with_unknowns(
 
 
 @helper
-def _refine(cov: Floats, before: Floats, C: Floats, R: Floats, whitener: Floats, root_gain: Floats, spare: Floats) -> bool:
+def _refine(
+    cov: Floats, before: Floats, C: Floats, R: Floats, whitener: Floats, root_gain: Floats, spare: Floats
+) -> bool:
     """Joseph's form, (I - KC) P (I - KC)' + K R K', from cov = (I - KC) P. Returns whether every variance is resolved."""
     p, d = C.shape
     gain, noise, leftover = scratch(spare, 8, p, d), scratch(spare, 9, d, p), scratch(spare, 10, d, p)
@@ -209,10 +220,19 @@ def _update(parts: Parts, t: int, y: Floats, belief: Belief, means: Floats, cov:
     with C, the whitener W, the whitened errors and W C P.
     """
     d, (data_sets, p), rows = len(cov), y.shape, len(means)
-    C, product, F, whitener = scratch(spare, 0, p, d), scratch(spare, 1, p, d), scratch(spare, 2, p, p), scratch(spare, 3, p, p)
+    C, product, F, whitener = (
+        scratch(spare, 0, p, d),
+        scratch(spare, 1, p, d),
+        scratch(spare, 2, p, p),
+        scratch(spare, 3, p, p),
+    )
     raw, errors, root_gain = scratch(spare, 4, rows, p), scratch(spare, 5, rows, p), scratch(spare, 6, p, d)
     variances, before = scratch(spare, 7, 1, p), matrix_at(spare, 7 * spare.shape[1] + p, 1, d)
-    full_C, R, offset = entry(parts.observation, t, p, d), entry(parts.observation_cov, t, p, p), entry(parts.offset, t, 1, p)
+    full_C, R, offset = (
+        entry(parts.observation, t, p, d),
+        entry(parts.observation_cov, t, p, p),
+        entry(parts.offset, t, 1, p),
+    )
     seen = 0
     for i in range(p):
         present = not math.isnan(y[0, i])
@@ -293,7 +313,10 @@ def _has_decayed(loadings: Floats, cov: Floats, start: Floats, spare: Floats) ->
         for column in range(k, start.shape[1] - 1):
             reach = max(reach, abs(start[j, column]))
         for i in range(d):
-            if independent[j, i] != 0.0 and not (independent[j, i] * reach) ** 2 <= NEGLIGIBLE_DEVIATIONS**2 * cov[i, i]:
+            if (
+                independent[j, i] != 0.0
+                and not (independent[j, i] * reach) ** 2 <= NEGLIGIBLE_DEVIATIONS**2 * cov[i, i]
+            ):
                 return False
     return True
 

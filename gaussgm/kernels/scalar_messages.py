@@ -40,7 +40,9 @@ def _judge(pivot: float, diagonal: float) -> int:
 
 
 @inline
-def _next_precisions(edges: Edges, old: Iterate, new: Iterate, gain: Floats, damping: float, start: int, stop: int) -> float:
+def _next_precisions(
+    edges: Edges, old: Iterate, new: Iterate, gain: Floats, damping: float, start: int, stop: int
+) -> float:
     change = 0.0
     for i in range(max(start, 0), stop):
         total = edges.diagonal[i]
@@ -60,7 +62,15 @@ def _next_precisions(edges: Edges, old: Iterate, new: Iterate, gain: Floats, dam
 
 @kernel
 def sweep(
-    edges: Edges, old: Iterate, new: Iterate, gain: Floats, weight: Floats, damping: float, settled: bool, start: int, stop: int
+    edges: Edges,
+    old: Iterate,
+    new: Iterate,
+    gain: Floats,
+    weight: Floats,
+    damping: float,
+    settled: bool,
+    start: int,
+    stop: int,
 ) -> tuple[float, float]:
     """One synchronous iteration for nodes start..stop. Returns the residual of `old`, and the change in precision.
 
@@ -72,7 +82,15 @@ def sweep(
         if not settled:
             change = max(change, _next_precisions(edges, old, new, gain, damping, first, last))
         for c in range(len(edges.h)):
-            h, v, z, mean, new_v, new_z, new_mean = edges.h[c], old.v[c], old.z[c], old.mean[c], new.v[c], new.z[c], new.mean[c]
+            h, v, z, mean, new_v, new_z, new_mean = (
+                edges.h[c],
+                old.v[c],
+                old.z[c],
+                old.mean[c],
+                new.v[c],
+                new.z[c],
+                new.mean[c],
+            )
             for i in range(max(first, 0), last):
                 total, error = h[i], edges.diagonal[i] * mean[i] - h[i]
                 for e in range(edges.indptr[i], edges.indptr[i + 1]):
@@ -91,9 +109,7 @@ def sweep(
 
 
 @kernel
-def send_in_order(
-    edges: Edges, now: Iterate, gain: Floats, order: Ints, damping: float, settled: bool
-) -> None:
+def send_in_order(edges: Edges, now: Iterate, gain: Floats, order: Ints, damping: float, settled: bool) -> None:
     """Send these messages one after another, each seeing those before it."""
     for e in order:
         back, j = edges.reverse[e], edges.sender[e]

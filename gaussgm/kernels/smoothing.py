@@ -58,7 +58,9 @@ def _from_next(parts: Parts, t: int, cov: Floats, next_cov: Floats, out: Floats,
 
 
 @inline
-def _through_update(record: Record, t: int, score: Floats, information: Floats, data_sets: int, p: int, spare: Floats) -> None:
+def _through_update(
+    record: Record, t: int, score: Floats, information: Floats, data_sets: int, p: int, spare: Floats
+) -> None:
     """r += (e - r G') Z and N = Z'Z + L' N L, where Z = W C, G = W C P and L = I - G'Z."""
     rows, d = score.shape
     Z, G = matrix_at(record.whitened, 2 * t * p * d, p, d), matrix_at(record.whitened, (2 * t + 1) * p * d, p, d)
@@ -97,7 +99,11 @@ def run_smoother(
     for t in range(end - 1, begin - 1, -1):
         k = len(start) if t < loaded_steps else 0
         rows, cov = data_sets + k, entry(record.cov, t, d, d)
-        score, smoothed_means, means = scratch(carried, 0, rows, d), scratch(carried, 2, rows, d), scratch(spare, 6, rows, d)
+        score, smoothed_means, means = (
+            scratch(carried, 0, rows, d),
+            scratch(carried, 2, rows, d),
+            scratch(spare, 6, rows, d),
+        )
         copy(matrix_at(means, 0, data_sets, d), entry(record.means, t, data_sets, d))
         copy(matrix_at(means, data_sets * d, k, d), entry(record.loadings, t, k, d))
         if t + 1 < len(record.cov):

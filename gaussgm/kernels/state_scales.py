@@ -20,9 +20,16 @@ def measure(parts: Parts, noise: Floats, sensitivity: Floats, coupling: Floats) 
         for i in range(d):
             if parts.process_cov[t, i, i] > 0.0:
                 noise[i] = min(noise[i], parts.process_cov[t, i, i])
-    steps = max(len(parts.observation), len(parts.observation_cov)) if len(parts.observation) * len(parts.observation_cov) else 0
+    steps = (
+        max(len(parts.observation), len(parts.observation_cov))
+        if len(parts.observation) * len(parts.observation_cov)
+        else 0
+    )
     for t in range(0, steps, 1 + steps // SAMPLED_STEPS):
-        C, R = parts.observation[min(t, len(parts.observation) - 1)], parts.observation_cov[min(t, len(parts.observation_cov) - 1)]
+        C, R = (
+            parts.observation[min(t, len(parts.observation) - 1)],
+            parts.observation_cov[min(t, len(parts.observation_cov) - 1)],
+        )
         for m in range(len(C)):
             for i in range(d):
                 sensitivity[i] = max(sensitivity[i], abs(C[m, i]))

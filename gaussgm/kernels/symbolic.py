@@ -156,7 +156,15 @@ def plan_tasks(parent: Ints, work: Ints, limit: int, task: Ints, below: Ints) ->
 
 @kernel
 def plan_stacks(
-    parent: Ints, row_start: Ints, task: Ints, child: Ints, sibling: Ints, stack: Ints, place: Ints, top: Ints, peak: Ints
+    parent: Ints,
+    row_start: Ints,
+    task: Ints,
+    child: Ints,
+    sibling: Ints,
+    stack: Ints,
+    place: Ints,
+    top: Ints,
+    peak: Ints,
 ) -> None:
     """Link children, and place each supernode's update matrix on one of its task's two stacks.
 

@@ -52,7 +52,15 @@ def _best_level(depth: Ints, queue: Ints, start: int, stop: int) -> tuple[int, i
 
 @kernel
 def dissect(
-    indptr: Ints, indices: Ints, order: Ints, depth: Ints, queue: Ints, stack: Ints, pending: int, leaf_size: int, budget: int
+    indptr: Ints,
+    indices: Ints,
+    order: Ints,
+    depth: Ints,
+    queue: Ints,
+    stack: Ints,
+    pending: int,
+    leaf_size: int,
+    budget: int,
 ) -> int:
     """Reorder the ranges of `order` on `stack`, each as two halves and then the level of a search that parts them.
 

@@ -69,7 +69,9 @@ def fit_graph(table: Any, edges: Any, *, progress: bool = True) -> GraphFit:
     nodes, (correlation, scale) = Nodes.checked(len(mean), labels, None), checks.unit_diagonal(cov)
     joined = np.zeros(cov.shape, bool)
     for edge in edges:
-        members = nodes.positions(list(edge) if isinstance(edge, set | frozenset) else as_labels(edge, "an edge"), f"the edge {edge!r}")
+        members = nodes.positions(
+            list(edge) if isinstance(edge, set | frozenset) else as_labels(edge, "an edge"), f"the edge {edge!r}"
+        )
         if len(members) < 2:
             raise ModelError(f"the edge {edge!r} has fewer than two nodes")
         joined[np.ix_(members, members)] = True

@@ -69,7 +69,9 @@ def _state_residual(parts: Parts, mean: Floats, cov: Floats, cross: Floats) -> _
     before, cross = _summed(A, cov[:-1]), _summed(A, cross)
     with_state = transposed(cross) - A @ before
     total = cov[1:].sum(0) - (A @ cross + with_state @ transposed(A)).sum(0)
-    return _Residual(mean[1:] - _applied(A, mean[:-1]) - parts.shift, total, with_state.sum(0), mean[:-1], before.sum(0))
+    return _Residual(
+        mean[1:] - _applied(A, mean[:-1]) - parts.shift, total, with_state.sum(0), mean[:-1], before.sum(0)
+    )
 
 
 def _observation_residual(parts: Parts, y: Floats, mean: Floats, cov: Floats) -> _Residual:
@@ -83,7 +85,9 @@ def _observation_residual(parts: Parts, y: Floats, mean: Floats, cov: Floats) ->
         if present.any():
             fill = np.diag(present).astype(float)
             if not present.all():
-                fill[np.ix_(~present, present)] = R[np.ix_(~present, present)] @ small.pseudo_inverse(R[np.ix_(present, present)])
+                fill[np.ix_(~present, present)] = R[np.ix_(~present, present)] @ small.pseudo_inverse(
+                    R[np.ix_(present, present)]
+                )
             C = fill @ (parts.observation[steps] if len(parts.observation) > 1 else parts.observation)
             product = C @ _summed(C, cov[steps])
             errors[steps] = errors[steps] @ fill.T
@@ -95,7 +99,11 @@ def _observation_residual(parts: Parts, y: Floats, mean: Floats, cov: Floats) ->
 
 def _maximise(system: LinearDynamicalSystem, residual: _Residual, names: list[str], noise: str) -> dict[str, Floats]:
     count, d = residual.state_mean.shape
-    regressors = {"control": system.inputs, "transition_offset": np.ones((count, 1)), "observation_offset": np.ones((count, 1))}
+    regressors = {
+        "control": system.inputs,
+        "transition_offset": np.ones((count, 1)),
+        "observation_offset": np.ones((count, 1)),
+    }
     columns = {name: regressors.get(name, residual.state_mean)[:count] for name in names if name != noise}  # type: ignore[index]
     squares, changes = residual.cov + residual.mean.T @ residual.mean, {}
     if columns:
@@ -106,7 +114,9 @@ def _maximise(system: LinearDynamicalSystem, residual: _Residual, names: list[st
             products[:, :d] += residual.with_state
         correction = products @ small.pseudo_inverse(gram)
         squares = squares - correction @ products.T
-        for name, piece in zip(columns, np.split(correction, np.cumsum([part.shape[1] for part in columns.values()]), axis=1)):
+        for name, piece in zip(
+            columns, np.split(correction, np.cumsum([part.shape[1] for part in columns.values()]), axis=1)
+        ):
             changes[name] = getattr(system, name) + piece.reshape(getattr(system, name).shape)
     if noise in names:
         if noise == "process_cov" and system.noise_gain is not None:
@@ -123,21 +133,30 @@ def _checked_names(system: LinearDynamicalSystem, learn: Any) -> list[str]:
     names = [learn] if isinstance(learn, str) else list(learn)
     if not names or not all(name in LEARNABLE for name in names):
         raise ModelError(f"learn is {learn!r}; expected some of {', '.join(LEARNABLE)}")
-    for equation, noise in ((STATE_EQUATION, ["process_cov", "noise_gain"]), (OBSERVATION_EQUATION, ["observation_cov"])):
+    for equation, noise in (
+        (STATE_EQUATION, ["process_cov", "noise_gain"]),
+        (OBSERVATION_EQUATION, ["observation_cov"]),
+    ):
         wanted = [name for name in equation if name in names]
         varying = system._varying(wanted + noise) if wanted else []
         if varying:
             raise ModelError(f"EM cannot learn {wanted[0]} while {varying[0]} varies with time; use fit_mle")
     if "control" in names and system.control is None:
         raise ModelError("learn has control, but the system has none to start from")
-    if "process_cov" in names and system.noise_gain is not None and np.linalg.matrix_rank(system.noise_gain) < len(system.process_cov):
+    if (
+        "process_cov" in names
+        and system.noise_gain is not None
+        and np.linalg.matrix_rank(system.noise_gain) < len(system.process_cov)
+    ):
         raise ModelError("the columns of noise_gain are dependent, so the data cannot determine process_cov")
     if not isinstance(system.initial_cov, np.ndarray):
         stationary = not system._start[1].any()
         tied = [name for name in names if name.startswith("initial") or (stationary and name in STATE_EQUATION)]
         if tied:
             kind = "stationary" if stationary else "diffuse"
-            raise ModelError(f"EM cannot learn {tied[0]} under a {kind} start; give initial_cov as a matrix, or use fit_mle")
+            raise ModelError(
+                f"EM cannot learn {tied[0]} under a {kind} start; give initial_cov as a matrix, or use fit_mle"
+            )
     return [name for name in LEARNABLE if name in names]
 
 
@@ -163,7 +182,9 @@ def fit_em(
     """
     names, values = _checked_names(require_system(system), learn), Observations.of(y, system.observation_dim).values
     seen, max_iter = np.count_nonzero(~np.isnan(values)), checks.as_count(max_iter, "max_iter")
-    moving, observing = ([name for name in names if name in equation] for equation in (STATE_EQUATION, OBSERVATION_EQUATION))
+    moving, observing = (
+        [name for name in names if name in equation] for equation in (STATE_EQUATION, OBSERVATION_EQUATION)
+    )
     if len(values) < 2 or not seen:
         raise ModelError("y needs at least two steps, and some observed number, to learn from")
     history: list[float] = []
@@ -178,13 +199,17 @@ def fit_em(
                 return EMFit(system, history[-1], converged, read_only(np.array(history)))
             means, cov = moments.states()
             if np.isinf(cov[:1]).any():
-                raise ModelError("y does not determine the diffuse start, so EM has no posterior; give initial_cov as a matrix")
+                raise ModelError(
+                    "y does not determine the diffuse start, so EM has no posterior; give initial_cov as a matrix"
+                )
             mean, changes = means[:, 0], {}
             if moving:
                 residual = _state_residual(run.parts, mean, cov, moments.cross_covariances(cross))
                 changes |= _maximise(system, residual, moving, "process_cov")
             if observing:
-                changes |= _maximise(system, _observation_residual(run.parts, values, mean, cov), observing, "observation_cov")
+                changes |= _maximise(
+                    system, _observation_residual(run.parts, values, mean, cov), observing, "observation_cov"
+                )
             if "initial_mean" in names:
                 changes["initial_mean"] = mean[0]
             if "initial_cov" in names:

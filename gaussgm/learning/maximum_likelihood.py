@@ -75,7 +75,9 @@ class _Search:
 
         def cost_and_slope(x: Floats) -> tuple[float, Floats]:
             here = cost(x)
-            return here, (np.array([cost(x + step) for step in DIFFERENCE_STEP * np.eye(len(x))]) - here) / DIFFERENCE_STEP
+            return here, (
+                np.array([cost(x + step) for step in DIFFERENCE_STEP * np.eye(len(x))]) - here
+            ) / DIFFERENCE_STEP
 
         units = np.where(self.parameters == 0, 1.0, np.abs(self.parameters))
         for _ in range(ROUNDS):

@@ -36,7 +36,9 @@ class Cholesky:
             factor = fronts.factor.for_work(plan.work * STEPS_PER_WORK)
 
             def run(task: Task, stage: int, part: int) -> int:
-                return factor(plan.fronts, matrix.data, self._panels, arena, task.begin, task.end, stage, part, task.parts)
+                return factor(
+                    plan.fronts, matrix.data, self._panels, arena, task.begin, task.end, stage, part, task.parts
+                )
 
             with Progress("factoring", plan.work, show=progress) as bar:
                 failures = team.map(lambda task: _perform(run, task, 0, team, bar), plan.subtrees)
@@ -106,7 +108,9 @@ class Cholesky:
 
         def perform(task: Task, spare: Floats) -> None:
             def run(task: Task, stage: int, part: int) -> int:
-                return invert(plan.fronts, self._panels, arena, spare, inverse, task.begin, task.end, stage, part, task.parts)
+                return invert(
+                    plan.fronts, self._panels, arena, spare, inverse, task.begin, task.end, stage, part, task.parts
+                )
 
             _perform(run, task, fronts.INVERSE_STAGES, team, bar)
 

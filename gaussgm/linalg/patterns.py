@@ -72,7 +72,9 @@ def with_entries(matrix: Sparse, rows: Ints, columns: Ints) -> Sparse:
     if not missing.any():
         return matrix
     size, rows, columns = matrix.shape[0], rows[missing], columns[missing]
-    marks = sparse.csr_array((np.full(len(rows), np.inf), columns, pointers(np.bincount(rows, minlength=size))), matrix.shape)
+    marks = sparse.csr_array(
+        (np.full(len(rows), np.inf), columns, pointers(np.bincount(rows, minlength=size))), matrix.shape
+    )
     padded = canonical(matrix + marks)
     padded.data[np.isinf(padded.data)] = 0
     return padded

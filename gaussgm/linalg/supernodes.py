@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.arrays import Ints, Sparse, pointers, run_numbers
+from gaussgm.arrays import Sparse, pointers, run_numbers
 from gaussgm.kernels import symbolic
 from gaussgm.kernels.fronts import Fronts
 from gaussgm.linalg.ordering import Elimination

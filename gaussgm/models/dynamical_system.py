@@ -69,7 +69,12 @@ class LinearDynamicalSystem:
         transition_offset: Any = None,
         observation_offset: Any = None,
     ) -> None:
-        given = {"transition": transition, "observation": observation, "process_cov": process_cov, "observation_cov": observation_cov}
+        given = {
+            "transition": transition,
+            "observation": observation,
+            "process_cov": process_cov,
+            "observation_cov": observation_cov,
+        }
         optional = {
             "initial_mean": initial_mean,
             "noise_gain": noise_gain,
@@ -80,7 +85,9 @@ class LinearDynamicalSystem:
         }
         given |= {name: value for name, value in optional.items() if value is not None}
         given = {name: checks.as_array(value, name) for name, value in given.items()}
-        given["initial_cov"] = initial_cov if isinstance(initial_cov, str | PartlyDiffuse) else checks.as_array(initial_cov, "initial_cov")
+        given["initial_cov"] = (
+            initial_cov if isinstance(initial_cov, str | PartlyDiffuse) else checks.as_array(initial_cov, "initial_cov")
+        )
         d = parts.state_dimension(given)
         A = parts.square(given["transition"], "transition", d)
         C = parts.matrix(given["observation"], "observation", None, d)
@@ -94,13 +101,17 @@ class LinearDynamicalSystem:
             "observation_cov": parts.covariance(given["observation_cov"], "observation_cov", p),
             "noise_gain": gain,
             "control": B,
-            "inputs": None if inputs is None else parts.by_step(given["inputs"], "inputs", d if B is None else B.shape[-1]),
+            "inputs": None
+            if inputs is None
+            else parts.by_step(given["inputs"], "inputs", d if B is None else B.shape[-1]),
             "transition_offset": parts.vector(given.get("transition_offset"), "transition_offset", d),
             "observation_offset": parts.vector(given.get("observation_offset"), "observation_offset", p),
         }
         vars(self).update(_given=given, _values=values, state_dim=d, observation_dim=p)
         values["initial_cov"] = given["initial_cov"] = self._checked_start(given["initial_cov"])
-        values["initial_mean"] = np.zeros(d) if initial_mean is None else checks.as_vector(given["initial_mean"], "initial_mean", d)
+        values["initial_mean"] = (
+            np.zeros(d) if initial_mean is None else checks.as_vector(given["initial_mean"], "initial_mean", d)
+        )
         if isinstance(initial_cov, str) and initial_cov == "stationary":
             self._require_stable()
             if initial_mean is None:
@@ -121,7 +132,9 @@ class LinearDynamicalSystem:
     def _require_stable(self) -> None:
         if not all(len(self._values[name]) for name in self._varying(MOVING)):
             raise ModelError('a "stationary" start is that of the first step, and there is none')
-        radius = np.abs(np.linalg.eigvals(self._values["transition"].reshape(-1, self.state_dim, self.state_dim)[0])).max()
+        radius = np.abs(
+            np.linalg.eigvals(self._values["transition"].reshape(-1, self.state_dim, self.state_dim)[0])
+        ).max()
         if radius >= 1 - 1e-12:
             raise ModelError(
                 f'initial_cov is "stationary", but transition has an eigenvalue of size {radius:.6g}; '
@@ -150,7 +163,9 @@ class LinearDynamicalSystem:
     def _require_steps(self, names: Sequence[str], steps: int) -> None:
         for name in self._varying(names):
             if len(self._values[name]) < steps:
-                raise ModelError(f"{name} covers {display.counted(len(self._values[name]), 'step')}; expected at least {steps:,}")
+                raise ModelError(
+                    f"{name} covers {display.counted(len(self._values[name]), 'step')}; expected at least {steps:,}"
+                )
 
     def _stack(self, name: str, steps: slice) -> Floats:
         """With a time axis, which has length 1 if nothing varies."""
@@ -162,7 +177,9 @@ class LinearDynamicalSystem:
         shift, noise = self._stack("transition_offset", moves), self._stack("process_cov", moves)
         if values["inputs"] is not None:
             pushes = self._stack("inputs", moves)
-            shift = shift + (pushes if values["control"] is None else (self._stack("control", moves) @ pushes[..., None])[..., 0])
+            shift = shift + (
+                pushes if values["control"] is None else (self._stack("control", moves) @ pushes[..., None])[..., 0]
+            )
         if values["noise_gain"] is not None:
             gain = self._stack("noise_gain", moves)
             noise = small.symmetric_part(gain @ noise @ transposed(gain))
@@ -222,12 +239,19 @@ class LinearDynamicalSystem:
     def __repr__(self) -> str:
         start, varying = self._values["initial_cov"], self._varying(list(STEP_AXES))
         notes = [display.counted(self.state_dim, "state"), display.counted(self.observation_dim, "observation")]
-        notes += [f"{start} start"] if isinstance(start, str) else ["partly diffuse start"] * isinstance(start, PartlyDiffuse)
+        notes += (
+            [f"{start} start"]
+            if isinstance(start, str)
+            else ["partly diffuse start"] * isinstance(start, PartlyDiffuse)
+        )
         return f"LinearDynamicalSystem({', '.join(notes)}{'; time-varying ' * bool(varying)}{', '.join(varying)})"
 
     def _repr_html_(self) -> str:
         shown = {name: self._values[name] for name in self._given}
-        rows = [[name, display.numbers_text(value) if isinstance(value, np.ndarray) else str(value)] for name, value in shown.items()]
+        rows = [
+            [name, display.numbers_text(value) if isinstance(value, np.ndarray) else str(value)]
+            for name, value in shown.items()
+        ]
         return display.html_table(repr(self), ["keyword", "value"], rows, len(rows))
 
 
@@ -243,7 +267,10 @@ def _in_step(first: Floats, second: Floats, axes: int) -> tuple[Floats, Floats]:
     if not lengths:
         return first, second
     steps = min(lengths)
-    first, second = (value[:steps] if value.ndim > axes else np.broadcast_to(value, (steps, *value.shape)) for value in (first, second))
+    first, second = (
+        value[:steps] if value.ndim > axes else np.broadcast_to(value, (steps, *value.shape))
+        for value in (first, second)
+    )
     return first, second
 
 
@@ -257,7 +284,9 @@ def _block_diagonal(first: Floats, second: Floats) -> Floats:
 
 def _sum(a: LinearDynamicalSystem, b: LinearDynamicalSystem) -> dict[str, Any]:
     if a.observation_dim != b.observation_dim:
-        raise ModelError(f"the systems have {a.observation_dim} and {b.observation_dim} observations; expected the same")
+        raise ModelError(
+            f"the systems have {a.observation_dim} and {b.observation_dim} observations; expected the same"
+        )
 
     def both(name: str) -> tuple[Floats, Floats]:
         return _in_step(a._values[name], b._values[name], STEP_AXES[name])
@@ -266,10 +295,14 @@ def _sum(a: LinearDynamicalSystem, b: LinearDynamicalSystem) -> dict[str, Any]:
     keywords |= {name: np.add(*both(name)) for name in ("observation_cov", "observation_offset")}
     keywords |= {name: np.concatenate(both(name), -1) for name in ("observation", "transition_offset")}
     if a.noise_gain is not None or b.noise_gain is not None:
-        keywords["noise_gain"] = _block_diagonal(*(np.eye(s.state_dim) if s.noise_gain is None else s.noise_gain for s in (a, b)))
+        keywords["noise_gain"] = _block_diagonal(
+            *(np.eye(s.state_dim) if s.noise_gain is None else s.noise_gain for s in (a, b))
+        )
     driven = [s for s in (a, b) if s.control is not None or s.inputs is not None]
     if driven:
-        controls = (np.eye(s.state_dim, s.state_dim * (s in driven)) if s.control is None else s.control for s in (a, b))
+        controls = (
+            np.eye(s.state_dim, s.state_dim * (s in driven)) if s.control is None else s.control for s in (a, b)
+        )
         keywords["control"] = _block_diagonal(*controls)
         inputs = [s.inputs for s in driven if s.inputs is not None]
         if len(inputs) == len(driven):

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm import checks, display
-from gaussgm.arrays import Floats, Ints, Sparse, gather_runs, pointers, run_numbers
+from gaussgm.arrays import Floats, gather_runs
 from gaussgm.errors import ModelError
 from gaussgm.linalg import patterns
 from gaussgm.models import measurements
@@ -151,7 +151,9 @@ class FactorGraph:
         self, terms: Mapping[Any, Any], z: Any, *, cov: Any = None, precision: Any = None, name: Hashable = None
     ) -> Hashable:
         """Add z = sum of A x + noise, for `terms` `{label: A}`."""
-        return self._add_single(terms, *measurements.whitened_measurement(terms, z, cov, precision, self.dim, "z"), name)
+        return self._add_single(
+            terms, *measurements.whitened_measurement(terms, z, cov, precision, self.dim, "z"), name
+        )
 
     def add_prior(
         self, label: Hashable, mean: Any, *, cov: Any = None, precision: Any = None, name: Hashable = None
@@ -210,7 +212,12 @@ class FactorGraph:
         noise = checks.as_array(noise, kind)
         if noise.ndim < 2:
             noise = checks.as_vector(noise, kind, len(z))[:, None, None]
-        if noise.ndim != 3 or noise.shape[1] != noise.shape[2] or len(noise) * noise.shape[1] != len(z) or not noise.shape[1]:
+        if (
+            noise.ndim != 3
+            or noise.shape[1] != noise.shape[2]
+            or len(noise) * noise.shape[1] != len(z)
+            or not noise.shape[1]
+        ):
             raise ModelError(
                 f"{kind} has shape {noise.shape}; expected a scalar, a vector of length {len(z)} "
                 f"or a stack (k, m, m) with k * m = {len(z)}"
@@ -247,7 +254,9 @@ class FactorGraph:
         heights = np.concatenate([nodes.dims, nodes.dims[upper.row] + nodes.dims[upper.col]])
         # A node's rows hold its own block. An edge's rows are those of each end, and hold the other end's columns.
         joint_rows = nodes.rows(scopes)
-        partner = np.repeat(np.concatenate([np.arange(count), scopes[count:].reshape(-1, 2)[:, ::-1].ravel()]), nodes.dims[scopes])
+        partner = np.repeat(
+            np.concatenate([np.arange(count), scopes[count:].reshape(-1, 2)[:, ::-1].ravel()]), nodes.dims[scopes]
+        )
         widths, columns = nodes.dims[partner], gather_runs(nodes.offsets, partner)
         values = np.append(model.J.data, 0)[patterns.look_up(model.J, np.repeat(joint_rows, widths), columns)]
         targets = np.concatenate([model.h, np.zeros(len(joint_rows) - nodes.size)])

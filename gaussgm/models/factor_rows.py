@@ -55,7 +55,9 @@ _NO_INTS, _NO_FLOATS = np.zeros(0, np.int64), np.zeros(0)
 EMPTY = Batch(_NO_INTS, _NO_FLOATS, _NO_INTS, _NO_INTS, _NO_INTS, _NO_FLOATS, _NO_INTS, _NO_INTS, _NO_FLOATS)
 
 
-def dense_batch(offsets: Ints, scope_sizes: Ints, scopes: Ints, heights: Ints, rows: Floats, constants: Floats) -> Batch:
+def dense_batch(
+    offsets: Ints, scope_sizes: Ints, scopes: Ints, heights: Ints, rows: Floats, constants: Floats
+) -> Batch:
     """From dense [A z] or [J h] over each factor's scope, flattened in a row. A NaN constant marks a potential."""
     columns = gather_runs(offsets, scopes)
     column_starts = pointers(offsets[scopes + 1] - offsets[scopes])[pointers(scope_sizes)]
@@ -146,15 +148,16 @@ class FactorRows:
         row_group = np.repeat(group, self.batch.heights)
         # With a private copy of the rows of J for each group, one product keeps the groups apart.
         left = self._left.tocoo()
-        keys, copies = np.unique(left.col.astype(np.int64) * (scopes.shape[0] + 1) + row_group[left.row] + 1, return_inverse=True)
+        keys, copies = np.unique(
+            left.col.astype(np.int64) * (scopes.shape[0] + 1) + row_group[left.row] + 1, return_inverse=True
+        )
         product = (patterns.from_entries(left.data, copies, left.row, (len(keys), left.shape[0])) @ self.matrix).tocoo()
         rows, groups = np.divmod(keys[product.row], scopes.shape[0] + 1)
         off = (owner[rows] != owner[product.col]) & (product.data != 0)
         indptr = pointers(np.bincount(rows[off], minlength=size)).astype(np.int32)
-        return Couplings(indptr, product.col[off].astype(np.int32), product.data[off], groups[off].astype(np.int32) - 1, scopes)
-
-    def is_measurement(self, k: int) -> bool:
-        return bool(self.batch.joint_rows[self.row_starts[k]] == MEASURED)
+        return Couplings(
+            indptr, product.col[off].astype(np.int32), product.data[off], groups[off].astype(np.int32) - 1, scopes
+        )
 
 
 class Residuals(Mapping[Hashable, Floats]):

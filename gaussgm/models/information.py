@@ -97,7 +97,9 @@ class Information:
 
     def block(self, i: int, j: int) -> Floats:
         offsets = self.nodes.offsets
-        return patterns.dense_block(self.J, np.arange(offsets[i], offsets[i + 1]), np.arange(offsets[j], offsets[j + 1]))
+        return patterns.dense_block(
+            self.J, np.arange(offsets[i], offsets[i + 1]), np.arange(offsets[j], offsets[j + 1])
+        )
 
     def restricted(self, positions: Ints) -> "Information":
         """These nodes, in this order, with the others held at zero."""

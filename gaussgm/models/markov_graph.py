@@ -212,7 +212,9 @@ class GaussianGraph:
         if nodes.all_scalar:
             values = zip(nodes.labels, model.h.tolist(), model.diagonal.tolist())
             G.add_nodes_from((label, {"h": h, "J": J}) for label, h, J in values)
-            G.add_weighted_edges_from(zip(nodes.labels_at(upper.row), nodes.labels_at(upper.col), upper.data.tolist()), "J")
+            G.add_weighted_edges_from(
+                zip(nodes.labels_at(upper.row), nodes.labels_at(upper.col), upper.data.tolist()), "J"
+            )
             return G
         for i, label in enumerate(nodes.labels):
             G.add_node(label, h=model.h[nodes.span(i)].copy(), J=nodes.block(model.node_blocks, i).copy())
@@ -286,7 +288,9 @@ class GaussianGraph:
         model = self._snapshot()
         if (model.diagonal <= 0).any():
             row = int(np.argmax(model.diagonal <= 0))
-            raise ModelError(f"J of node {model.nodes.describe_row(row)} is {model.diagonal[row]:g}; expected more than 0")
+            raise ModelError(
+                f"J of node {model.nodes.describe_row(row)} is {model.diagonal[row]:g}; expected more than 0"
+            )
         correlations = -patterns.scaled(model.J, model.scale)
         correlations.setdiag(1)
         return correlations

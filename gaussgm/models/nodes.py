@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gaussgm import checks
-from gaussgm.arrays import Floats, Ints, block_entries, gather_runs, pointers, run_numbers
+from gaussgm.arrays import Floats, Ints, Sparse, block_entries, gather_runs, pointers, ranges, run_numbers
 from gaussgm.errors import ModelError
 
 
@@ -65,7 +66,9 @@ class Nodes:
             count, total = size // dims, size // dims * dims
         else:
             dims = np.array(dims)
-            if dims.ndim != 1 or (dims.size and (dims.dtype.kind not in "iu" or not 1 <= dims.min() <= dims.max() <= size)):
+            if dims.ndim != 1 or (
+                dims.size and (dims.dtype.kind not in "iu" or not 1 <= dims.min() <= dims.max() <= size)
+            ):
                 raise ModelError(f"dims must be a list of whole numbers from 1 to {size}, one for each node")
             count, total = len(dims), int(dims.sum())
         if total != size:
@@ -104,6 +107,12 @@ class Nodes:
         dim, start = self.dims[position], self.block_offsets[position]
         return blocks[start : start + dim * dim].reshape(dim, dim)
 
+    def block_diagonal(self, blocks: Floats) -> Sparse:
+        """Those blocks as a sparse matrix."""
+        columns = ranges(self.offsets[self.owner], self.dims[self.owner])
+        matrix = sparse.csr_array((blocks.copy(), columns, pointers(self.dims[self.owner])), (self.size, self.size))
+        return checks.canonical(matrix)
+
     def block_diagonals(self, blocks: Floats) -> Floats:
         if self.all_scalar:
             return blocks
@@ -136,7 +145,12 @@ class Nodes:
         """For a list of labels, or one label."""
         single = self.find(labels) is not None or isinstance(labels, str) or not isinstance(labels, Iterable)
         labels = [labels] if single else as_labels(labels, name)
-        if isinstance(self.labels, range) and set(map(type, labels)) == {int} and min(labels) >= 0 and max(labels) < len(self):
+        if (
+            isinstance(self.labels, range)
+            and set(map(type, labels)) == {int}
+            and min(labels) >= 0
+            and max(labels) < len(self)
+        ):
             found = np.array(labels)
         else:
             found = np.fromiter(map(self.position, labels), np.int64, len(labels))

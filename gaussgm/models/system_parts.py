@@ -55,7 +55,12 @@ def matrix(value: Floats, name: str, rows: int | None, columns: int | None) -> F
         return value * np.eye(rows or columns or 1)
     if value.ndim == 1:
         value = value[:, None] if columns == 1 or (columns is None and rows != 1) else value[None, :]
-    if value.ndim > 3 or rows not in (None, value.shape[-2]) or columns not in (None, value.shape[-1]) or 0 in value.shape[-2:]:
+    if (
+        value.ndim > 3
+        or rows not in (None, value.shape[-2])
+        or columns not in (None, value.shape[-1])
+        or 0 in value.shape[-2:]
+    ):
         raise ModelError(
             f"{name} has shape {found}; expected ({rows or 'any'}, {columns or 'any'}), or a stack of those with one for each step"
         )

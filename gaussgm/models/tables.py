@@ -8,7 +8,7 @@ import numpy as np
 from gaussgm import checks
 from gaussgm.arrays import Floats
 from gaussgm.errors import ModelError
-from gaussgm.models.nodes import as_labels, index_labels
+from gaussgm.models.nodes import Nodes, as_labels, index_labels
 
 
 def _aligned(found: Any, wanted: list[Hashable], name: str, source: str) -> list[int]:
@@ -39,9 +39,18 @@ def align(vector: Any, matrix: Any, labels: Any, dims: Any, names: tuple[str, st
     labels = order if labels is None else as_labels(labels, "labels")
     if labels != order and len(labels) == len(order) and set(labels) == set(order):
         rows = list(map(index_labels(order, "labels").__getitem__, labels))
-        matrix = matrix.iloc[rows, rows] if checks.is_pandas(matrix) else checks.as_sparse(matrix, names[1])[rows][:, rows]
+        matrix = (
+            matrix.iloc[rows, rows] if checks.is_pandas(matrix) else checks.as_sparse(matrix, names[1])[rows][:, rows]
+        )
         vector = checks.as_vector(vector, names[0], len(rows))[rows]
     return vector, matrix, labels
+
+
+def in_node_order(values: Any, nodes: Nodes, name: str) -> Any:
+    """Put the rows of a pandas object into the order of scalar nodes, by label."""
+    if not (checks.is_pandas(values) and nodes.all_scalar):
+        return values
+    return values.iloc[_aligned(values.index, list(nodes.labels), f"the index of {name}", "the model")]
 
 
 def sample_moments(table: Any, ddof: int) -> tuple[Floats, Floats, int, list[Hashable] | None]:
@@ -52,5 +61,7 @@ def sample_moments(table: Any, ddof: int) -> tuple[Floats, Floats, int, list[Has
     labels = table.columns.tolist() if checks.is_pandas(table) else None
     constant = np.flatnonzero(np.ptp(data, axis=0) == 0)
     if len(constant):
-        raise ModelError(f"column {labels[constant[0]] if labels else int(constant[0])!r} of table is constant; drop it")
+        raise ModelError(
+            f"column {labels[constant[0]] if labels else int(constant[0])!r} of table is constant; drop it"
+        )
     return data.mean(0), np.atleast_2d(np.cov(data, rowvar=False, ddof=ddof)), len(data), labels

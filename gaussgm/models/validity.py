@@ -34,7 +34,9 @@ def factorise(
 ) -> tuple[Cholesky, Floats]:
     """The factor and the mean. `matrix` is J with extra stored zeros, if any."""
     try:
-        factor, mean = factor_and_solve(model.J if matrix is None else matrix, model.diagonal, model.h, workers, progress)
+        factor, mean = factor_and_solve(
+            model.J if matrix is None else matrix, model.diagonal, model.h, workers, progress
+        )
     except NotDefinite as failure:
         raise in_labels(failure, model.nodes) from None
     return factor, require_in_range(mean, "the means")

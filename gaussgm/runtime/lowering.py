@@ -70,7 +70,9 @@ def _fortran(typing_context: Any, name: Any, arguments: Any) -> Any:
                 stored = types.float64 if isinstance(kind, types.Float) else types.intc
                 cells.append(cgutils.alloca_once_value(builder, context.cast(builder, value, kind, stored)))
         routine_type = ir.FunctionType(ir.VoidType(), [cell.type for cell in cells])
-        builder.call(cgutils.get_or_insert_function(builder.module, routine_type, f"gaussgm_{name.literal_value}"), cells)
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, routine_type, f"gaussgm_{name.literal_value}"), cells
+        )
         return builder.load(cells[-1])
 
     return types.intc(name, arguments), generate

@@ -40,7 +40,12 @@ class _Chain:
             rows[~kept], heights = 0, kept.sum(1)
             cov = np.where(kept[:, :, None] & kept[:, None, :], cov, np.eye(size))
             constants = measurements.whiten(rows, cov, name, SINGULAR) + (size - heights) * LOG_2PI / 2
-            rows, scopes, constants, heights = rows[kept], scopes[heights > 0], constants[heights > 0], heights[heights > 0]
+            rows, scopes, constants, heights = (
+                rows[kept],
+                scopes[heights > 0],
+                constants[heights > 0],
+                heights[heights > 0],
+            )
         sizes = np.full(len(scopes), scopes.shape[1])
         return dense_batch(self._nodes.offsets, sizes, scopes.ravel(), heights, rows.ravel(), constants)
 
@@ -52,7 +57,9 @@ class _Chain:
     def transitions(self) -> Batch:
         parts, scopes = self._parts, np.column_stack([self._states[:-1], self._states[1:]])
         blocks = [-parts.transition, np.eye(self._system.state_dim), parts.shift[..., None]]
-        return self._factors(scopes, blocks, parts.process_cov, "process_cov" if self._system.noise_gain is None else "the process noise")
+        return self._factors(
+            scopes, blocks, parts.process_cov, "process_cov" if self._system.noise_gain is None else "the process noise"
+        )
 
     def evidence(self, y: Floats) -> Batch:
         parts = self._parts
@@ -62,7 +69,9 @@ class _Chain:
     def emissions(self, observed: Ints) -> Batch:
         parts = self._parts
         blocks = [-parts.observation, np.eye(self._system.observation_dim), parts.offset[..., None]]
-        return self._factors(np.column_stack([self._states, observed]), blocks, parts.observation_cov, "observation_cov")
+        return self._factors(
+            np.column_stack([self._states, observed]), blocks, parts.observation_cov, "observation_cov"
+        )
 
 
 def _posterior(system: LinearDynamicalSystem, y: Any, jitter: float) -> tuple[Nodes, list[Batch]]:

@@ -34,7 +34,9 @@ def grid(shape: Any, r: float, *, h: Any = 0) -> GaussianGraph:
     """As `chain`, on a lattice of any number of axes. Nodes are numbered row by row; `h` may have the grid's shape."""
     shape = tuple(checks.as_count(side, "shape", 1) for side in np.atleast_1d(shape).tolist())
     index, h = np.arange(np.prod(shape, dtype=int)).reshape(shape), checks.as_array(h, "h")
-    first, second = (np.concatenate([np.delete(index, end, axis).ravel() for axis in range(index.ndim)]) for end in (-1, 0))
+    first, second = (
+        np.concatenate([np.delete(index, end, axis).ravel() for axis in range(index.ndim)]) for end in (-1, 0)
+    )
     return _from_edges(index.size, first, second, checks.as_number(r, "r"), h.ravel() if h.shape == shape else h)
 
 

@@ -12,7 +12,9 @@ from gaussgm.errors import ModelError
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 
 
-def _system(transition: Any, observation: Any, process_cov: Any, keywords: tuple[Any, Any, Any]) -> LinearDynamicalSystem:
+def _system(
+    transition: Any, observation: Any, process_cov: Any, keywords: tuple[Any, Any, Any]
+) -> LinearDynamicalSystem:
     observation_cov, initial_mean, initial_cov = keywords
     return LinearDynamicalSystem(
         transition=transition,
@@ -32,7 +34,12 @@ def local_level(
 
 
 def local_linear_trend(
-    level_var: float, slope_var: float, *, observation_cov: Any = 0, initial_mean: Any = None, initial_cov: Any = "diffuse"
+    level_var: float,
+    slope_var: float,
+    *,
+    observation_cov: Any = 0,
+    initial_mean: Any = None,
+    initial_cov: Any = "diffuse",
 ) -> LinearDynamicalSystem:
     """The states are a level, which is observed, and its slope. Each takes random steps."""
     variances = [checks.as_number(level_var, "level_var", 0), checks.as_number(slope_var, "slope_var", 0)]
@@ -87,7 +94,12 @@ def constant_velocity(
 
 
 def autoregressive(
-    coefficients: Any, var: float, *, observation_cov: Any = 0, initial_mean: Any = None, initial_cov: Any = "stationary"
+    coefficients: Any,
+    var: float,
+    *,
+    observation_cov: Any = 0,
+    initial_mean: Any = None,
+    initial_cov: Any = "stationary",
 ) -> LinearDynamicalSystem:
     """u[t] = coefficients @ (u[t-1], u[t-2], ...) + noise. The state is (u[t], u[t-1], ...), and u[t] is observed."""
     coefficients = checks.as_vector(coefficients, "coefficients")

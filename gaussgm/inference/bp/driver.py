@@ -107,7 +107,9 @@ class Propagation:
             messages.send(self.schedule(), self.damping, self.settled)
             messages.gather(self.team, self.settled)
             with np.errstate(all="ignore"):
-                change = 0.0 if before is None else float(np.abs(1 - before / blocks(messages.precisions)).max(initial=0))
+                change = (
+                    0.0 if before is None else float(np.abs(1 - before / blocks(messages.precisions)).max(initial=0))
+                )
         self.iteration += 1
         self.changes.append(change)
         self._measure()
@@ -137,7 +139,9 @@ class Propagation:
         size = float((np.abs(self.h) * self.weight).max(initial=0))
         target = rule.residual_tol if rule.residual_tol is not None else rule.tol * min(size, 1)
         if size == 0:
-            target = max(target, rule.tol * min(self.residuals[0], 1))  # a warm start decays to zero, but never gets there
+            target = max(
+                target, rule.tol * min(self.residuals[0], 1)
+            )  # a warm start decays to zero, but never gets there
         ceiling = GROWTH_LIMIT * max(size, self.residuals[0])
         lowest, lowest_at = math.inf, 0
         with Progress("belief propagation", show=progress) as bar:

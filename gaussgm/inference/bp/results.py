@@ -45,7 +45,12 @@ class IterativeMarginals(Marginals):
     @property
     def history(self) -> History:
         """The residual and the change in precision after each iteration."""
-        return History(*(read_only(np.array(values[-self.iterations :] if self.iterations else [], float)) for values in self._record))
+        return History(
+            *(
+                read_only(np.array(values[-self.iterations :] if self.iterations else [], float))
+                for values in self._record
+            )
+        )
 
     def _outcome(self) -> str:
         if self.converged:

@@ -62,7 +62,9 @@ def _pieces(cumulative_work: Ints, team: Team) -> list[tuple[int, int]]:
     return split_evenly(cumulative_work, team.size * (1 + int(cumulative_work[-1]) // 200_000_000))
 
 
-def _plain_residual(wiring: Wiring, h: Floats, mean: Floats, weight: Floats, team: Team, pieces: list[tuple[int, int]]) -> float:
+def _plain_residual(
+    wiring: Wiring, h: Floats, mean: Floats, weight: Floats, team: Team, pieces: list[tuple[int, int]]
+) -> float:
     J, offsets = wiring.model.J, wiring.nodes.offsets
     residual = block_messages.residual.for_work(TYPICAL_SWEEPS * J.nnz * len(h))
     arrays = J.indptr.view(np.uint32), J.indices.view(np.uint32), J.data, h, mean, weight
@@ -120,7 +122,9 @@ class ScalarMessages(Messages):
         return change or 0.0
 
     def send(self, order: Ints, damping: float, settled: bool) -> None:
-        scalar_messages.send_in_order.for_work(3 * self.work)(self._edges, self._now, self._gain, order, damping, settled)
+        scalar_messages.send_in_order.for_work(3 * self.work)(
+            self._edges, self._now, self._gain, order, damping, settled
+        )
 
 
 class BlockMessages(Messages):

@@ -82,7 +82,9 @@ class SmoothedStates(Estimates):
     def observations(self) -> Trajectory:
         """The law of a new observation at each step, noise included. Its mean fills the gaps in y."""
         run = self._new_pass()
-        return Trajectory(*run.smooth()[0].observations(run.parts), "Smoothed observations", self._y.times, self._y.names)
+        return Trajectory(
+            *run.smooth()[0].observations(run.parts), "Smoothed observations", self._y.times, self._y.names
+        )
 
     def sample(self, n: int, rng: Seed = None) -> Floats:
         """`n` whole paths from the posterior, of shape (n, steps, d)."""
@@ -140,7 +142,11 @@ def _future_times(times: Any, length: int, steps: int) -> Any:
                 spaced = pandas.date_range if isinstance(times, pandas.DatetimeIndex) else pandas.timedelta_range
                 return spaced(times[-1], periods=steps + 1, freq=step, name=times.name)[1:]
         elif isinstance(times, pandas.PeriodIndex) or times.dtype.kind in "iuf":
-            gaps = np.diff(times.asi8 if isinstance(times, pandas.PeriodIndex) else times.to_numpy()) if length > 1 else np.ones(1, int)
+            gaps = (
+                np.diff(times.asi8 if isinstance(times, pandas.PeriodIndex) else times.to_numpy())
+                if length > 1
+                else np.ones(1, int)
+            )
             if np.allclose(gaps, gaps[0], rtol=1e-6, atol=0):
                 return pandas.Index([times[-1] + gaps[0] * k for k in range(1, steps + 1)], name=times.name)
     return range(length, length + steps)

@@ -63,27 +63,49 @@ class OnlineKalmanFilter:
             raise TypeError(f"unexpected keyword {strays[0]!r}; this step takes {', '.join(names)}")
         system._require_steps([name for name in names if name not in overrides], self.time + 1)
         if overrides:
-            keywords = {"transition": np.eye(system.state_dim), "observation": 1, "process_cov": 0, "observation_cov": 0}
+            keywords = {
+                "transition": np.eye(system.state_dim),
+                "observation": 1,
+                "process_cov": 0,
+                "observation_cov": 0,
+            }
             keywords |= {name: value for name, value in system._given.items() if name in names}
             keywords |= {name: system._values[name][now] for name in system._varying(names) if name not in overrides}
             keywords |= overrides
             if overrides.get("inputs") is not None:
                 keywords["inputs"] = checks.as_vector(overrides["inputs"], "inputs")[None]
             if names is MOVING and np.ndim(keywords["transition"]) == 0:
-                keywords["transition"] = np.full(system.state_dim, checks.as_number(keywords["transition"], "transition"))
+                keywords["transition"] = np.full(
+                    system.state_dim, checks.as_number(keywords["transition"], "transition")
+                )
             system, now = LinearDynamicalSystem(**keywords, initial_cov="diffuse"), slice(1)
             if system.state_dim != self.system.state_dim:
-                raise ModelError(f"transition has shape {system.transition.shape}; expected {self.system.state_dim} states")
+                raise ModelError(
+                    f"transition has shape {system.transition.shape}; expected {self.system.state_dim} states"
+                )
             stacked = [name for name in system._varying(list(overrides)) if len(system._values[name]) != 1]
             if stacked:
-                raise ModelError(f"{stacked[0]} has {STEP_AXES[stacked[0]] + 1} axes; expected the value for this one step")
+                raise ModelError(
+                    f"{stacked[0]} has {STEP_AXES[stacked[0]] + 1} axes; expected the value for this one step"
+                )
         return system._sliced_parts(*((now, slice(0)) if names is MOVING else (slice(0), now)))
 
     def _step(self, parts: Parts, y: Floats, last_prediction: int) -> None:
         belief, sensors, t, saved = self._belief, y.shape[2], self.time, self._buffer.copy()
         spare = self._spare if sensors <= self.system.observation_dim else passes.spare_for(belief, sensors)
         impossible = steps.run_filter.for_work(self._work)(
-            parts, y, belief, passes.NO_RECORD, steps.NOTHING, spare, len(belief.cov), sensors, t, t, t + 1, last_prediction
+            parts,
+            y,
+            belief,
+            passes.NO_RECORD,
+            steps.NOTHING,
+            spare,
+            len(belief.cov),
+            sensors,
+            t,
+            t,
+            t + 1,
+            last_prediction,
         )
         try:
             passes.require_sound(parts, belief, impossible)
@@ -115,7 +137,9 @@ class OnlineKalmanFilter:
     def state(self) -> Gaussian:
         """The law of the current state. A component not yet determined has variance inf."""
         belief = self._belief
-        if belief.totals[steps.UNKNOWNS] == 0 and math.isfinite(self._buffer[: belief.means.size + belief.cov.size].sum()):
+        if belief.totals[steps.UNKNOWNS] == 0 and math.isfinite(
+            self._buffer[: belief.means.size + belief.cov.size].sum()
+        ):
             return Gaussian._of((belief.means[0].copy(), belief.cov.copy()))
         record = passes.new_record(belief, 1, 1, 1, steps.FILTERED)
         belief.totals[steps.LOADED_STEPS] = 0

@@ -73,7 +73,9 @@ class Moments(NamedTuple):
 
     def cross_covariances(self, cross: Floats) -> Floats:
         if len(self.loadings) > 1:
-            cross[: len(self.loadings) - 1] += transposed(self.loadings[:-1]) @ (self._known_variances() * self.loadings[1:])
+            cross[: len(self.loadings) - 1] += transposed(self.loadings[:-1]) @ (
+                self._known_variances() * self.loadings[1:]
+            )
             free = self._free_loadings()
             _mark_infinite(cross, free[:-1], free[1:])
         return cross
@@ -85,7 +87,9 @@ def _mark_infinite(cov: Floats, left: Floats, right: Floats) -> None:
 
 
 def overflow() -> ModelError:
-    return ModelError("the states overflow float64: the system is unstable in a direction that y does not hold in check")
+    return ModelError(
+        "the states overflow float64: the system is unstable in a direction that y does not hold in check"
+    )
 
 
 def spare_for(belief: Belief, sensors: int) -> Floats:
@@ -140,7 +144,9 @@ def new_record(belief: Belief, length: int, data_sets: int, sensors: int, what: 
 def filtered_moments(belief: Belief, record: Record) -> Moments:
     count = int(belief.totals[steps.LOADED_STEPS])
     start = record.start[:count]
-    return Moments(record.means, record.cov, record.loadings[:count], start[..., :1], start[..., 1:], belief.sensitivity)
+    return Moments(
+        record.means, record.cov, record.loadings[:count], start[..., :1], start[..., 1:], belief.sensitivity
+    )
 
 
 class Pass:
@@ -188,7 +194,10 @@ class Pass:
         length, belief = len(self._y), self.belief
         record = self._filter(steps.FOR_SMOOTHER, 0, length)
         count, k = int(belief.totals[steps.LOADED_STEPS]), len(belief.start)
-        carried, crosses = np.zeros((3, self._spare.shape[1])), np.empty((max(length - 1, 0) * cross, *belief.cov.shape))
+        carried, crosses = (
+            np.zeros((3, self._spare.shape[1])),
+            np.empty((max(length - 1, 0) * cross, *belief.cov.shape)),
+        )
         run = smoothing.run_smoother.for_work(self._step_work * length)
         with self._one_thread(), Progress("smoothing", length, show=self._progress) as bar:
             for first, last in reversed(self._spans(0, length)):

@@ -100,9 +100,18 @@ def random_system(rng, steps, d, p, *, singular=False, initial_cov=None):
 
     noises = d - 1 if singular and d > 1 else d
     A, C = rng.standard_normal((steps, d, d)) / np.sqrt(d), rng.standard_normal((steps, p, d))
-    gain, Q, R = rng.standard_normal((steps, d, noises)) + 2 * np.eye(d, noises), covariances(noises, noises), covariances(p, p - singular)
+    gain, Q, R = (
+        rng.standard_normal((steps, d, noises)) + 2 * np.eye(d, noises),
+        covariances(noises, noises),
+        covariances(p, p - singular),
+    )
     control, inputs = rng.standard_normal((steps, d, 2)), rng.standard_normal((steps, 2))
-    drift, offset, mean, cov = rng.standard_normal((steps, d)), rng.standard_normal((steps, p)), rng.standard_normal(d), covariances(d, noises)[0]
+    drift, offset, mean, cov = (
+        rng.standard_normal((steps, d)),
+        rng.standard_normal((steps, p)),
+        rng.standard_normal(d),
+        covariances(d, noises)[0],
+    )
     system = gm.LinearDynamicalSystem(
         transition=A,
         observation=C,

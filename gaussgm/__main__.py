@@ -1,0 +1,5 @@
+import sys
+
+from gaussgm.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Computation trees, convergence diagnostics and comparison of results."""

@@ -1,0 +1,83 @@
+"""The tree-pruning procedure of Kamper, Steel and du Preez (2019), section 3.2."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, overload
+
+import numpy as np
+
+from gaussgm import checks
+from gaussgm.arrays import Ints
+from gaussgm.errors import ConvergenceError
+from gaussgm.inference.bp import schedules
+from gaussgm.inference.bp.driver import Propagation
+from gaussgm.inference.bp.storage import Beliefs
+from gaussgm.inference.bp.wiring import Wiring
+from gaussgm.models.information import Information
+from gaussgm.models.markov_graph import GaussianGraph
+
+if TYPE_CHECKING:
+    from gaussgm.analysis.unrolling import ComputationTree
+
+
+class PruningStep:
+    """One parent loses its children, and takes on their effect.
+
+    Attributes:
+        parent: The tree node whose h and J change.
+        removed: Its children.
+    """
+
+    def __init__(self, steps: "PruningSteps", parent: int, removed: list[int]) -> None:
+        self._steps, self.parent, self.removed = steps, parent, removed
+
+    @property
+    def graph(self) -> GaussianGraph:
+        """The tree that is left."""
+        tree, pruned = self._steps._unrolled, self._steps._pruned
+        left = tree.restricted(np.arange(self.removed[0]))
+        nodes = left.nodes
+        row, block = nodes.offsets[self.parent], nodes.block_offsets[self.parent]
+        h = np.concatenate([left.h[:row], pruned.z[0, row : nodes.size]])
+        blocks = np.concatenate([left.node_blocks[:block], pruned.P[block : nodes.block_offsets[-1]]])
+        if not (np.isfinite(h).all() and np.isfinite(blocks).all()):
+            raise ConvergenceError(f"pruning cannot reach tree node {self.parent}: a pivot below it is zero")
+        return GaussianGraph._of(
+            Information(nodes, h, checks.canonical(left.edge_blocks + nodes.block_diagonal(blocks)))
+        )
+
+    def __repr__(self) -> str:
+        return f"PruningStep(parent={self.parent}, removed=[{checks.listing(self.removed)}])"
+
+
+class PruningSteps(Sequence[PruningStep]):
+    def __init__(self, tree: "ComputationTree", unrolled: Information, parents: Ints) -> None:
+        self._tree, self._unrolled, self._parents = tree, unrolled, parents
+        self._bereaved = np.unique(parents[1:])[::-1]
+
+    @cached_property
+    def _pruned(self) -> Beliefs:
+        """Each node's h and J once its children are gone: its belief after the messages towards the root."""
+        wiring = Wiring(self._unrolled)
+        with Propagation(wiring, schedule=schedules.fixed(schedules.sequential_passes(wiring)[1])) as run:
+            run.begin()
+            run.step()
+        return run.messages.view()
+
+    def __len__(self) -> int:
+        return len(self._bereaved)
+
+    @overload
+    def __getitem__(self, k: int) -> PruningStep: ...
+
+    @overload
+    def __getitem__(self, k: slice) -> list[PruningStep]: ...
+
+    def __getitem__(self, k: int | slice) -> PruningStep | list[PruningStep]:
+        if isinstance(k, slice):
+            return [self[index] for index in range(len(self))[k]]
+        parent = int(self._bereaved[k])
+        return PruningStep(self, parent, list(range(*np.searchsorted(self._parents, [parent, parent + 1]))))
+
+    def __repr__(self) -> str:
+        return f"[{checks.listing(self[:8])}{', ...' * (len(self) > 8)}]"

@@ -1,0 +1,1 @@
+"""Saving and loading models, and reading the matrices that other programs save."""

@@ -1,0 +1,92 @@
+"""A document in an .npz file: its arrays are members, and the rest is JSON in the member "document"."""
+
+import json
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from gaussgm.errors import ModelError
+from gaussgm.files.source import MAX_ARRAY_BYTES, excerpt, parse_json
+
+# The most that deflate can shrink anything.
+MAX_COMPRESSION = 1032
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    ValueError,
+    NotImplementedError,
+    RuntimeError,
+    OSError,
+    SyntaxError,
+    TokenError,
+    TypeError,
+)
+
+
+def write(document: dict[str, Any], file: BinaryIO) -> None:
+    arrays: dict[str, Any] = {}
+
+    def set_aside(array: Any) -> dict[str, str]:
+        arrays[name := f"array{len(arrays)}"] = array
+        return {"array": name}
+
+    text = json.dumps(document, default=set_aside)
+    np.savez(file, document=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
+    """As `np.load`, which would allocate whatever the header claims."""
+    with archive.open(info) as file:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(file)
+        if dtype.kind not in "biuf":
+            raise ValueError(f"{info.filename} holds {dtype} values; expected numbers")
+        size = math.prod(shape) * dtype.itemsize
+        if (
+            size != info.file_size - file.tell()
+            or min(shape, default=0) < 0
+            or max(shape, default=0) > info.file_size + 2**20
+        ):
+            raise ValueError(f"{info.filename} claims shape {shape}, which its {info.file_size:,} bytes do not hold")
+        return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran_order else "C")
+
+
+def _with_arrays(value: Any, arrays: dict[str, Any], depth: int) -> Any:
+    if type(value) is not dict or depth > 2:
+        return value
+    if list(value) != ["array"]:
+        return {key: _with_arrays(inner, arrays, depth + 1) for key, inner in value.items()}
+    if type(value["array"]) is not str or value["array"] not in arrays:
+        raise ModelError(f"the archive has no array {excerpt(value['array'])}")
+    return arrays[value["array"]]
+
+
+def read(path: Path) -> tuple[Any, int]:
+    """The document, and the bytes that it takes unpacked."""
+    with path.open("rb") as file:
+        try:
+            archive = zipfile.ZipFile(file)
+            if "document.npy" not in archive.namelist():
+                raise ValueError(
+                    "gaussgm.save did not write it. Load its arrays yourself, for GaussianGraph.from_information"
+                )
+            size = sum(info.file_size for info in archive.infolist())
+            limit = min(MAX_ARRAY_BYTES, MAX_COMPRESSION * path.stat().st_size)
+            if size > limit or any(
+                info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in archive.infolist()
+            ):
+                raise ValueError(
+                    f"it claims {size:,} bytes, against a limit of {limit:,}, or has an unknown compression"
+                )
+            arrays = {info.filename.removesuffix(".npy"): _member(archive, info) for info in archive.infolist()}
+            text = arrays.pop("document").tobytes().decode()
+        except DAMAGE as error:
+            raise ModelError(f"not a usable .npz model: {error}") from None
+    return _with_arrays(parse_json(text), arrays, 0), size
