@@ -31,3 +31,17 @@ def mesh_laplacian(count, dimensions=2, shift=0.1, seed=0):
     starts, neighbours = spatial.Delaunay(rng.random((count, dimensions))).vertex_neighbor_vertices
     owners = np.repeat(np.arange(count), np.diff(starts))
     return laplacian(owners[owners < neighbours], neighbours[owners < neighbours], count, shift, rng)
+
+
+def intel_measurements(data):
+    """(pose count, [(i, j, offset, information)]) in the world frame, with the headings fixed."""
+    lines = [line.split() for line in (data / "graphs" / "intel.g2o").read_text().splitlines()]
+    heading = {int(line[1]): float(line[4]) for line in lines if line[0] == "VERTEX_SE2"}
+    edges = []
+    for line in lines:
+        if line[0] == "EDGE_SE2":
+            i, j, (dx, dy, _, xx, xy, _, yy, *_) = int(line[1]), int(line[2]), map(float, line[3:])
+            cos, sin = np.cos(heading[i]), np.sin(heading[i])
+            rotation = np.array([[cos, -sin], [sin, cos]])
+            edges.append((i, j, rotation @ [dx, dy], rotation @ [[xx, xy], [xy, yy]] @ rotation.T))
+    return len(heading), edges

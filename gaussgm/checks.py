@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gaussgm.arrays import Floats, Sparse, diagonals, transposed
+from gaussgm.arrays import Floats, Ints, Sparse, diagonals, transposed
 from gaussgm.errors import ModelError
 
 ASYMMETRY_TOLERANCE = 1e-6
@@ -136,15 +136,20 @@ def _asymmetry(upper: str, above: float, lower: str, below: float) -> str:
     return f"not symmetric: {upper} is {above:.10g} but {lower} is {below:.10g}"
 
 
+def asymmetric_entries(stack: Floats) -> Ints:
+    """The indices at which a matrix, or each in a stack, differs from its transpose by more than rounding."""
+    scale = np.sqrt(np.abs(diagonals(stack)))
+    return np.argwhere(
+        np.abs(stack / 2 - transposed(stack) / 2) > ASYMMETRY_TOLERANCE / 2 * scale[..., :, None] * scale[..., None, :]
+    )
+
+
 def symmetrised(stack: Floats, name: str) -> Floats:
     """Average away the rounding between the triangles of a matrix, or of each in a stack."""
     mirror = transposed(stack)
     if (stack == mirror).all():
         return stack
-    scale = np.sqrt(np.abs(diagonals(stack)))
-    bad = np.abs(stack - mirror) > ASYMMETRY_TOLERANCE * scale[..., :, None] * scale[..., None, :]
-    if bad.any():
-        *which, i, j = np.argwhere(bad)[0]
+    for *which, i, j in asymmetric_entries(stack)[:1]:
         upper, lower = (*which, i, j), (*which, j, i)
         raise ModelError(
             f"{name} is {_asymmetry(_entry(name, upper), stack[upper], _entry(name, lower), stack[lower])}"

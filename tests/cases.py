@@ -55,20 +55,6 @@ def awkward_graph():
     return gm.GaussianGraph.from_information(chain.h, chain.J, labels=AWKWARD_LABELS)
 
 
-def intel_measurements(data):
-    """(pose count, [(i, j, offset, information)]) in the world frame, with the headings fixed."""
-    lines = [line.split() for line in (data / "graphs" / "intel.g2o").read_text().splitlines()]
-    heading = {int(line[1]): float(line[4]) for line in lines if line[0] == "VERTEX_SE2"}
-    edges = []
-    for line in lines:
-        if line[0] == "EDGE_SE2":
-            i, j, (dx, dy, _, xx, xy, _, yy, *_) = int(line[1]), int(line[2]), map(float, line[3:])
-            cos, sin = np.cos(heading[i]), np.sin(heading[i])
-            rotation = np.array([[cos, -sin], [sin, cos]])
-            edges.append((i, j, rotation @ [dx, dy], rotation @ [[xx, xy], [xy, yy]] @ rotation.T))
-    return len(heading), edges
-
-
 def pose_graph(count, edges, anchored=True):
     graph = gm.FactorGraph()
     graph.add_variables(range(count), 2)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from cases import MATRICES, homework, intel_measurements, pose_graph, random_model, real_matrix
+from cases import MATRICES, homework, pose_graph, random_model, real_matrix
 from naive import spans
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -27,7 +27,7 @@ def test_real_matrices_without_the_direct_solver(data, name, monkeypatch):
 
 
 def test_intel(data):
-    graph = pose_graph(*intel_measurements(data))
+    graph = pose_graph(*gallery.intel_measurements(data))
     result = gm.convergent_gabp(graph)
     assert relative_error(result.mean, gm.exact(graph).mean) < 1e-7
     assert result.var.min() > 0

@@ -4,11 +4,12 @@ from itertools import islice
 import naive
 import numpy as np
 import pytest
-from cases import ENGINES, intel_measurements, pose_graph, random_model
+from cases import ENGINES, pose_graph, random_model
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import gaussgm as gm
+from benchmarks import gallery
 
 
 def random_factors(rng, scopes, max_dim):
@@ -159,7 +160,7 @@ def test_a_failed_addition_changes_nothing(call, error, message):
 
 def test_intel_marginals_equal_gtsams(data):
     gtsam = pytest.importorskip("gtsam")
-    count, edges = intel_measurements(data)
+    count, edges = gallery.intel_measurements(data)
     peer, identity = gtsam.GaussianFactorGraph(), np.eye(2)
     peer.add(0, 100 * identity, np.zeros(2), gtsam.noiseModel.Unit.Create(2))
     for i, j, offset, information in edges:

@@ -226,6 +226,14 @@ def test_long_series_match_the_sparse_solver(steps, rng):
     assert smoothed.log_likelihood == pytest.approx(reference.log_evidence, rel=1e-10)
 
 
+def test_a_system_large_enough_for_blas_matches_its_graph(mode, rng):
+    system = templates.local_linear_trend(0.1, 0.01, observation_cov=1) + templates.seasonal(20, 8, 0.1)
+    y = with_gaps(system.simulate(45, rng)[1], rng, 0.1)
+    smoothed, reference = gm.kalman_smoother(system, y), gm.exact(templates.kalman(system, y))
+    assert_allclose(smoothed.mean.ravel(), reference.mean, atol=1e-8)
+    assert_allclose(smoothed.var.ravel(), reference.var, rtol=1e-8)
+
+
 def test_units_do_not_matter(rng):
     system = templates.local_linear_trend(0.1, 0.01, observation_cov=1) + templates.seasonal(12, 2, 0.01)
     y, units = with_gaps(system.simulate(80, rng)[1], rng), 10.0 ** np.array([6, -6, 3, -5, 0, 6])

@@ -125,7 +125,7 @@ def test_co2_is_fitted_filled_and_forecast(read):
     filled = smoothed.observations.to_frame()["mean"][0]
     assert filled.notna().all()
     assert (filled - past).iloc[1000:1010].abs().max() < 1.5
-    noisy = build([-4, -10, -8, -2])  # the fitted seasonal variance is next to zero, which has no information form
+    noisy = build([-4, -10, -8, -2])
     assert_allclose(
         gm.kalman_smoother(noisy, hidden).var.ravel(), gm.exact(templates.kalman(noisy, hidden)).var, rtol=1e-8
     )

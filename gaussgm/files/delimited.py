@@ -43,17 +43,22 @@ def parse_number(cell: str, place: str, *, decimal_comma: bool = False) -> float
     return number
 
 
+def _delimiter(lines: list[str], ragged: bool) -> str:
+    """Titles and headers can hold any punctuation, so in a table the rows at the end say what separates cells."""
+    sample = [re.sub(r'"[^"]*"', "x", line) for line in (lines if ragged else lines[-3:])]
+    for mark in ";\t|,":
+        found = [mark in line for line in sample]
+        if any(found) and (ragged or found[-1] or 2 * sum(found) > len(found)):
+            return mark
+    return " "
+
+
 class Sheet:
     """The rows that hold anything, less comments, empty columns on the left and empty cells on the right."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, ragged: bool = False) -> None:
         lines = ["" if re.match(r"\s*[#%]|sep=.$", line) else line for line in text.split("\n")]
-        # Titles and headers can hold any punctuation, so the rows at the end say what separates cells.
-        last = [re.sub(r'"[^"]*"', "x", line).strip(" ") for line in lines if line.strip()][-3:]
-        marks = [
-            (sum(mark in line for line in last), mark in "".join(last[-1:]), -k, mark) for k, mark in enumerate(";\t|,")
-        ]
-        self.delimiter = max(marks)[3] if max(marks)[0] > len(last) / 2 or max(marks)[1] else " "
+        self.delimiter = _delimiter([line for line in lines if line.strip()], ragged)
         reader = csv.reader(
             io.StringIO("\n".join(lines)), delimiter=self.delimiter, skipinitialspace=True, strict=False
         )
@@ -78,7 +83,7 @@ class Sheet:
             if is_number(words[0]) or (len(words) > 1 and is_number(words[1]) and len(row.cells) == width):
                 break
             header_below = not any(map(is_number, below.cells[1:] or below.cells)) or not below.cells[0]
-            if not (header_below or len(row.cells) > width or len(row.cells) < width - 1 + is_number(below.cells[0])):
+            if not (header_below or len(row.cells) > width or len(row.cells) < max(width - 1, min(width, 2))):
                 break
             start += 1
         self.rows = self.rows[start:]

@@ -56,7 +56,8 @@ def matrix(text: str) -> tuple[Floats, list[Hashable] | None]:
     labels = header or (names if named else None)
     if header and named and names != header:
         if set(names) == set(header):
-            values = values[list(map(index_labels(names, "the first column").__getitem__, header))]
+            order = list(map(index_labels(names, "the first column").__getitem__, header))
+            values, body = values[order], [body[k] for k in order]
         elif _is_numbering(header) and not _is_numbering(names):
             labels = names
         elif not _is_numbering(names):
@@ -64,6 +65,11 @@ def matrix(text: str) -> tuple[Floats, list[Hashable] | None]:
             raise ModelError(
                 f"line {row.line} is named {excerpt(row.cells[0])}, but its column is named {excerpt(column)}"
             )
+    for i, j in checks.asymmetric_entries(values)[:1]:
+        raise ModelError(
+            f"line {body[i].line} has {values[i, j]:.10g} for column {j + 1}, but line {body[j].line} has "
+            f"{values[j, i]:.10g} for column {i + 1}: the matrix is not symmetric. Both triangles must be filled in"
+        )
     if labels is None:
         return values, None
     return values, [int(label) for label in labels] if all(map(WHOLE.fullmatch, labels)) else list(labels)
@@ -157,7 +163,7 @@ def _by_name(values: Floats, names: list[str], nodes: Nodes) -> Floats:
 
 def clusters(text: str, nodes: Nodes) -> Any:
     """A line of labels for each cluster; or two columns, node and cluster, under a header whose second name is cluster."""
-    rows, finder = Sheet(text).rows, LabelFinder(nodes)
+    rows, finder = Sheet(text, ragged=True).rows, LabelFinder(nodes)
 
     def label(row: Row, cell: str) -> Hashable:
         return finder.label(cell, f"line {row.line}")

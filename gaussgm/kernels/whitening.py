@@ -5,7 +5,7 @@ import math
 from gaussgm.arrays import Floats
 from gaussgm.checks import ASYMMETRY_TOLERANCE
 from gaussgm.kernels.dense import ZERO_PIVOT, cholesky, copy, multiply, solve_triangle
-from gaussgm.runtime import kernel
+from gaussgm.runtime import kernel, matrix_at
 
 
 @kernel
@@ -14,9 +14,10 @@ def whiten(noise: Floats, is_precision: bool, rows: Floats, logdets: Floats, spa
 
     `noise` is a stack of covariances or precisions: one for each k, or one for all. It is overwritten.
     """
-    size = noise.shape[1]
+    _, size, width = rows.shape
     for k in range(len(rows)):
-        root = noise[k if len(noise) > 1 else 0]
+        root = matrix_at(noise, (k if len(noise) > 1 else 0) * size * size, size, size)
+        own = matrix_at(rows, k * size * width, size, width)
         if k < len(noise):
             for i in range(size):
                 spare[i, 0] = root[i, i]
@@ -35,8 +36,8 @@ def whiten(noise: Floats, is_precision: bool, rows: Floats, logdets: Floats, spa
             total += 2 * math.log(root[i, i])
         logdets[k] = -total if is_precision else total
         if is_precision:
-            multiply(spare, root, rows[k], 1.0, 0.0)
-            copy(rows[k], spare)
+            multiply(spare, root, own, 1.0, 0.0)
+            copy(own, spare)
         else:
-            solve_triangle(root, rows[k], True)
+            solve_triangle(root, own, True)
     return -1

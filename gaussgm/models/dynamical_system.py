@@ -184,7 +184,9 @@ class LinearDynamicalSystem:
             gain = self._stack("noise_gain", moves)
             noise = small.symmetric_part(gain @ noise @ transposed(gain))
         seeing = (self._stack(name, views) for name in ("observation", "observation_offset", "observation_cov"))
-        return Parts(self._stack("transition", moves), shift, noise, *seeing)
+        return Parts(
+            self._stack("transition", moves), np.ascontiguousarray(shift), np.ascontiguousarray(noise), *seeing
+        )
 
     def _parts(self, steps: int) -> Parts:
         """What acts on x[0..steps-1]."""

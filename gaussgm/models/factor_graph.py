@@ -224,7 +224,7 @@ class FactorGraph:
             )
         require_hashable(name)
         count, height = noise.shape[:2]
-        rows = np.concatenate([np.broadcast_to(np.eye(height), noise.shape), z.reshape(count, height, 1)], axis=2)
+        rows = measurements.side_by_side([np.eye(height), z.reshape(count, height, 1)], count, height)
         constants = measurements.whiten(rows, noise, kind)
         whitener = sparse.bsr_array((rows[:, :, :-1], np.arange(count), np.arange(count + 1)), (len(z), len(z)))
         whitened = checks.canonical(whitener.tocsr() @ A)

@@ -20,6 +20,12 @@ def noise_argument(cov: Any, precision: Any) -> tuple[Any, str]:
     return (cov, "cov") if precision is None else (precision, "precision")
 
 
+def side_by_side(blocks: list[Floats], count: int, size: int) -> Floats:
+    """A stack of rows [A z] from its blocks, each one for all or one for each. It is row-major, as kernels need."""
+    rows = np.empty((count, size, sum(block.shape[-1] for block in blocks)))
+    return np.concatenate([np.broadcast_to(block, (count, size, block.shape[-1])) for block in blocks], 2, out=rows)
+
+
 def whiten(rows: Floats, noise: Floats, name: str, consequence: str = NO_INFORMATION_FORM) -> Floats:
     """Give a stack of rows [A z] unit noise, in place. Returns the log of each density's constant.
 

@@ -14,9 +14,10 @@ R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 SECONDS_PER_STEP = 1e-6
-# Seconds that one kernel may spend as Python. Importing Numba takes longer than loading one more cached kernel.
-PATIENCE_BEFORE_NUMBA = 0.15
-PATIENCE_AFTER_NUMBA = 0.01
+# Seconds of running as Python that repay importing Numba, loading a cached kernel, and compiling one afresh.
+WORTH_IMPORTING, WORTH_LOADING, WORTH_COMPILING = 0.2, 0.002, 0.5
+# A kernel that is called this often is in a loop, however quick each call.
+LOOP_CALLS = 500
 
 _unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] = []
 _lock = ProcessLock()
@@ -49,28 +50,39 @@ def vectorised(function: F) -> F:
 class kernel(Generic[P, R]):
     """An entry point. It allocates nothing and checks no bounds: callers validate, allocate and read its status."""
 
+    _seconds_in_all = 0.0
+
     def __init__(self, function: Callable[P, R]) -> None:
         self._function = function
+        self._dispatcher: Callable[P, R] | None = None
         self._compiled: Callable[P, R] | None = None
-        self._seconds = 0.0
+        self._seconds, self._calls, self._patience = 0.0, 0, WORTH_COMPILING
 
     def for_work(self, steps: float) -> Callable[P, R]:
         """The version to call for a job of about this many inner-loop steps."""
-        if self._compiled is None:
-            patience = PATIENCE_AFTER_NUMBA if "gaussgm.runtime.lowering" in sys.modules else PATIENCE_BEFORE_NUMBA
-            if self._seconds + steps * SECONDS_PER_STEP < patience:
-                return self._interpret
-            with _lock:
+        if self._compiled is not None:
+            return self._compiled
+        expected = steps * SECONDS_PER_STEP
+        if "gaussgm.runtime.lowering" not in sys.modules and kernel._seconds_in_all + expected < WORTH_IMPORTING:
+            return self._interpret
+        with _lock:
+            if self._dispatcher is None:
                 from gaussgm.runtime import lowering
 
                 while _unregistered:
                     lowering.register(*_unregistered.pop())
-                self._compiled = self._compiled or lowering.compile_entry(self._function)
+                self._dispatcher, cached = lowering.lazily_compiled(self._function)
+                self._patience = WORTH_LOADING if cached else WORTH_COMPILING
+        if self._seconds + expected < self._patience and self._calls < LOOP_CALLS:
+            return self._interpret
+        self._compiled = self._dispatcher
         return self._compiled
 
     def _interpret(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        start = time.perf_counter()
+        start = time.thread_time()
         with np.errstate(all="ignore"):  # compiled code overflows silently too, and callers check what comes back
             result = self._function(*args, **kwargs)
-        self._seconds += time.perf_counter() - start
+        spent = time.thread_time() - start
+        self._seconds, self._calls = self._seconds + spent, self._calls + 1
+        kernel._seconds_in_all += spent
         return result

@@ -30,13 +30,16 @@ def register(function: Callable[..., Any], options: dict[str, Any]) -> None:
     register_jitable(**(OPTIONS | options))(function)
 
 
-def compile_entry(function: Callable[..., Any]) -> Any:
+def lazily_compiled(function: Callable[..., Any]) -> tuple[Any, bool]:
+    """A version that compiles on its first call, and whether an earlier process has cached it."""
     function.__qualname__ = f"{function.__name__}_{DIGEST}"
     options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
     try:
-        return numba.njit(cache=True, **options)(function)
+        dispatcher = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no writable cache folder
-        return numba.njit(**options)(function)
+        return numba.njit(**options)(function), False
+    stem = Path(function.__code__.co_filename).stem
+    return dispatcher, any(Path(dispatcher.stats.cache_path).glob(f"{stem}.{function.__qualname__}-*.nbi"))
 
 
 def _size_of(size: Any) -> Any:
@@ -44,6 +47,7 @@ def _size_of(size: Any) -> Any:
 
 
 def _matrix_at(typing_context: Any, storage: Any, start: Any, rows: Any, columns: Any) -> Any:
+    assert storage.layout == "C"
     matrix_type = types.Array(types.float64, 2, "C")
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

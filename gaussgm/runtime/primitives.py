@@ -25,6 +25,7 @@ def size_of(size: Size) -> int:
 
 def matrix_at(storage: Floats, start: int, rows: int, columns: int) -> Floats:
     """A row-major matrix that shares the memory of a contiguous array, from its entry `start` on."""
+    assert storage.flags.c_contiguous
     return storage.reshape(-1)[start : start + rows * columns].reshape(rows, columns)
 
 

@@ -31,7 +31,7 @@ class _Chain:
         count, size = len(scopes), cov.shape[-1]
         if not count:
             return EMPTY
-        rows = np.concatenate([np.broadcast_to(block, (count, size, block.shape[-1])) for block in blocks], axis=2)
+        rows = measurements.side_by_side(blocks, count, size)
         cov, heights = cov + self._jitter * np.eye(size), np.full(count, size)
         if kept is None or kept.all():
             constants = measurements.whiten(rows, cov, name, SINGULAR)

@@ -153,7 +153,7 @@ class Pass:
     """One run over y, of shape (steps, data sets, sensors). Data sets share the first one's missing entries."""
 
     def __init__(self, system: LinearDynamicalSystem, y: Floats, progress: bool = False) -> None:
-        self._y, self._progress = y, progress
+        self._y, self._progress = np.ascontiguousarray(y), progress
         length, data_sets, sensors = y.shape
         self.parts = system._parts(length)
         self.belief = first_belief(system, self.parts, data_sets)

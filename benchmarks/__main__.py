@@ -1,0 +1,35 @@
+import argparse
+
+from benchmarks import direct, propagation, state_space, timing
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        direct.variances,
+        direct.means,
+        direct.poses,
+        propagation.scalar,
+        propagation.vector,
+        propagation.supernodes,
+        propagation.convergent,
+        propagation.trees,
+        state_space.smoother,
+        state_space.online,
+        state_space.fitting,
+        direct.building,
+        direct.startup,
+    )
+}
+
+parser = argparse.ArgumentParser("python -m benchmarks", description="Time gaussgm and its peers in turn.")
+parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; by default all")
+chosen = parser.parse_args().groups or list(GROUPS)
+if unknown := set(chosen) - set(GROUPS):
+    parser.error(f"no group is named {min(unknown)}")
+print(timing.HEADER)
+for name in chosen:
+    try:
+        for row in GROUPS[name]():
+            print(*timing.measure(row), sep="\n", flush=True)
+    except ModuleNotFoundError as error:
+        print(f"| {name}: not run, as {error.name} is not installed | | | | | | |")

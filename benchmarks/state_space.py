@@ -1,0 +1,145 @@
+"""Kalman smoothing, online filtering and fitting."""
+
+import warnings
+
+import numpy as np
+
+import gaussgm as gm
+from benchmarks.timing import Row
+
+# States: (sensors, steps, goal)
+SIZES = {1: (1, 100_000, 8), 4: (2, 50_000, 4), 12: (4, 10_000, 2), 48: (12, 2000, 2)}
+
+
+def random_parts(d, p, steps=None):
+    rng, lead = np.random.default_rng(d), () if steps is None else (steps,)
+    rotation = np.linalg.qr(rng.standard_normal((*lead, d, d)))[0]
+    noise, error = rng.standard_normal((*lead, d, d)), rng.standard_normal((*lead, p, p))
+    return {
+        "transition": 0.95 * rotation,
+        "observation": rng.standard_normal((*lead, p, d)),
+        "process_cov": noise @ noise.swapaxes(-1, -2) / d + 0.1 * np.eye(d),
+        "observation_cov": error @ error.swapaxes(-1, -2) / p + 0.5 * np.eye(p),
+    }
+
+
+def by_statsmodels(parts, y):
+    from statsmodels.tsa.statespace import kalman_smoother as module
+
+    d = parts["transition"].shape[-1]
+    names = {"transition": "transition", "design": "observation", "state_cov": "process_cov", "obs_cov": "observation_cov"}
+    arrays = {theirs: np.asfortranarray(np.moveaxis(parts[ours], 0, -1) if parts[ours].ndim == 3 else parts[ours]) for theirs, ours in names.items()}
+
+    def run():
+        model = module.KalmanSmoother(y.shape[1], d, nobs=len(y), selection=np.eye(d), **arrays)
+        model.bind(y)
+        model.initialize_known(np.zeros(d), np.eye(d))
+        result = model.smooth(smoother_output=module.SMOOTHER_STATE | module.SMOOTHER_STATE_COV)
+        return result.smoothed_state.T, np.moveaxis(result.smoothed_state_cov, -1, 0), result.llf_obs.sum()
+
+    return run
+
+
+def by_dynamax(parts, y):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    from dynamax.linear_gaussian_ssm import inference
+
+    d, p, as_jax = parts["transition"].shape[-1], y.shape[1], jax.numpy.asarray
+    A, C, Q, R = map(as_jax, parts.values())
+    parameters = inference.make_lgssm_params(as_jax(np.zeros(d)), as_jax(np.eye(d)), A, Q, C, R, as_jax(np.zeros(d)), None, as_jax(np.zeros(p)))
+
+    @jax.jit
+    def smooth(parameters, y):
+        result = inference.lgssm_smoother(parameters, y)
+        return result.smoothed_means, result.smoothed_covariances, result.marginal_loglik
+
+    y = as_jax(y)
+    return lambda: jax.block_until_ready(smooth(parameters, y))
+
+
+def smoother():
+    def row(d, kind):
+        p, steps, goal = SIZES[d]
+        parts = random_parts(d, p, steps if kind == "time-varying" else None)
+        y = gm.LinearDynamicalSystem(**parts, initial_cov=1).simulate(steps, 0)[1].copy()
+        if kind == "10% missing":
+            y[np.random.default_rng(0).random(y.shape) < 0.1] = np.nan
+
+        def ours():
+            result = gm.kalman_smoother(gm.LinearDynamicalSystem(**parts, initial_cov=1), y)
+            return result.mean, result.cov, result.log_likelihood
+
+        peers = {"statsmodels": by_statsmodels(parts, y)}
+        if kind != "10% missing":  # dynamax takes no gaps
+            peers["dynamax"] = by_dynamax(parts, y)
+        return Row(f"Smoother, d = {d}, p = {p}, T = {steps:,}, {kind}", ours, peers, goal, tolerance=1e-6)
+
+    return (row(d, kind) for d in SIZES for kind in ("complete", "10% missing", "time-varying"))
+
+
+def online():
+    from filterpy.kalman import KalmanFilter
+
+    parts = random_parts(4, 2)
+    system = gm.LinearDynamicalSystem(**parts, initial_cov=1)
+    y = list(system.simulate(5000, 0)[1])
+
+    def follow(tracker):
+        for row in y:
+            tracker.predict()
+            tracker.update(row)
+        return tracker
+
+    def ours():
+        state = follow(gm.OnlineKalmanFilter(system)).state
+        return state.mean, state.cov
+
+    def peer():
+        tracker = KalmanFilter(4, 2)
+        tracker.F, tracker.H, tracker.Q, tracker.R = parts.values()
+        follow(tracker)
+        return tracker.x, tracker.P
+
+    yield Row("5,000 online predictions and updates, d = 4", ours, {"filterpy": peer}, 2)
+
+
+def fitting():
+    from pykalman import KalmanFilter
+    from statsmodels.datasets import nile
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    flow = nile.load().data.volume.to_numpy()
+    start = UnobservedComponents(flow, "llevel").start_params
+
+    def level(parameters):
+        noise, step = np.exp(parameters)
+        return gm.templates.local_level(step, observation_cov=noise)
+
+    def peer():
+        with warnings.catch_warnings(action="ignore"):
+            model = UnobservedComponents(flow, "llevel", use_exact_diffuse=True)
+            return [model.fit(start, disp=False, return_params=True)]
+
+    def ours():
+        return [np.exp(gm.fit_mle(level, np.log(start), flow).parameters)]
+
+    # statsmodels stops with the variances right to about three digits.
+    yield Row("`fit_mle`, the Nile", ours, {"statsmodels": peer}, 2, tolerance=1e-2)
+
+    parts = random_parts(4, 2)
+    y = gm.LinearDynamicalSystem(**parts, initial_cov=1).simulate(1000, 0)[1]
+    A, C = parts["transition"], parts["observation"]
+
+    def ours_em():
+        system = gm.LinearDynamicalSystem(transition=A, observation=C, process_cov=1, observation_cov=1, initial_cov=1)
+        fitted = gm.fit_em(system, y, ["transition", "process_cov", "observation_cov"], max_iter=10).system
+        return fitted.transition, fitted.process_cov, fitted.observation_cov
+
+    def peer_em():
+        learn = ["transition_matrices", "transition_covariance", "observation_covariance"]
+        fitted = KalmanFilter(A, C).em(y, n_iter=10, em_vars=learn)
+        return [getattr(fitted, name) for name in learn]
+
+    yield Row("`fit_em`, d = 4, T = 1,000, 10 iterations", ours_em, {"pykalman": peer_em}, 50)
