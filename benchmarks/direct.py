@@ -86,7 +86,9 @@ def poses():
                 graph.add(i, -root, j, root, root @ offset, unit)
             solution = graph.optimize()
             marginals = gtsam.Marginals(graph, solution)
-            return [solution.at(pose) for pose in range(count)], [marginals.marginalCovariance(pose) for pose in range(count)]
+            return [solution.at(pose) for pose in range(count)], [
+                marginals.marginalCovariance(pose) for pose in range(count)
+            ]
 
         return Row(f"Pose graph, factor by factor, every marginal: {name}", ours, {"GTSAM": peer}, 2)
 

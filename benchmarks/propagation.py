@@ -43,12 +43,18 @@ def numpy_blocks(h, J, dim, iterations):
     blocks = sparse.bsr_array(J, blocksize=(dim, dim))
     blocks.sort_indices()
     count = len(h) // dim
-    kept, senders, reverse, gather = directed_edges(sparse.csr_array((np.ones(len(blocks.data)), blocks.indices, blocks.indptr)))
+    kept, senders, reverse, gather = directed_edges(
+        sparse.csr_array((np.ones(len(blocks.data)), blocks.indices, blocks.indptr))
+    )
     coupling, own, h = blocks.data[kept], np.delete(blocks.data, kept, axis=0), h.reshape(count, dim, 1)
 
     def run():
         base = np.concatenate([own, h], axis=2)
-        sides, messages, beliefs = np.concatenate([coupling[reverse], h[senders]], axis=2), np.zeros((len(kept), dim, dim + 1)), base
+        sides, messages, beliefs = (
+            np.concatenate([coupling[reverse], h[senders]], axis=2),
+            np.zeros((len(kept), dim, dim + 1)),
+            base,
+        )
         for _ in range(iterations):
             cavities = beliefs[senders] - messages[reverse]
             sides[..., dim] = cavities[..., dim]
@@ -77,13 +83,17 @@ def scalar():
         def ours():
             return answers(gm.gabp(gm.GaussianGraph.from_information(h, J)))
 
-        return Row(f"`gabp`, {side}x{side} grid, {iterations} iterations", ours, {"as many SciPy products": products}, 1 / 1.5)
+        return Row(
+            f"`gabp`, {side}x{side} grid, {iterations} iterations", ours, {"as many SciPy products": products}, 1 / 1.5
+        )
 
     yield from (row(side, 0.1) for side in (317, 1000, 2000))
     J = gallery.grid_laplacian((1000, 1000))
     graph = gm.GaussianGraph.from_information(potential(J), J)
     peers = {"vectorised NumPy": numpy_scalar(graph.h, J, 50)}
-    yield Row("50 iterations, 1000x1000 grid (1,998,000 edges)", lambda: answers(gm.gabp(graph, iterations=50)), peers, 4)
+    yield Row(
+        "50 iterations, 1000x1000 grid (1,998,000 edges)", lambda: answers(gm.gabp(graph, iterations=50)), peers, 4
+    )
 
 
 def vector():
@@ -92,7 +102,9 @@ def vector():
         first, second = gallery.grid_edges((side, side))
         count, roots = side * side, np.eye(dim) + 0.3 * rng.standard_normal((len(first), dim, dim)) / np.sqrt(dim)
         ends = np.column_stack([first, second]).ravel()
-        differences = sparse.bsr_array((np.stack([roots, -roots], 1).reshape(-1, dim, dim), ends, 2 * np.arange(len(first) + 1)))
+        differences = sparse.bsr_array(
+            (np.stack([roots, -roots], 1).reshape(-1, dim, dim), ends, 2 * np.arange(len(first) + 1))
+        )
         J = sparse.csr_array(differences.T @ differences + 0.5 * sparse.eye_array(count * dim))
         J.sort_indices()
         h = potential(J)
@@ -128,7 +140,9 @@ def paper():
         among, up, down = np.zeros((31, 31, 31, 32)), np.zeros((31, 39, 40)), np.zeros((31, 31, 32))
 
         def send(cavities, coupling):
-            return -coupling.swapaxes(-1, -2) @ np.linalg.solve(cavities[..., :-1], np.concatenate([coupling, cavities[..., -1:]], -1))
+            return -coupling.swapaxes(-1, -2) @ np.linalg.solve(
+                cavities[..., :-1], np.concatenate([coupling, cavities[..., -1:]], -1)
+            )
 
         beliefs, big = own, big_own
         for _ in range(iterations):
@@ -136,9 +150,16 @@ def paper():
             up, down = send(beliefs - down, across), send(big - up, across.swapaxes(1, 2))
             beliefs, big = own + among.sum(0) + down, big_own + up.sum(0)
         parts = [(np.linalg.inv(part[..., :-1]), part[..., -1:]) for part in (beliefs, big[None])]
-        return np.concatenate([cov @ z for cov, z in parts], None), np.concatenate([cov.diagonal(0, 1, 2) for cov, _ in parts], None)
+        return np.concatenate([cov @ z for cov, z in parts], None), np.concatenate(
+            [cov.diagonal(0, 1, 2) for cov, _ in parts], None
+        )
 
-    return Row(f"`gabp_m`, dense 1000x1000, 32 clusters, {iterations} iterations", lambda: answers(ours()), {"batched NumPy": peer}, 2)
+    return Row(
+        f"`gabp_m`, dense 1000x1000, 32 clusters, {iterations} iterations",
+        lambda: answers(ours()),
+        {"batched NumPy": peer},
+        2,
+    )
 
 
 def supernodes():
@@ -148,7 +169,9 @@ def supernodes():
         share = gm.compare(gm.gabp_m(graph, clusters), exact).mean_kl / gm.compare(gm.gabp(graph), exact).mean_kl
         work = f"`gabp_m` with `by_coupling(g, 25)`, 300x300 grid, {name}: {share:.2f} of the mean KL"
         peers = {"our `gabp`": lambda: answers(gm.gabp(graph))[:1]}
-        return Row(work, lambda: answers(gm.gabp_m(graph, gm.clustering.by_coupling(graph, 25))), peers, 0.5, tolerance=1e-6)
+        return Row(
+            work, lambda: answers(gm.gabp_m(graph, gm.clustering.by_coupling(graph, 25))), peers, 0.5, tolerance=1e-6
+        )
 
     for shift in (0.1, 0.01):
         yield row(f"Laplacian + {shift} I", gallery.grid_laplacian((300, 300), shift))
@@ -172,7 +195,9 @@ def convergent():
         def multigrid():
             return [pyamg.smoothed_aggregation_solver(J).solve(h, tol=reached, accel="cg", maxiter=1000)]
 
-        return Row(f"`convergent_gabp` means, {name} + 0.001 I", ours, {"SciPy CG, Jacobi": jacobi}, 2, {"PyAMG": multigrid})
+        return Row(
+            f"`convergent_gabp` means, {name} + 0.001 I", ours, {"SciPy CG, Jacobi": jacobi}, 2, {"PyAMG": multigrid}
+        )
 
     yield row("1000x1000 grid", gallery.grid_laplacian((1000, 1000), 0.001))
     yield row("planar mesh, 200,000 nodes", gallery.mesh_laplacian(200_000, shift=0.001))

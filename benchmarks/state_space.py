@@ -27,8 +27,16 @@ def by_statsmodels(parts, y):
     from statsmodels.tsa.statespace import kalman_smoother as module
 
     d = parts["transition"].shape[-1]
-    names = {"transition": "transition", "design": "observation", "state_cov": "process_cov", "obs_cov": "observation_cov"}
-    arrays = {theirs: np.asfortranarray(np.moveaxis(parts[ours], 0, -1) if parts[ours].ndim == 3 else parts[ours]) for theirs, ours in names.items()}
+    names = {
+        "transition": "transition",
+        "design": "observation",
+        "state_cov": "process_cov",
+        "obs_cov": "observation_cov",
+    }
+    arrays = {
+        theirs: np.asfortranarray(np.moveaxis(parts[ours], 0, -1) if parts[ours].ndim == 3 else parts[ours])
+        for theirs, ours in names.items()
+    }
 
     def run():
         model = module.KalmanSmoother(y.shape[1], d, nobs=len(y), selection=np.eye(d), **arrays)
@@ -48,7 +56,11 @@ def by_dynamax(parts, y):
 
     d, p, as_jax = parts["transition"].shape[-1], y.shape[1], jax.numpy.asarray
     A, C, Q, R = map(as_jax, parts.values())
-    parameters = inference.make_lgssm_params(as_jax(np.zeros(d)), as_jax(np.eye(d)), A, Q, C, R, as_jax(np.zeros(d)), None, as_jax(np.zeros(p)))
+    if A.ndim == 3:  # its entry t leads to x[t], where ours leads from it
+        A, Q = jax.numpy.roll(A, 1, 0), jax.numpy.roll(Q, 1, 0)
+    parameters = inference.make_lgssm_params(
+        as_jax(np.zeros(d)), as_jax(np.eye(d)), A, Q, C, R, as_jax(np.zeros(d)), None, as_jax(np.zeros(p))
+    )
 
     @jax.jit
     def smooth(parameters, y):

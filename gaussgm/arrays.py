@@ -21,13 +21,6 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-def aligned_zeros(size: int) -> Floats:
-    """Starting on a cache line. BLAS rounds differently at different alignments, which vary between threads."""
-    padded = np.zeros(size + 8)
-    start = -padded.ctypes.data % 64 // 8
-    return padded[start : start + size]
-
-
 def pointers(counts: Ints) -> Ints:
     """Where each of consecutive runs with these lengths starts, then the total."""
     starts = np.zeros(len(counts) + 1, np.int64)

@@ -15,6 +15,7 @@ ASYMMETRY_TOLERANCE = 1e-6
 # An eigenvalue of a unit-diagonal matrix this close to zero is rounding, not a sign of indefiniteness.
 SEMIDEFINITE_TOLERANCE = 1e-10
 MAX_ENTRIES = 2**31 - 1
+_FLOAT64, _PLAIN_FLOATS = np.dtype(np.float64), (float, np.float64)
 
 
 def is_pandas(value: Any) -> bool:
@@ -32,8 +33,8 @@ def _entry(name: str, index: Sequence[Any]) -> str:
 
 def as_floats(value: Any, name: str) -> Floats:
     """A new C-ordered array, in which masked and missing entries are NaN."""
-    if type(value) is np.ndarray and value.dtype == np.float64:
-        return value.copy()
+    if type(value) in _PLAIN_FLOATS or (type(value) is np.ndarray and value.dtype is _FLOAT64):
+        return np.array(value, order="C")
     if value is None:
         raise ModelError(f"{name} is None; expected real numbers")
     try:
@@ -73,7 +74,14 @@ def as_array(value: Any, name: str) -> Floats:
     return array
 
 
+def is_ready(value: Any, shape: tuple[int, ...]) -> bool:
+    """Whether an argument needs no conversion. It is neither copied nor known to be finite."""
+    return type(value) is np.ndarray and value.shape == shape and value.dtype is _FLOAT64
+
+
 def as_number(value: Any, name: str, minimum: float = -math.inf, *, exclusive: bool = False) -> float:
+    if type(value) in _PLAIN_FLOATS and minimum < value < math.inf:
+        return float(value)
     array = as_array(value, name)
     if array.size != 1:
         raise ModelError(f"{name} has shape {array.shape}; expected one number")

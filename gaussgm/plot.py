@@ -1,4 +1,4 @@
-"""Pictures in Matplotlib, which the `plot` extra installs. Each function takes and returns `ax`, and needs no Graphviz."""
+"""Pictures in Matplotlib (the `plot` extra), without Graphviz. Each function takes and returns `ax`."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -210,7 +210,8 @@ class Diagnosis:
             return f"{engine} is guaranteed to converge, to exact means and approximate variances.{slow}"
         reason = "no radius is below 1" if self._wiring.couplings is None else "the theory covers only pairwise factors"
         return (
-            f"{engine} is not guaranteed to converge, as {reason}; it still may. If it fails, try convergent_gabp, which "
+            f"{engine} is not guaranteed to converge, as {reason}; it still may. "
+            "If it fails, try convergent_gabp, which "
             "always converges; gabp_m with larger clusters from clustering.by_coupling; fmp; or exact."
         )
 

@@ -74,13 +74,20 @@ def by_coupling(graph: Model, max_size: int) -> Clusters:
         first, second, tie = ties.row[fits], ties.col[fits], ties.data[fits]
         # The last round joins all that it can: a hub would otherwise gain only one leaf a round.
         chosen = _worth_pairing(first, second, tie, len(sizes)) if done < rounds else np.arange(len(tie))
-        chosen = chosen[np.argsort(-tie[chosen].astype(np.float32), kind="stable")]
+        chosen = chosen[_strongest_first(tie[chosen])]
         group = _join(first[chosen], second[chosen], sizes, max_size, pairs_only=done < rounds)
         cluster, first, second = group[cluster], group[first], group[second]
         apart = first != second
         ends = np.minimum(first, second)[apart], np.maximum(first, second)[apart]
         ties = patterns.from_entries(tie[apart], *ends, (len(sizes), len(sizes))).tocoo()
     return _by_group(model.nodes, cluster)
+
+
+def _strongest_first(ties: Floats) -> Ints:
+    """Ties that agree to seven digits keep their order. One sort of packed keys is far quicker than an argsort."""
+    weakness = ~np.minimum(ties, 1e30).astype(np.float32).view(np.uint32)
+    keys = np.sort(weakness.astype(np.uint64) << np.uint64(32) | np.arange(len(ties), dtype=np.uint64))
+    return keys.astype(np.uint32)
 
 
 def _worth_pairing(first: Ints, second: Ints, tie: Floats, count: int) -> Ints:

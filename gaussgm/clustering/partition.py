@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,7 @@ class Partition:
 
 def grouped_labels(nodes: Nodes, order: Ints, starts: Ints) -> list[list[Hashable]]:
     labels, bounds = nodes.labels_at(order), starts.tolist()
-    return [labels[start:stop] for start, stop in zip(bounds, bounds[1:])]
+    return [labels[start:stop] for start, stop in pairwise(bounds)]
 
 
 def clustered(model: Model, clusters: Any) -> tuple[Information, Partition | None]:

@@ -106,7 +106,8 @@ def encode(model: AnyModel, *, compact: bool) -> dict[str, Any]:
         kind, body = "dynamical_system", _encode_system(model)
     else:
         raise ModelError(
-            f"the model is a {type(model).__name__}; expected a GaussianGraph, a FactorGraph or a LinearDynamicalSystem. "
+            f"the model is a {type(model).__name__}; "
+            "expected a GaussianGraph, a FactorGraph or a LinearDynamicalSystem. "
             "The order is save(model, path)"
         )
     return {"format": FORMAT, "version": VERSION, "kind": kind} | body
@@ -123,7 +124,8 @@ def decode(document: Any, file_bytes: int) -> AnyModel:
         raise ModelError(f'"version" is {excerpt(version)}; expected a whole number from 1')
     if version > VERSION:
         raise ModelError(
-            f"the file has format version {excerpt(version)}, but this gaussgm reads up to version {VERSION}; upgrade gaussgm"
+            f"the file has format version {excerpt(version)}, "
+            f"but this gaussgm reads up to version {VERSION}; upgrade gaussgm"
         )
     decoders = {
         "graph": _decode_graph,

@@ -47,7 +47,8 @@ def matrix(text: str) -> tuple[Floats, list[Hashable] | None]:
     size = len(values)
     if values.shape[1] != size:
         raise ModelError(
-            f"lines {body[0].line} to {body[-1].line} hold {size} rows of {values.shape[1]} numbers; expected a square matrix"
+            f"lines {body[0].line} to {body[-1].line} hold {size} rows of {values.shape[1]} numbers; "
+            "expected a square matrix"
         )
     if header is not None:
         header = header[1:] if named and len(header) == size + 1 else header
@@ -162,7 +163,7 @@ def _by_name(values: Floats, names: list[str], nodes: Nodes) -> Floats:
 
 
 def clusters(text: str, nodes: Nodes) -> Any:
-    """A line of labels for each cluster; or two columns, node and cluster, under a header whose second name is cluster."""
+    """A line of labels for each cluster; or two columns under a header such as node,cluster."""
     rows, finder = Sheet(text, ragged=True).rows, LabelFinder(nodes)
 
     def label(row: Row, cell: str) -> Hashable:

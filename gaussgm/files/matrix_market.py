@@ -59,13 +59,15 @@ def read(text: str) -> Sparse:
     banner = BANNER.fullmatch(" ".join(words))
     if not banner:
         raise ModelError(
-            f"line 1 is {excerpt(' '.join(words))}; expected '%%MatrixMarket matrix coordinate real symmetric' or the like"
+            f"line 1 is {excerpt(' '.join(words))}; "
+            "expected '%%MatrixMarket matrix coordinate real symmetric' or the like"
         )
     listed, symmetric = banner[1] == "coordinate", banner[3] == "symmetric"
     line, start, fields = next(_content(text), (2, 0, []))
     if len(fields) != 2 + listed or not all(re.fullmatch(r"[0-9]{1,18}", field) for field in fields):
         raise ModelError(
-            f"line {line} is {excerpt(' '.join(fields))}; expected the numbers of rows, columns{' and entries' * listed}"
+            f"line {line} is {excerpt(' '.join(fields))}; "
+            f"expected the numbers of rows, columns{' and entries' * listed}"
         )
     height, width, *claimed = map(int, fields)
     if symmetric and height != width:
@@ -84,7 +86,8 @@ def read(text: str) -> Sparse:
         if len(bad):
             i, j = places[bad[0]]
             raise ModelError(
-                f"line {_line_of(text, bad[0])}: ({i:g}, {j:g}) is not a place in a {height} by {width} matrix, counted from 1"
+                f"line {_line_of(text, bad[0])}: ({i:g}, {j:g}) is not a place "
+                f"in a {height} by {width} matrix, counted from 1"
             )
         rows, columns = places.T.astype(np.int64) - 1
     else:
@@ -95,7 +98,8 @@ def read(text: str) -> Sparse:
         twice = upper[np.isin(columns[upper] * height + rows[upper], rows[lower] * height + columns[lower])]
         if len(twice):
             raise ModelError(
-                f"line {_line_of(text, twice[0])}: entry ({rows[twice[0]] + 1}, {columns[twice[0]] + 1}) is given in both "
+                f"line {_line_of(text, twice[0])}: entry ({rows[twice[0]] + 1}, {columns[twice[0]] + 1}) "
+                "is given in both "
                 "triangles of a symmetric file. Keep one triangle, or write 'general' in line 1"
             )
         off = rows != columns

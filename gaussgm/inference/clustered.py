@@ -54,7 +54,7 @@ class ClusteredMarginals(IterativeMarginals):
         if self.clusters._marginal(home)._moments is not None:
             return marginal
         # The supernode's belief is indefinite, so this is no law. Like the belief, it has only an information form.
-        J = np.linalg.pinv(marginal.cov, hermitian=True)
+        J = np.asarray(np.linalg.pinv(marginal.cov, hermitian=True), np.float64)
         return Gaussian._of(information=(J @ marginal.mean, J))
 
     def _covariance(self, rows: Ints) -> Floats:

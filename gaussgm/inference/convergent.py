@@ -53,7 +53,7 @@ class ConvergentMarginals(IterativeMarginals):
 
     @property
     def loading(self) -> float:
-        """The share by which the diagonal blocks of J were raised for the variances: 0 wherever plain GaBP converges."""
+        """The share by which J's diagonal blocks were raised for the variances: 0 wherever plain GaBP converges."""
         return self._precisions[1]
 
     def _compute_blocks(self) -> Floats:

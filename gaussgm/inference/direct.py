@@ -40,9 +40,10 @@ class ExactMarginals(Marginals):
         here = patterns.look_up(self._pattern, rows, columns)
         if (here < 0).any():
             return None
-        if rows is columns:
-            return self._inverse[here]
-        return self._inverse[here] + self._inverse[patterns.look_up(self._pattern, columns, rows)] * (rows != columns)
+        values: Floats = self._inverse[here]
+        if rows is not columns:  # each pair is stored on one side only
+            values += self._inverse[patterns.look_up(self._pattern, columns, rows)] * (rows != columns)
+        return values
 
     def _compute_blocks(self) -> Floats:
         rows = np.arange(self._nodes.size)

@@ -126,7 +126,7 @@ class FeedbackMarginals(IterativeMarginals):
         model = self._model
         mean = partial_mean + self._through_feedback(model.h)
         target = 1e-9 * min(1, np.abs(model.h * model.scale).max(initial=0))
-        # Inexact gains matter when the means are many standard deviations from zero. Solving for the residual mends that.
+        # Inexact gains matter when the means are many standard deviations from zero. Refinement mends that.
         for _ in range(0 if self._partial.exact_variances else REFINEMENTS):
             residual = model.h - model.J @ mean
             floor = 1e-14 * ((abs(model.J) @ np.abs(mean)) * model.scale).max()

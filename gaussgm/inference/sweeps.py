@@ -60,11 +60,11 @@ def require_definite_nodes(model: Information) -> None:
 
 def _rows(matrix: Sparse) -> cg.Rows:
     matrix = checks.canonical(sparse.csr_array(matrix))
-    return cg.Rows(matrix.indptr.view(np.uint32), matrix.indices.view(np.uint32), matrix.data)
+    return cg.Rows(matrix.indptr, matrix.indices, matrix.data)
 
 
 class SweepSolver:
-    """Nodes go in reverse breadth-first order, in which one sweep each way is exact on a forest. Raises `NotDefinite`."""
+    """Nodes go in reverse breadth-first order, which makes the sweeps exact on a forest. Raises `NotDefinite`."""
 
     def __init__(self, model: Information, workers: int | None = None, progress: bool = True) -> None:
         self._model, self._progress = model, progress
@@ -89,7 +89,7 @@ class SweepSolver:
         self.residuals: list[float] = []
 
     def _forward_precisions(self, model: Information, workers: int | None) -> Floats:
-        """D_i = (1 + loading) J_ii - sum over k < i of J_ik inv(D_k) J_ki, with the least loading that keeps all definite."""
+        """D_i = (1 + loading) J_ii - sum over k < i of J_ik inv(D_k) J_ki, loaded just enough to be definite."""
         forward = None
         for attempt, loading in enumerate(loadings()):
             if attempt == 1:

@@ -81,7 +81,7 @@ def _coupling_block(ports: Ports, storage: Floats, p: int, uniform: Size) -> Flo
 
 @inline
 def _row(ports: Ports, p: int, a: int, uniform: Size) -> int:
-    return a if size_of(uniform) else max(int(ports.rows[ports.row_start[p] + a]), 0)
+    return a if size_of(uniform) else int(ports.rows[ports.row_start[p] + a])
 
 
 @viewer

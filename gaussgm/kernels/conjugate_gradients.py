@@ -14,7 +14,7 @@ RUNNING, CONVERGED, FLAT = range(3)
 
 
 class Rows(NamedTuple):
-    indptr: Ints  # unsigned, which spares a test for negative indices in the innermost loops
+    indptr: Ints
     indices: Ints
     values: Floats
 

@@ -13,7 +13,8 @@ NO, TRANSPOSE, LOWER, RIGHT = (ord(letter) for letter in "NTLR")
 # Multiply-adds up to which loops beat a call to BLAS.
 PRODUCT_LOOP_LIMIT = 200
 SOLVE_LOOP_LIMIT = 1000
-CHOLESKY_LOOP_ORDER = 16
+CHOLESKY_LOOP_ORDER, INVERSE_LOOP_ORDER = 16, 40
+GRAM_AS_PRODUCT_ORDER = 48
 
 # What a symmetric matrix turned out to be, from best to worst.
 DEFINITE, INDEFINITE, SINGULAR = 0, 1, 2
@@ -105,15 +106,10 @@ def apply_rows(out: Floats, x: Floats, a: Floats, alpha: float, beta: float) -> 
 def negated_gram(out: Floats, a: Floats) -> None:
     """The upper triangle of out = -a'a."""
     inner, order = a.shape
-    if inner * order * order > 2 * PRODUCT_LOOP_LIMIT:
+    if order > GRAM_AS_PRODUCT_ORDER:
         fortran("dsyrk", (LOWER, NO, order, inner, -1.0, a, _leading(a), 0.0, out, _leading(out)))
-        return
-    for i in range(order):
-        for j in range(i, order):
-            total = 0.0
-            for k in range(inner):
-                total -= a[k, i] * a[k, j]
-            out[i, j] = total
+    else:  # twice the arithmetic, but BLAS has a quick path for small products
+        multiply(out, a.T, a, -1.0, 0.0)
 
 
 @inline
@@ -199,8 +195,37 @@ def solve_symmetric(a: Floats, b: Floats, spare: Floats) -> int:
     return DEFINITE
 
 
+@helper
+def _solve_out_of_line(a: Floats, b: Floats, spare: Floats) -> int:
+    return solve_symmetric(a, b, spare)
+
+
+@inline
+def _invert_definite(a: Floats, original: Floats, row: Floats) -> bool:
+    """In place, by Gauss-Jordan, whose steps are all whole rows. Gives up at a pivot that is not clearly positive."""
+    order = len(a)
+    for k in range(order):
+        if not a[k, k] > ZERO_PIVOT * abs(original[k, k]):
+            return False
+        reciprocal, a[k, k] = 1.0 / a[k, k], 1.0
+        for j in range(order):
+            row[j] = a[k, j] * reciprocal
+        for i in range(order):
+            factor, a[i, k] = a[i, k], 0.0
+            for j in range(order):
+                a[i, j] -= factor * row[j]
+        for j in range(order):
+            a[k, j] = row[j]
+    return True
+
+
 @inline
 def invert_symmetric(a: Floats, out: Floats, spare: Floats) -> int:
     """out = inv(a), whatever the signs of a. Returns what a turned out to be."""
+    order = len(a)
+    if order <= INVERSE_LOOP_ORDER:
+        copy(out, a)
+        if _invert_definite(out, a, spare[0]):
+            return DEFINITE
     set_diagonal(out, 1.0)
-    return solve_symmetric(a, out, spare)
+    return _solve_out_of_line(a, out, spare)

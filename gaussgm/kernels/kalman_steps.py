@@ -106,7 +106,7 @@ def whiten_semidefinite(matrix: Floats, floors: Floats, whitener: Floats) -> boo
 
 @helper
 def _absorb(start: Floats, row: Floats, noise: Floats, variance: float) -> tuple[float, float]:
-    """Fold the measurement row[:k] @ s = row[k:] into `start`, by Givens rotations without square roots (Gentleman, 1973).
+    """Fold row[:k] @ s = row[k:] into `start`, by Givens rotations without square roots (Gentleman, 1973).
 
     Leaves the prediction errors in row[k:]. Returns their variance, which is inf if the row went to determine a new
     unknown, and then the log of the Jacobian of that.
@@ -191,7 +191,7 @@ def _score_with_unknowns(
 def _refine(
     cov: Floats, before: Floats, C: Floats, R: Floats, whitener: Floats, root_gain: Floats, spare: Floats
 ) -> bool:
-    """Joseph's form, (I - KC) P (I - KC)' + K R K', from cov = (I - KC) P. Returns whether every variance is resolved."""
+    """Joseph's form, (I - KC) P (I - KC)' + K R K', from cov = (I - KC) P. Returns False if digits ran out."""
     p, d = C.shape
     gain, noise, leftover = scratch(spare, 8, p, d), scratch(spare, 9, d, p), scratch(spare, 10, d, p)
     multiply(gain, whitener.T, root_gain, 1.0, 0.0)
@@ -339,10 +339,10 @@ def _store(record: Record, n: int, belief: Belief, means: Floats, cov: Floats, d
 
 @kernel
 def run_filter(
-    parts: Parts,
+    part_arrays: tuple[Floats, ...],
     y: Floats,
-    belief: Belief,
-    record: Record,
+    belief_arrays: tuple[Floats, ...],
+    record: Record | None,
     what: int,
     spare: Floats,
     states: Size,
@@ -356,12 +356,13 @@ def run_filter(
 
     y has shape (steps, data sets, sensors). Returns the step whose observation is impossible, or -1.
     """
+    parts, belief = Parts(*part_arrays), Belief(*belief_arrays)  # plain tuples are quicker to pass, which online counts
     d, p, data_sets = size_of(states), size_of(sensors), y.shape[1]
     cov = matrix_at(belief.cov, 0, d, d)
     for t in range(begin, end):
         n, k = t - origin, int(belief.totals[UNKNOWNS])
         means, now = matrix_at(belief.means, 0, data_sets + k, d), entry(y, n, data_sets, p)
-        if what == PREDICTED:
+        if record is not None and what == PREDICTED:
             _store(record, n, belief, means, cov, data_sets, what)
         missing = True
         for i in range(p):
@@ -369,13 +370,13 @@ def run_filter(
         if not missing:
             if not _update(parts, t, now, belief, means, cov, spare):
                 return t
-            if what == FOR_SMOOTHER:
+            if record is not None and what == FOR_SMOOTHER:
                 whitened = matrix_at(record.whitened, 2 * n * p * d, p, d)
                 multiply(whitened, scratch(spare, 3, p, p), scratch(spare, 0, p, d), 1.0, 0.0)
                 copy(matrix_at(record.whitened, (2 * n + 1) * p * d, p, d), scratch(spare, 6, p, d))
                 copy(entry(record.errors, n, data_sets, p), scratch(spare, 5, data_sets, p))
                 copy(entry(record.loading_errors, n, k, p), matrix_at(spare, 5 * spare.shape[1] + data_sets * p, k, p))
-        if what in (FILTERED, FOR_SMOOTHER):
+        if record is not None and what in (FILTERED, FOR_SMOOTHER):
             _store(record, n, belief, means, cov, data_sets, what)
         if t <= last_prediction:
             predict(parts, t, means, cov, data_sets, spare)

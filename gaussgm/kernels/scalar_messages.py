@@ -16,7 +16,7 @@ NODES_PER_PASS = 512
 
 
 class Edges(NamedTuple):
-    indptr: Ints  # unsigned, which spares a test for negative indices in the innermost loops
+    indptr: Ints
     sender: Ints
     reverse: Ints
     coupling: Floats
@@ -44,7 +44,7 @@ def _next_precisions(
     edges: Edges, old: Iterate, new: Iterate, gain: Floats, damping: float, start: int, stop: int
 ) -> float:
     change = 0.0
-    for i in range(max(start, 0), stop):
+    for i in range(start, stop):
         total = edges.diagonal[i]
         for e in range(edges.indptr[i], edges.indptr[i + 1]):
             factor = -edges.coupling[e] / (old.P[edges.sender[e]] - old.Q[edges.reverse[e]])
@@ -91,7 +91,7 @@ def sweep(
                 new.z[c],
                 new.mean[c],
             )
-            for i in range(max(first, 0), last):
+            for i in range(first, last):
                 total, error = h[i], edges.diagonal[i] * mean[i] - h[i]
                 for e in range(edges.indptr[i], edges.indptr[i + 1]):
                     j = edges.sender[e]

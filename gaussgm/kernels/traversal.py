@@ -64,7 +64,7 @@ def dissect(
 ) -> int:
     """Reorder the ranges of `order` on `stack`, each as two halves and then the level of a search that parts them.
 
-    No vertex starts unseen. Stops after ranges of `budget` vertices in all, and returns how many are still on the stack.
+    No vertex starts unseen. Stops after ranges of `budget` vertices in all, and returns how many are left.
     """
     while pending > 0 and budget > 0:
         pending -= 1

@@ -36,7 +36,7 @@ class GraphFit:
 
 
 def _precision(correlation: Floats, joined: Bools, progress: bool) -> Floats:
-    """The precision whose inverse matches the sample on the edges, by regressing each node on its neighbours in turn."""
+    """The precision whose inverse matches the sample on the edges, by regressing each node on its neighbours."""
     size = len(correlation)
     cov, J = correlation.copy(), np.zeros((size, size))
     with Progress("fitting", show=progress) as bar:

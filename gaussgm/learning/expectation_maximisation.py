@@ -42,7 +42,8 @@ class EMFit:
 
     def __repr__(self) -> str:
         outcome = "converged" if self.converged else "not converged"
-        return f"EMFit(log-likelihood {self.log_likelihood:.8g}, {outcome} after {len(self.log_likelihoods) - 1} iterations)"
+        iterations = len(self.log_likelihoods) - 1
+        return f"EMFit(log-likelihood {self.log_likelihood:.8g}, {outcome} after {iterations} iterations)"
 
 
 class _Residual(NamedTuple):
@@ -181,7 +182,7 @@ def fit_em(
         progress: Whether slow work shows a bar.
     """
     names, values = _checked_names(require_system(system), learn), Observations.of(y, system.observation_dim).values
-    seen, max_iter = np.count_nonzero(~np.isnan(values)), checks.as_count(max_iter, "max_iter")
+    seen, max_iter = int(np.count_nonzero(~np.isnan(values))), checks.as_count(max_iter, "max_iter")
     moving, observing = (
         [name for name in names if name in equation] for equation in (STATE_EQUATION, OBSERVATION_EQUATION)
     )
@@ -202,7 +203,7 @@ def fit_em(
                 raise ModelError(
                     "y does not determine the diffuse start, so EM has no posterior; give initial_cov as a matrix"
                 )
-            mean, changes = means[:, 0], {}
+            mean, changes = means[:, 0], dict[str, Floats]()
             if moving:
                 residual = _state_residual(run.parts, mean, cov, moments.cross_covariances(cross))
                 changes |= _maximise(system, residual, moving, "process_cov")

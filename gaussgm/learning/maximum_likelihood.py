@@ -15,7 +15,7 @@ from gaussgm.models.system_parts import Observations
 from gaussgm.runtime import Progress
 
 # Slopes are of the log-likelihood per observed number, against parameters in units of their own size.
-DIFFERENCE_STEP, GOAL_SLOPE, FLAT_SLOPE = 1e-7, 2e-7, 1e-4
+DIFFERENCE_STEP, GOAL_SLOPE, FLAT_SLOPE = 1e-7, 1e-6, 1e-4
 ROUNDS = 12
 
 
@@ -37,7 +37,8 @@ class MLEFit:
 
     def __repr__(self) -> str:
         outcome = "converged" if self.converged else "not converged"
-        return f"MLEFit(log-likelihood {self.log_likelihood:.8g}, {outcome}, parameters {display.numbers_text(self.parameters)})"
+        parameters = display.numbers_text(self.parameters)
+        return f"MLEFit(log-likelihood {self.log_likelihood:.8g}, {outcome}, parameters {parameters})"
 
 
 class _Search:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gaussgm.arrays import Floats, Ints, Sparse, aligned_zeros, run_numbers
+from gaussgm.arrays import Floats, Ints, Sparse, run_numbers
 from gaussgm.kernels import fronts
 from gaussgm.linalg.ordering import choose_elimination
 from gaussgm.linalg.supernodes import Task, plan_fronts
@@ -31,8 +31,8 @@ class Cholesky:
         with self._team() as team:
             elimination = choose_elimination(matrix, team)
             self._plan = plan = plan_fronts(matrix, elimination)
-            self._panels = aligned_zeros(plan.fronts.panel_start[-1])
-            arena = aligned_zeros(plan.arena_size)
+            self._panels = np.zeros(plan.fronts.panel_start[-1])
+            arena = np.empty(plan.arena_size)
             factor = fronts.factor.for_work(plan.work * STEPS_PER_WORK)
 
             def run(task: Task, stage: int, part: int) -> int:
@@ -103,7 +103,7 @@ class Cholesky:
     def selected_inverse(self) -> Floats:
         """inv(A) on A's pattern. One of each symmetric pair of entries is filled in, and the other is zero."""
         plan = self._plan
-        inverse, arena = np.zeros(len(plan.fronts.indices)), aligned_zeros(plan.arena_size)
+        inverse, arena = np.zeros(len(plan.fronts.indices)), np.empty(plan.arena_size)
         invert = fronts.invert.for_work(plan.work * STEPS_PER_WORK)
 
         def perform(task: Task, spare: Floats) -> None:
@@ -115,10 +115,10 @@ class Cholesky:
             _perform(run, task, fronts.INVERSE_STAGES, team, bar)
 
         with self._team() as team, Progress("variances", plan.work, show=self._progress) as bar:
-            trunk_spare = aligned_zeros(max((task.spare for task in plan.trunk), default=0))
+            trunk_spare = np.empty(max((task.spare for task in plan.trunk), default=0))
             for task in reversed(plan.trunk):
                 perform(task, trunk_spare)
-            team.map(lambda task: perform(task, aligned_zeros(task.spare)), plan.subtrees)
+            team.map(lambda task: perform(task, np.empty(task.spare)), plan.subtrees)
         return inverse
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm.arrays import Floats, Ints, Sparse
-from gaussgm.checks import SEMIDEFINITE_TOLERANCE
+from gaussgm.checks import SEMIDEFINITE_TOLERANCE, canonical
 from gaussgm.linalg import patterns
 from gaussgm.linalg.cholesky import Cholesky, PivotFailure
 from gaussgm.linalg.small import ROUNDING
@@ -55,7 +55,7 @@ def factor_and_solve(
         factor = Cholesky(matrix, workers, progress)
     except PivotFailure:
         raise _explain(matrix, diagonal, workers) from None
-    # Rounding can leave a singular matrix with positive pivots of any size. One step of inverse iteration cannot miss it.
+    # Rounding can leave a singular matrix with positive pivots of any size. Inverse iteration cannot miss it.
     start = probe(len(h)) * root
     solution, direction = factor.solve(np.stack([h, start]))
     if len(h) and np.abs(direction * root).max() > 1e6:
@@ -65,7 +65,7 @@ def factor_and_solve(
 
 def _explain(matrix: Sparse, diagonal: Floats, workers: int | None) -> NotDefinite:
     root = np.sqrt(diagonal)
-    shifted = patterns.canonical(matrix + sparse.diags_array(SEMIDEFINITE_TOLERANCE * diagonal))
+    shifted = canonical(matrix + sparse.diags_array(SEMIDEFINITE_TOLERANCE * diagonal))
     try:
         factor = Cholesky(shifted, workers)
     except PivotFailure as failure:

@@ -56,7 +56,7 @@ def by_dissection(pattern: Sparse) -> Ints:
     stack, pending = np.empty((count // LEAF_SIZE + 2, 2), np.int64), 1
     stack[0] = 0, count
     dissect = traversal.dissect.for_work(50 * pattern.nnz)
-    indptr, indices = pattern.indptr.view(np.uint32), pattern.indices.view(np.uint32)
+    indptr, indices = pattern.indptr, pattern.indices
     # Balanced cuts need log2(count) rounds. A graph that takes many more has no good cuts, and this order will lose.
     for _ in range(2 * count.bit_length()):
         pending = dissect(indptr, indices, order, depth, queue, stack, pending, LEAF_SIZE, count)

@@ -45,7 +45,7 @@ def summed(values: Floats, indices: Ints, indptr: Ints, columns: int) -> Sparse:
 
 
 def mirror_entries(pattern: Sparse) -> Ints:
-    mirror = np.empty_like(pattern.indices)
+    mirror: Ints = np.empty_like(pattern.indices)
     patterns.mirror_entries.for_work(pattern.nnz)(pattern.indptr, pattern.indices, pattern.indptr.copy(), mirror)
     return mirror
 

@@ -12,8 +12,8 @@ from gaussgm.linalg.ordering import Elimination
 # Work is counted in multiply-adds, plus a charge for each entry that a front moves and for the front itself.
 ENTRY_WORK, FRONT_WORK = 30, 2000
 SUBTREE_TASKS = 24
-TASK_WORK = (5_000_000, 10_000_000_000)  # enough to repay a thread; little enough to hear Ctrl-C
-SHARED_FRONT_WORK = 10_000_000
+TASK_WORK = (20_000_000, 10_000_000_000)  # enough to repay a thread; little enough to hear Ctrl-C
+SHARED_FRONT_WORK = 40_000_000
 TILE_ROWS = 256
 
 

@@ -94,7 +94,7 @@ class LinearDynamicalSystem:
         p = C.shape[-2]
         gain = None if noise_gain is None else parts.matrix(given["noise_gain"], "noise_gain", d, None)
         B = None if control is None else parts.matrix(given["control"], "control", d, None)
-        values = {
+        values: dict[str, Any] = {
             "transition": A,
             "observation": C,
             "process_cov": parts.covariance(given["process_cov"], "process_cov", d if gain is None else gain.shape[-1]),

@@ -126,7 +126,7 @@ class FactorRows:
     def _group_wide_factors(self) -> tuple[Ints, Sparse]:
         """The group of each factor over three or more variables (else -1), and the groups' scopes."""
         sizes = self.batch.scope_sizes
-        group, members, counts = np.full(len(sizes), -1), [], []
+        group, members, counts = np.full(len(sizes), -1), [], list[int]()
         for size in np.unique(sizes[sizes > 2]).tolist():
             chosen = np.flatnonzero(sizes == size)
             scopes = np.sort(self.batch.scopes[gather_runs(self.scope_starts, chosen)].reshape(-1, size))

@@ -116,7 +116,8 @@ class Model(Protocol):
 def snapshot(model: Model) -> Information:
     if not hasattr(model, "_snapshot"):
         raise ModelError(
-            f"the model is a {type(model).__name__}; expected a GaussianGraph or a FactorGraph. Build one from matrices "
+            f"the model is a {type(model).__name__}; expected a GaussianGraph or a FactorGraph. "
+            "Build one from matrices "
             "with GaussianGraph.from_information(h, J), or from a dynamical system with templates.kalman(system, y)"
         )
     return model._snapshot()

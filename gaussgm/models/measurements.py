@@ -1,12 +1,13 @@
 """Linear measurements z = A x + noise. Every way of adding one goes through `whiten`."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gaussgm import checks
-from gaussgm.arrays import LOG_2PI, Floats
+from gaussgm.arrays import Floats
 from gaussgm.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.kernels import whitening
 from gaussgm.linalg import small
@@ -32,9 +33,9 @@ def whiten(rows: Floats, noise: Floats, name: str, consequence: str = NO_INFORMA
     `noise` is a stack of covariances, or of precisions if that is its name: one for each, or one for all.
     """
     count, size, width = rows.shape
-    logdets = np.empty(count)
+    constants = np.empty(count)
     failed = whitening.whiten.for_work(size * (rows.size + 4))(
-        noise.copy(), name == "precision", rows, logdets, np.empty((size, width))
+        noise.copy(), name == "precision", rows, constants, np.empty((size, width))
     )
     if failed >= 0:
         where = f"{name}[{failed}]" if len(noise) > 1 else name
@@ -42,18 +43,20 @@ def whiten(rows: Floats, noise: Floats, name: str, consequence: str = NO_INFORMA
         checks.require_semidefinite(culprit, where)
         small.inverse_root(culprit, where, consequence)
         raise NotPositiveDefiniteError(f"{where} is singular to rounding, so {consequence}")
-    logdets += size * LOG_2PI
-    logdets *= -0.5
-    return logdets
+    return constants
 
 
 def measurement_rows(terms: Any, z: Floats, dim_of: Callable[[Any], int], name: str) -> Floats:
     """[A_1 ... A_k z] for terms {label: A}."""
     if type(terms) is not dict and not isinstance(terms, Mapping):
         raise ModelError(f"{name} is a {type(terms).__name__}; expected a dict from labels to matrices")
+    blocks = [A for label, A in terms.items() if checks.is_ready(A, (len(z), dim_of(label)))]
+    if len(blocks) == len(terms):  # the usual case in a loop, where checking each block would take most of the time
+        rows = np.concatenate([*blocks, z[:, None]], axis=1)
+        if rows.flags.c_contiguous and rows.size < 200 and math.isfinite(sum(rows.ravel().tolist())):
+            return rows
     blocks = [checks.as_matrix(A, f"the matrix for {label!r}", len(z), dim_of(label)) for label, A in terms.items()]
-    blocks.append(z[:, None])
-    return np.concatenate(blocks, axis=1)
+    return np.ascontiguousarray(np.concatenate([*blocks, z[:, None]], axis=1))
 
 
 def whitened_measurement(

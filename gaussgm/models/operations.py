@@ -57,7 +57,8 @@ def _fill_in(coupling: Sparse, piece: Ints, solve: Any) -> Sparse:
     widths = np.diff(touching.indptr).astype(np.int64)
     if np.square(widths).sum() > MAX_FILL:
         raise ModelError(
-            f"this marginal would have {np.square(widths).sum():,} entries, as every kept neighbour of a removed region "
+            f"this marginal would have {np.square(widths).sum():,} entries, "
+            "as every kept neighbour of a removed region "
             "joins every other. Keep fewer nodes, or read marginals from exact(model)"
         )
     contact = patterns.look_up(touching, piece[column], row)  # one number for each (piece, kept row)

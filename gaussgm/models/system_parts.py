@@ -7,6 +7,8 @@ import numpy as np
 from gaussgm import checks
 from gaussgm.arrays import Bools, Floats
 from gaussgm.errors import ModelError
+from gaussgm.kernels import whitening
+from gaussgm.runtime import Team, split_evenly
 
 # The axes of each keyword at one step. One more, in front, is time.
 STEP_AXES = {
@@ -52,7 +54,8 @@ def matrix(value: Floats, name: str, rows: int | None, columns: int | None) -> F
     """A matrix, or a stack of them. One of the sizes may be left to the value."""
     found = value.shape
     if value.ndim == 0:
-        return value * np.eye(rows or columns or 1)
+        size = rows or columns or 1
+        return value.reshape(1, 1) if size == 1 else value * np.eye(size)
     if value.ndim == 1:
         value = value[:, None] if columns == 1 or (columns is None and rows != 1) else value[None, :]
     if (
@@ -62,7 +65,8 @@ def matrix(value: Floats, name: str, rows: int | None, columns: int | None) -> F
         or 0 in value.shape[-2:]
     ):
         raise ModelError(
-            f"{name} has shape {found}; expected ({rows or 'any'}, {columns or 'any'}), or a stack of those with one for each step"
+            f"{name} has shape {found}; expected ({rows or 'any'}, {columns or 'any'}), "
+            "or a stack of those with one for each step"
         )
     return value
 
@@ -71,9 +75,17 @@ def square(value: Floats, name: str, size: int) -> Floats:
     return matrix(np.diag(value) if value.ndim == 1 else value, name, size, size)
 
 
+def _plainly_covariances(stack: Floats) -> bool:
+    size = stack.shape[-1]
+    count, screen = stack.size // size**2, whitening.screen_covariances.for_work(stack.size * size)
+    with Team(large=stack.size > 1_000_000) as team:
+        pieces = split_evenly(np.arange(count + 1), team.size)
+        return all(team.map(lambda piece: screen(stack, np.empty((size, size)), *piece), pieces))
+
+
 def covariance(value: Floats, name: str, size: int) -> Floats:
     stack = square(value, name, size)
-    if value.ndim > 1 or min(value.ravel().tolist()) < 0:
+    if not (_plainly_covariances(stack) if value.ndim > 1 else min(value.ravel().tolist()) >= 0):
         stack = checks.symmetrised(stack, name)
         checks.require_semidefinite(stack, name)
     return stack

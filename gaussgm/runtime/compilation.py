@@ -48,7 +48,10 @@ def vectorised(function: F) -> F:
 
 
 class kernel(Generic[P, R]):
-    """An entry point. It allocates nothing and checks no bounds: callers validate, allocate and read its status."""
+    """An entry point. Callers validate, allocate and read its status.
+
+    It allocates nothing, checks no bounds, and never computes a negative index.
+    """
 
     _seconds_in_all = 0.0
 

@@ -1,4 +1,4 @@
-"""Everything that touches Numba. Imported when the first kernel is compiled."""
+"""Compiling kernels and their primitives with Numba. Imported when the first kernel needs it."""
 
 import hashlib
 from collections.abc import Callable
@@ -12,13 +12,19 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
 from gaussgm.runtime import primitives
+from gaussgm.runtime.pipeline import KernelCompiler
 
 # Without reference counts (_nrt), taking a view costs nothing; the price is that kernels cannot allocate.
 # Full fastmath would assume away the NaNs that kernels must report.
-OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
+OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "pipeline_class": KernelCompiler,
+}
 
 # Numba's cache notices edits to an entry point's own file only, so its key gets a digest of all that is compiled.
-_SOURCES = [*sorted((Path(__file__).parents[1] / "kernels").glob("*.py")), Path(__file__)]
+_SOURCES = [path for part in ("kernels", "runtime") for path in sorted((Path(__file__).parents[1] / part).glob("*.py"))]
 DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 # Cached code can call a named symbol, but not a ctypes pointer.

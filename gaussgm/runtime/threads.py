@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -25,24 +26,29 @@ def _blas() -> Any:
 
 
 class _SerialBlas:
-    """Holds BLAS to one thread while any team is at work: its own threads would fight ours and reorder sums."""
+    """Holds BLAS to one thread while any team is at work: its own threads would fight ours and reorder sums.
+
+    Only the thread that set a limit can lift it, and the last team to finish need not be the first, so a thread of
+    its own does both.
+    """
 
     def __init__(self) -> None:
         self._lock = ProcessLock()
         self._teams = 0
-        self._limit: Any = None
 
     def acquire(self) -> None:
         with self._lock:
             if self._teams == 0:
-                self._limit = _blas().limit(limits=1)
+                self._keeper = ThreadPoolExecutor(1, "gaussgm-blas")
+                self._limit = self._keeper.submit(lambda: _blas().limit(limits=1).__enter__()).result()
             self._teams += 1
 
     def release(self) -> None:
         with self._lock:
             self._teams -= 1
             if self._teams == 0:
-                self._limit.restore_original_limits()
+                self._keeper.submit(self._limit.__exit__, None, None, None)
+                self._keeper.shutdown()
 
 
 _serial_blas = _SerialBlas()
@@ -56,8 +62,8 @@ class Team:
     """The threads of one job. They last for a `with` block, so none is left for a fork to lose."""
 
     def __init__(self, workers: int | None = None, *, large: bool = True) -> None:
-        requested = usable_cores() if workers is None else as_count(workers, "workers", 1)
-        self.size = requested if large else 1
+        requested = None if workers is None else as_count(workers, "workers", 1)
+        self.size = (requested or usable_cores()) if large else 1
         self._large = large
         self._pool: ThreadPoolExecutor | None = None
 
@@ -104,4 +110,4 @@ def split_evenly(cumulative_work: Ints, pieces: int) -> list[tuple[int, int]]:
         return [(0, count)]
     cuts = np.searchsorted(cumulative_work, np.linspace(0, cumulative_work[-1], pieces + 1)[1:-1].astype(np.int64))
     bounds = np.unique([0, *cuts, count]).tolist()
-    return list(zip(bounds[:-1], bounds[1:]))
+    return list(pairwise(bounds))

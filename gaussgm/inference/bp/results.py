@@ -1,6 +1,7 @@
 """What belief propagation returns."""
 
 from collections.abc import Hashable, Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -64,7 +65,7 @@ class BeliefMarginals(IterativeMarginals):
     def __init__(self, run: Propagation, *, converged: bool, copy: bool = False) -> None:
         beliefs = run.messages.view()
         self._wiring: Wiring = run.wiring
-        self._beliefs = Beliefs(*(array.copy() for array in beliefs)) if copy else beliefs
+        self._beliefs = deepcopy(beliefs) if copy else beliefs
         self.converged, self.iterations = converged, run.iteration
         self._record = run.residuals[:], run.changes[:]
         mean = self._beliefs.mean[0] if len(run.h) else np.zeros(run.wiring.nodes.size)
@@ -108,7 +109,7 @@ class BeliefMarginals(IterativeMarginals):
 
     @cached_property
     def _degrees(self) -> Ints:
-        return np.diff(self._wiring.ports.indptr)
+        return np.asarray(np.diff(self._wiring.ports.indptr))
 
     def _shared_ring(self, positions: Ints) -> list[int]:
         """The ports of a factor that joins all these nodes."""

@@ -67,7 +67,7 @@ def _plain_residual(
 ) -> float:
     J, offsets = wiring.model.J, wiring.nodes.offsets
     residual = block_messages.residual.for_work(TYPICAL_SWEEPS * J.nnz * len(h))
-    arrays = J.indptr.view(np.uint32), J.indices.view(np.uint32), J.data, h, mean, weight
+    arrays = J.indptr, J.indices, J.data, h, mean, weight
     return max(team.map(lambda piece: residual(*arrays, offsets[piece[0]], offsets[piece[1]]), pieces))
 
 
@@ -76,8 +76,9 @@ class ScalarMessages(Messages):
 
     def __init__(self, wiring: Wiring, h: Floats) -> None:
         self._wiring, ports = wiring, wiring.ports
-        indices = (array.view(np.uint32) for array in (ports.indptr, ports.indices, wiring.following))
-        self._edges = scalar_messages.Edges(*indices, ports.data, wiring.model.node_blocks, h)  # type: ignore[call-arg]
+        self._edges = scalar_messages.Edges(
+            ports.indptr, ports.indices, wiring.following, ports.data, wiring.model.node_blocks, h
+        )
         self._now, self._next = self._new_iterate(), self._new_iterate()
         self._gain = np.empty(ports.nnz)
         self._change: float | None = None  # set while `_next` holds the next iterate
@@ -101,7 +102,7 @@ class ScalarMessages(Messages):
 
     def _look_ahead(self, team: Team, weight: Floats, damping: float, settled: bool) -> float:
         if settled:
-            self._next = scalar_messages.Iterate(*self._now[:3], *self._next[3:])  # type: ignore[call-arg]
+            self._next = scalar_messages.Iterate(*self._now[:3], *self._next[3:])
         sweep = scalar_messages.sweep.for_work(TYPICAL_SWEEPS * self.work)
         arguments = self._edges, self._now, self._next, self._gain, weight, damping, settled
         residuals, changes = zip(*team.map(lambda piece: sweep(*arguments, *piece), self._cuts))
@@ -141,7 +142,8 @@ class BlockMessages(Messages):
         coupling_starts = pointers(others * heights)
         self._ports = ports = block_messages.Ports(
             nodes.offsets, nodes.block_offsets, wiring.ports.indptr, wiring.receivers, following, wiring.row_starts,
-            wiring.square_starts, coupling_starts, wiring.rows, np.zeros(coupling_starts[-1]), wiring.model.node_blocks, h,
+            wiring.square_starts, coupling_starts, wiring.rows, np.zeros(coupling_starts[-1]),
+            wiring.model.node_blocks, h,
         )  # fmt: skip
         entries = wiring.entries
         block_messages.fill_couplings.for_work(10 * len(entries.indices))(

@@ -93,20 +93,8 @@ class OnlineKalmanFilter:
     def _step(self, parts: Parts, y: Floats, last_prediction: int) -> None:
         belief, sensors, t, saved = self._belief, y.shape[2], self.time, self._buffer.copy()
         spare = self._spare if sensors <= self.system.observation_dim else passes.spare_for(belief, sensors)
-        impossible = steps.run_filter.for_work(self._work)(
-            parts,
-            y,
-            belief,
-            passes.NO_RECORD,
-            steps.NOTHING,
-            spare,
-            len(belief.cov),
-            sensors,
-            t,
-            t,
-            t + 1,
-            last_prediction,
-        )
+        run, d = steps.run_filter.for_work(self._work), len(belief.cov)
+        impossible = run(parts[:], y, belief[:], None, steps.NOTHING, spare, d, sensors, t, t, t + 1, last_prediction)
         try:
             passes.require_sound(parts, belief, impossible)
         except ModelError:

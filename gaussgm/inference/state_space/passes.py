@@ -97,7 +97,7 @@ def spare_for(belief: Belief, sensors: int) -> Floats:
 
 
 def step_work(belief: Belief, sensors: int) -> int:
-    rows, d = belief.means.shape
+    rows, d = len(belief.means), len(belief.cov)
     return 3 * (d + sensors) ** 2 * (d + rows) + 150
 
 
@@ -126,8 +126,8 @@ def require_sound(parts: Parts, belief: Belief, impossible: int) -> None:
 def log_likelihood(belief: Belief) -> float:
     total, k = float(belief.totals[steps.LOG_LIKELIHOOD]), len(belief.start)
     known = belief.start[belief.start[:, -1] < np.inf, :k]
-    # Directions that nothing determines are left out of the integral, and the others are measured at right angles to them.
-    return total if len(known) in (0, k) else total - float(np.log(np.abs(np.linalg.qr(known.T, "r").diagonal())).sum())
+    # Directions that nothing determines are left out of the integral; the rest are measured at right angles.
+    return total if len(known) in (0, k) else total - float(np.log(np.linalg.svdvals(known)).sum())
 
 
 def new_record(belief: Belief, length: int, data_sets: int, sensors: int, what: int) -> Record:
@@ -136,9 +136,14 @@ def new_record(belief: Belief, length: int, data_sets: int, sensors: int, what: 
     # The operating system backs a page only when it is written, and loadings seldom last long.
     k, d, smoothed = len(belief.start), len(belief.cov), length * (what == steps.FOR_SMOOTHER)
     return Record(
-        np.empty((length, data_sets, d)), np.empty((length, d, d)), np.empty((length, k, d)), np.empty((length - smoothed, k, 2)),
-        np.zeros((smoothed, 2 * sensors, d)), np.zeros((smoothed, data_sets, sensors)), np.zeros((smoothed, k, sensors)),
-    )  # fmt: skip
+        means=np.empty((length, data_sets, d)),
+        cov=np.empty((length, d, d)),
+        loadings=np.empty((length, k, d)),
+        start=np.empty((length - smoothed, k, 2)),
+        whitened=np.zeros((smoothed, 2 * sensors, d)),
+        errors=np.zeros((smoothed, data_sets, sensors)),
+        loading_errors=np.zeros((smoothed, k, sensors)),
+    )
 
 
 def filtered_moments(belief: Belief, record: Record) -> Moments:
@@ -171,7 +176,7 @@ class Pass:
         return Team(1, large=len(self.belief.cov) + self._y.shape[2] > 40)
 
     def _filter(self, what: int, begin: int, end: int) -> Record:
-        record = new_record(self.belief, end - begin, *self._y.shape[1:], what)
+        record = new_record(self.belief, end - begin, self._y.shape[1], self._y.shape[2], what)
         run = steps.run_filter.for_work(self._step_work * (end - begin))
         arguments = self.parts, self._y[begin:], self.belief, record, what, self._spare, *self._sizes, begin
         with self._one_thread(), Progress("filtering", end - begin, show=self._progress) as bar:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gaussgm.arrays import Floats
 from gaussgm.kernels import kalman_steps, state_scales
 from gaussgm.kernels.kalman_steps import Belief, Parts
 from gaussgm.linalg import small
@@ -21,18 +20,21 @@ def first_belief(system: LinearDynamicalSystem, parts: Parts, data_sets: int) ->
     work = parts.transition.size + parts.observation.size + d**3
     state_scales.measure.for_work(4 * work)(parts, noise, sensitivity, np.zeros((d, d)))
     cov, diffuse = system._start
-    loadings, variances = np.eye(d)[diffuse], [np.inf] * int(diffuse.sum())
-    if (cov.diagonal() > VAGUE * noise).any():
+    # Flat plus anything is still flat, so a diffuse component's seed changes nothing.
+    flat = np.flatnonzero(diffuse).tolist()
+    vague, variances = np.zeros((0, d)), [np.inf] * len(flat)
+    if len(flat) < d and (cov.diagonal() > VAGUE * noise).any():
         root = small.square_root(cov)
         size = (np.square(root) / noise[:, None]).max(0)
-        vague = size > VAGUE
-        kept = np.where(vague, SEED / np.maximum(size, VAGUE), 1.0)
-        cov, loadings = (root * kept) @ root.T, np.vstack([root.T[vague], loadings])
-        variances = [*(1 - kept[vague]), *variances]
-    k = len(loadings)
-    start, totals = np.eye(k, k + data_sets + 1), np.zeros(4)
-    start[:, -1], totals[kalman_steps.UNKNOWNS], totals[kalman_steps.UNRESOLVED] = variances, k, -1
-    means: Floats = np.empty((data_sets + k, d))
-    means[:data_sets], means[data_sets:] = system._values["initial_mean"], loadings
-    # Flat plus anything is still flat, so the seed changes nothing.
-    return Belief(means, cov + np.diag(SEED * noise * diffuse), start, totals, sensitivity)
+        kept = np.where(size > VAGUE, SEED / np.maximum(size, VAGUE), 1.0)
+        cov, vague, variances = (root * kept) @ root.T, root.T[size > VAGUE], [*(1 - kept[size > VAGUE]), *variances]
+    k = len(variances)
+    means, start, cov = np.zeros((data_sets + k, d)), np.zeros((k, k + data_sets + 1)), cov.copy()
+    means[:data_sets], means[data_sets : data_sets + len(vague)] = system._values["initial_mean"], vague
+    for row, i in enumerate(flat, data_sets + len(vague)):
+        means[row, i], cov[i, i] = 1, SEED * noise[i]
+    for j, variance in enumerate(variances):
+        start[j, j], start[j, -1] = 1, variance
+    totals = np.zeros(4)
+    totals[kalman_steps.UNKNOWNS], totals[kalman_steps.UNRESOLVED] = k, -1
+    return Belief(means, cov, start, totals, sensitivity)

@@ -58,11 +58,11 @@ class Trajectory(Sequence[Gaussian]):
         """A pandas table on the index that y came with. Its columns are (statistic, component): `frame["mean"][0]`."""
         import pandas
 
-        columns = pandas.MultiIndex.from_product([["mean", "var", "std"], self._names or range(self._mean.shape[1])])
+        columns = pandas.MultiIndex.from_product([["mean", "var", "std"], self._names or range(self._cov.shape[-1])])
         return pandas.DataFrame(np.hstack([self.mean, self.var, self.std]), self._times, columns)
 
     def _headline(self) -> str:
-        return f"{self._kind}: {display.counted(len(self), 'step')} of dimension {self._mean.shape[1]}"
+        return f"{self._kind}: {display.counted(len(self), 'step')} of dimension {self._cov.shape[-1]}"
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         shown = zip(self._times[: display.TABLE_ROWS // 2], self.mean, self.var)

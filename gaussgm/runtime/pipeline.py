@@ -1,0 +1,59 @@
+"""Numba's compiler, told two things about kernels: no computed index is negative, and most loops are short.
+
+A row of a sparse graph has a handful of entries. Testing each index for its sign, and unrolling the loop for a length
+that never comes, take longer than the arithmetic.
+"""
+
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba import types
+from numba.core import compiler, compiler_machinery, ir, lowering, typed_passes
+
+
+def _unsigned(index: Any) -> Any:
+    if isinstance(index, types.Integer):
+        return types.uintp
+    if isinstance(index, types.BaseTuple) and all(isinstance(part, types.Integer) for part in index):
+        return types.UniTuple(types.uintp, len(index))
+    return index
+
+
+class _Lower(lowering.Lower):  # type: ignore[misc]
+    def _cast_index(self, signature: Any) -> Any:
+        if not isinstance(signature.args[0], types.Array):
+            return signature
+        return signature.replace(args=(signature.args[0], _unsigned(signature.args[1]), *signature.args[2:]))
+
+    def lower_getitem(self, result: Any, expression: Any, value: Any, index: Any, signature: Any) -> Any:
+        if expression.op == "getitem":  # a constant index, such as -1, is a static_getitem
+            signature = self._cast_index(signature)
+        return super().lower_getitem(result, expression, value, index, signature)
+
+    def lower_inst(self, instruction: Any) -> Any:
+        if isinstance(instruction, ir.SetItem):
+            signature = self._cast_index(self.fndesc.calltypes[instruction])
+            return self.lower_setitem(instruction.target, instruction.index, instruction.value, signature)
+        result = super().lower_inst(instruction)
+        if isinstance(instruction, ir.Jump | ir.Branch):  # LLVM reads the hint on those that close a loop
+            hint = self.module.add_metadata([llvm.MetaDataString(self.module, "llvm.loop.unroll.runtime.disable")])
+            loop = llvm.MDValue(self.module, [], name=str(len(self.module.metadata)))
+            loop.operands = (loop, hint)
+            self.builder.block.terminator.set_metadata("llvm.loop", loop)
+        return result
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
+    _name = "gaussgm_lowering"
+    lowering_class = _Lower
+
+
+class KernelCompiler(compiler.CompilerBase):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [
+            (_Lowering if step is typed_passes.NativeLowering else step, name) for step, name in pipeline.passes
+        ]
+        pipeline.finalize()
+        return [pipeline]
