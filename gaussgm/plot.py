@@ -32,8 +32,8 @@ def _axes(ax: Any, size: tuple[float, float] = (6.4, 3.6)) -> Any:
 
 
 def _show(scene: Scene, positions: Floats, ax: Any) -> Any:
-    low, high = (positions.min(0) - 0.7, positions.max(0) + 0.7) if len(positions) else (np.zeros(2), np.ones(2))
-    longest = max((len(vertex.text) for vertex in scene.vertices), default=1)
+    low, high = (positions.min(0) - 0.9, positions.max(0) + 0.9) if len(positions) else (np.zeros(2), np.ones(2))
+    longest = scene.longest_text
     ax = _axes(ax, tuple(np.clip((high - low) * max(0.65, 0.11 * longest), 2, 16)))
     from matplotlib.patches import FancyBboxPatch
 
@@ -42,9 +42,13 @@ def _show(scene: Scene, positions: Floats, ax: Any) -> Any:
     for text, members in scene.boxes:
         corner, size = positions[members].min(0), np.ptp(positions[members], axis=0)
         ax.add_patch(
-            FancyBboxPatch(corner, *size, boxstyle="round,pad=0.45,rounding_size=0.2", fill=False, color=NEUTRAL)
+            FancyBboxPatch(
+                corner, size[0], size[1], boxstyle="round,pad=0.45,rounding_size=0.2", fill=False, color=NEUTRAL
+            )
         )
-        ax.text(corner[0] - 0.4, corner[1] + size[1] + 0.5, text, color=NEUTRAL, size=font, parse_math=False)
+        above = positions[members, 1].mean() >= positions[:, 1].mean()  # the outer side, where no edges run
+        place = corner[0] - 0.4, corner[1] + (size[1] + 0.5 if above else -0.5)
+        ax.text(*place, text, color=NEUTRAL, size=font, va="bottom" if above else "top", parse_math=False)
     for link in scene.links:
         ends = positions[[link.first, link.second]].T
         ax.plot(

@@ -39,7 +39,7 @@ def test_dot_shows_signs_strengths_clusters_and_pruning():
     assert [edge.get("style") for edge in edges] == ["solid", "dashed"]
     assert float(edges[0].get("penwidth")) < float(edges[1].get("penwidth"))
     boxes = gm.to_pydot(gm.templates.diabetes(), clusters=CLUSTERS).get_subgraphs()
-    assert [[node.get("label") for node in box.get_nodes()] for box in boxes] == [
+    assert [[node.get("label") for node in box.get_nodes() if node.get("label")] for box in boxes] == [
         ['"0"', '"1"'],
         ['"2"', '"3"'],
         ['"4"', '"5"'],

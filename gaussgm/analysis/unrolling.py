@@ -52,6 +52,7 @@ class ComputationTree:
     def _layer_sizes(self) -> Iterator[int]:
         """A layer is the number of its nodes that came along each directed edge."""
         adjacency = self._model.adjacency
+        edges: Ints
         reached, totals, edges, counts = (
             np.array([self._root]),
             np.ones(1, np.int64),
@@ -139,6 +140,7 @@ class ComputationTree:
                 "size, root_marginal() and is_positive_definite need no tree"
             )
         adjacency = self._model.adjacency
+        entries: list[Ints]
         copies, parents, entries = [np.array([self._root])], [np.array([-1])], [np.zeros(0, np.int64)]
         above, start = np.array([-1]), 0
         while len(copies) < self.layers:

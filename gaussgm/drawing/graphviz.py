@@ -6,6 +6,10 @@ import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from gaussgm.arrays import Floats
+from gaussgm.drawing.layout import positions_for
 from gaussgm.drawing.scene import INK, MARK, NEUTRAL, Scene, Vertex, scene_of
 from gaussgm.errors import GaussGMError, ModelError
 from gaussgm.files.atomic import replacing
@@ -15,6 +19,7 @@ if TYPE_CHECKING:
 
 RENDERED, TEXT = (".svg", ".png", ".pdf"), (".dot", ".gv")
 FONT = "Helvetica"
+CURVED_EDGES = 200  # routing more than this around the nodes takes Graphviz minutes
 
 
 def _quoted(text: str) -> str:
@@ -42,31 +47,47 @@ def _appearance(vertex: Vertex) -> dict[str, Any]:
     )
 
 
+def _pinned(point: Floats) -> str:
+    return f'"{point[0]:.3f},{point[1]:.3f}!"'
+
+
+def _box(k: int, text: str, members: Floats, centre: Floats, margin: float) -> "pydot.Subgraph":
+    """Graphviz fits a box tightly around pinned nodes, so two unseen corners give it a margin and room for its name."""
+    import pydot
+
+    right, above = members.mean(0) >= centre
+    place: dict[str, Any] = {"labelloc": "t" if above else "b", "labeljust": "r" if right else "l"}
+    box = pydot.Subgraph(f"cluster_{k}", label=_quoted(text), style="rounded", color=NEUTRAL, fontsize=11, **place)
+    low, high = (
+        members.min(0) - (margin, 0.35 if above else 0.5),
+        members.max(0) + np.array([margin, 0.5 if above else 0.35]),
+    )
+    for name, corner in (("low", low), ("high", high)):
+        box.add_node(pydot.Node(f"{name}{k}", pos=_pinned(corner), shape="point", style="invis", width=0, height=0))
+    return box
+
+
 def _dot(scene: Scene) -> "pydot.Dot":
     import pydot
 
-    if scene.layered:
-        layout: dict[str, Any] = {
-            "layout": "dot",
-            "ordering": "out",
-            "ranksep": 0.35,
-            "nodesep": 0.2,
-            "splines": "line",
-        }
-    elif scene.boxes:  # the force-directed layouts let boxes and edges collide
-        layout = {"layout": "dot", "rankdir": "LR", "ranksep": 0.6, "nodesep": 0.35}
-    else:
-        layout = {"layout": "neato", "overlap": "scale", "splines": "true", "sep": '"+8"'}
-    dot = pydot.Dot("G", graph_type="graph", fontname=FONT, pad=0.1, **layout)
+    # Trees suit Graphviz's own layout. Graphs get the same places as in `plot`, as its layouts tangle the boxes.
+    layout: dict[str, Any] = {"layout": "dot", "ordering": "out", "ranksep": 0.35, "nodesep": 0.2, "splines": "line"}
+    spacing = max(0.8, 0.14 * scene.longest_text)
+    inches = spacing * positions_for(scene)
+    if not scene.layered:
+        layout = {"layout": "neato", "splines": "true" if len(scene.links) <= CURVED_EDGES else "line"}
+    dot = pydot.Dot("G", graph_type="graph", fontname=FONT, pad=0.1, outputorder="edgesfirst", **layout)
     dot.set_node_defaults(style="filled", color=INK, fontname=FONT, fontsize=13, width=0.45, height=0.45, margin=0.03)
     homes: dict[int, Any] = {}
     for k, (text, members) in enumerate(scene.boxes):
-        box = pydot.Cluster(str(k), label=_quoted(text), style="rounded", color=NEUTRAL, fontcolor=NEUTRAL, fontsize=11)
-        dot.add_subgraph(box)
+        dot.add_subgraph(box := _box(k, text, inches[members], inches.mean(0), max(0.35, 0.06 * scene.longest_text)))
         homes |= dict.fromkeys(members, box)
     # Names are ours, so that no label can be read as a port, a keyword or another node.
     for k, vertex in enumerate(scene.vertices):
-        homes.get(k, dot).add_node(pydot.Node(f"n{k}", label=_quoted(vertex.text), **_appearance(vertex)))
+        attributes = _appearance(vertex)
+        if not scene.layered:
+            attributes["pos"] = _pinned(inches[k])
+        homes.get(k, dot).add_node(pydot.Node(f"n{k}", label=_quoted(vertex.text), **attributes))
     for link in scene.links:
         style = "dashed" if link.dashed else "solid"
         dot.add_edge(

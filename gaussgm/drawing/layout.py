@@ -39,6 +39,7 @@ def _spread(count: int, pairs: list[tuple[int, int]]) -> Floats:
     start = vectors[:, :-3:-1] * np.sqrt(np.abs(values[:-3:-1])) + np.random.default_rng(0).normal(0, 0.05, (count, 2))
     lengths = {i: dict(enumerate(row)) for i, row in enumerate(distances)}
     points = np.array(list(networkx.kamada_kawai_layout(graph, lengths, dict(enumerate(start))).values()))
+    points *= np.where(points[0] > 0, -1, 1) * [1, -1]  # the first node goes top left
     return np.asarray(points / max(pdist(points).min(), 0.2 / np.sqrt(count)))
 
 
@@ -63,4 +64,12 @@ def positions_for(scene: Scene) -> Floats:
         outward = np.arctan2(*(centre - centres.mean(0))[::-1])
         angles = outward + np.pi * (2 * np.arange(len(members)) + 1) / len(members)
         positions[members] = centre + radius * np.column_stack([np.cos(angles), np.sin(angles)])
+    # Turn or mirror each ring so that its members face their neighbours.
+    first, second = np.array([link[:2] for link in scene.links], int).reshape(-1, 2).T
+    for members in 2 * groups:
+        ring, trials = positions[members], []
+        for seats in (np.roll(order, shift, 0) for order in (ring, ring[::-1]) for shift in range(len(ring))):
+            positions[members] = seats
+            trials.append((round(np.square(positions[first] - positions[second]).sum(), 6), seats))
+        positions[members] = min(trials, key=lambda trial: trial[0])[1]
     return positions

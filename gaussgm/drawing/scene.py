@@ -49,6 +49,11 @@ class Scene:
     boxes: list[tuple[str, list[int]]] = field(default_factory=list)
     layered: bool = False  # a tree: each link runs from a parent to a child
 
+    @property
+    def longest_text(self) -> float:
+        """In characters of a node's size. A factor's are smaller, and its neighbours' texts are short."""
+        return max((len(vertex.text) * (0.4 if vertex.role == "factor" else 1) for vertex in self.vertices), default=1)
+
 
 def _texts(labels: Any) -> list[str]:
     return [display.printable(text) for text in display.label_texts(labels)]

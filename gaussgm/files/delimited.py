@@ -15,6 +15,8 @@ from gaussgm.files.source import excerpt
 
 NUMBER = re.compile(r"[-+\u2212]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eEdD][-+\u2212]?[0-9]+)?")
 GROUPED = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+# A spreadsheet's #DIV/0! or #N/A is a bad cell, not a comment.
+COMMENT = re.compile(r"\s*(?:%|#(?![A-Z/0]+[!?]|N/A))|sep=.$")
 _TO_PYTHON = str.maketrans("dD,\u2212", "ee.-")
 
 
@@ -57,7 +59,7 @@ class Sheet:
     """The rows that hold anything, less comments, empty columns on the left and empty cells on the right."""
 
     def __init__(self, text: str, *, ragged: bool = False) -> None:
-        lines = ["" if re.match(r"\s*[#%]|sep=.$", line) else line for line in text.split("\n")]
+        lines = ["" if COMMENT.match(line) else line for line in text.split("\n")]
         self.delimiter = _delimiter([line for line in lines if line.strip()], ragged)
         reader = csv.reader(
             io.StringIO("\n".join(lines)), delimiter=self.delimiter, skipinitialspace=True, strict=False

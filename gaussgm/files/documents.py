@@ -1,5 +1,6 @@
 """Models as documents: nested dicts and lists whose leaves may be arrays. `docs/files.md` specifies them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -127,12 +128,11 @@ def decode(document: Any, file_bytes: int) -> AnyModel:
             f"the file has format version {excerpt(version)}, "
             f"but this gaussgm reads up to version {VERSION}; upgrade gaussgm"
         )
-    decoders = {
+    decoders: dict[str, Callable[[dict[str, Any]], AnyModel]] = {
         "graph": _decode_graph,
         "factor_graph": lambda body: factor_documents.decode(body, file_bytes),
         "dynamical_system": _decode_system,
     }
     if type(kind) is not str or kind not in decoders:
         raise ModelError(f'"kind" is {excerpt(kind)}; expected one of {checks.listing(list(decoders))}')
-    model: AnyModel = decoders[kind](document)  # type: ignore[operator]
-    return model
+    return decoders[kind](document)

@@ -61,7 +61,7 @@ def matrix(text: str) -> tuple[Floats, list[Hashable] | None]:
             values, body = values[order], [body[k] for k in order]
         elif _is_numbering(header) and not _is_numbering(names):
             labels = names
-        elif not _is_numbering(names):
+        elif not _is_numbering(names) or (any(map(is_number, header)) and not all(map(is_number, header))):
             row, column = next((row, name) for row, name in zip(body, header) if row.cells[0] != name)
             raise ModelError(
                 f"line {row.line} is named {excerpt(row.cells[0])}, but its column is named {excerpt(column)}"

@@ -21,6 +21,7 @@ from gaussgm.inference.sweeps import require_definite
 from gaussgm.kernels import greedy
 from gaussgm.linalg import forests, patterns, small
 from gaussgm.models.information import Information, Model, snapshot
+from gaussgm.runtime import Team
 
 MAX_BYTES = 4e9
 # Right-hand sides are scaled to 1, and errors in the gains are magnified by the inverse of a Schur complement.
@@ -180,4 +181,5 @@ def fmp(model: Model, feedback: Any = None, *, workers: int | None = None, progr
     else:
         chosen = information.nodes.positions(feedback, "feedback")
     require_definite(information, workers, progress)
-    return FeedbackMarginals(information, chosen, workers, progress)
+    with Team(1, large=len(chosen) * information.nodes.size > 10_000):  # so that BLAS sums in one order
+        return FeedbackMarginals(information, chosen, workers, progress)

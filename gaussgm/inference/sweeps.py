@@ -116,7 +116,7 @@ class SweepSolver:
     def _run(self, residual: Floats, target: float) -> Floats:
         """CG from zero, until the preconditioned residual's entries are within the target."""
         size = len(residual)
-        vectors, carried = np.zeros((5, size)), np.array([residual @ residual, 0.0])
+        vectors, carried = np.zeros((5, size)), np.array([np.square(residual).sum(), 0.0])
         vectors[1] = residual
         norms, limit, done = np.empty(min(1 + ENTRIES_PER_CALL // self._entries, 1000)), 50 * size + 1000, 0
         flat = FLAT

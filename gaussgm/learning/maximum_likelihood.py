@@ -15,7 +15,7 @@ from gaussgm.models.system_parts import Observations
 from gaussgm.runtime import Progress
 
 # Slopes are of the log-likelihood per observed number, against parameters in units of their own size.
-DIFFERENCE_STEP, GOAL_SLOPE, FLAT_SLOPE = 1e-7, 1e-6, 1e-4
+DIFFERENCE_STEP, GOAL_SLOPE, FLAT_SLOPE = 1e-7, 2e-7, 1e-4
 ROUNDS = 12
 
 

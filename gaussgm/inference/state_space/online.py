@@ -63,7 +63,7 @@ class OnlineKalmanFilter:
             raise TypeError(f"unexpected keyword {strays[0]!r}; this step takes {', '.join(names)}")
         system._require_steps([name for name in names if name not in overrides], self.time + 1)
         if overrides:
-            keywords = {
+            keywords: dict[str, Any] = {
                 "transition": np.eye(system.state_dim),
                 "observation": 1,
                 "process_cov": 0,

@@ -1,0 +1,35 @@
+site_name: gaussgm
+strict: true
+theme: readthedocs
+markdown_extensions: [tables, fenced_code]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            heading_level: 3
+            members_order: source
+            filters: ["!^_"]
+            docstring_options: { warn_missing_types: false }
+nav:
+  - index.md
+  - concepts.md
+  - models.md
+  - engines.md
+  - belief-propagation.md
+  - analysis.md
+  - dynamical-systems.md
+  - pictures.md
+  - files.md
+  - command-line.md
+  - coming-from.md
+  - reference.md
+  - architecture.md
+  - benchmarks.md
+exclude_docs: "*.py"
