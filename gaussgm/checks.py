@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,11 +43,13 @@ def as_floats(value: Any, name: str) -> Floats:
             value = value.toarray()
         elif is_pandas(value):
             value = value.to_numpy()
-            if value.dtype == object:
-                import pandas
-
-                value = np.where(pandas.isna(value), np.nan, value)
+        elif isinstance(value, list | tuple) and any(
+            issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value))
+        ):
+            value = np.ma.stack(value)
         array = np.asarray(value)
+        if array.dtype == object and "pandas" in sys.modules:
+            array = np.where(sys.modules["pandas"].isna(array), np.nan, array)
         if array.dtype.kind not in "biufO":
             found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind, f"{array.dtype} values")
             raise TypeError(f"it holds {found}")

@@ -7,6 +7,7 @@ import numpy as np
 from gaussgm import checks
 from gaussgm.arrays import LOG_2PI, Floats, Ints, Seed, diagonals, read_only, transposed
 from gaussgm.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.labels import align
 from gaussgm.linalg import small
 
 Form = tuple[Floats, Floats]
@@ -41,6 +42,7 @@ class Gaussian:
     @classmethod
     def from_moments(cls, mean: Any, cov: Any) -> Self:
         """From a mean and a covariance, which may be singular. A scalar `cov` is s*I and a flat one is a diagonal."""
+        mean, cov, _ = align(mean, cov, None, None, ("mean", "cov"))
         mean, cov = checks.as_vector_and_symmetric(mean, cov, ("mean", "cov"))
         checks.require_semidefinite(cov, "cov")
         return cls._of((mean, cov))
@@ -48,6 +50,7 @@ class Gaussian:
     @classmethod
     def from_information(cls, h: Any, J: Any) -> Self:
         """From a potential vector and a symmetric precision matrix, which need not be definite."""
+        h, J, _ = align(h, J, None, None, ("h", "J"))
         return cls._of(information=checks.as_vector_and_symmetric(h, J, ("h", "J")))
 
     def _moment_form(self) -> Form:

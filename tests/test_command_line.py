@@ -83,6 +83,7 @@ def test_csv_keeps_labels_as_text_and_vector_nodes_whole(run):
         ("c.csv", "b,d\na,\nc,"),
         ("c.csv", "b;d\na\nc"),
         ("c.csv", "node,cluster\na,x\nb,y\nd,y"),
+        ("c.csv", ",node,cluster\n0,b,0\n1,d,0\n"),
         ("c.json", '[["b", "d"]]'),
     ],
 )

@@ -130,3 +130,17 @@ def test_results_are_read_only_snapshots_that_pickle(engine):
 def test_a_matrix_is_not_a_model(engine):
     with pytest.raises(gm.ModelError, match="from_information"):
         engine(np.eye(2))
+
+
+@pytest.mark.parametrize("prior", [1e4, 1e7, 1e10])
+def test_weak_priors_on_nodes_that_an_edge_touches_in_part(engine, prior):
+    graph, A = gm.FactorGraph(), np.array([[1, 2, 0, 3, 4, 0], [1, 1, 1, 0, 0, 0]])
+    for label in "ab":
+        graph.add_variable(label, 3)
+        graph.add_prior(label, 10, cov=prior)
+    graph.add_measurements(A, 1, cov=1)
+    gain = prior * A.T @ np.linalg.inv(prior * A @ A.T + np.eye(2))
+    result = engine(graph)
+    assert result.exact_variances
+    assert_allclose(result.var, prior * (1 - np.diag(gain @ A)), rtol=1e-14 * prior)
+    assert_allclose(result.mean, 10 + gain @ (1 - 10 * A.sum(1)), atol=1e-13 * prior)

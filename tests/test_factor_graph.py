@@ -3,6 +3,7 @@ from itertools import islice
 
 import naive
 import numpy as np
+import pandas as pd
 import pytest
 from cases import ENGINES, pose_graph, random_model
 from numpy.testing import assert_allclose, assert_array_equal
@@ -171,3 +172,15 @@ def test_intel_marginals_equal_gtsams(data):
     for pose in range(count):
         assert_allclose(result[pose].mean, solution.at(pose), atol=1e-8)
         assert_allclose(result[pose].cov, marginals.marginalCovariance(pose), rtol=1e-7, atol=1e-11)
+
+
+def test_pandas_is_aligned_by_label():
+    J = pd.DataFrame([[4, 1, 0], [1, 3, 1], [0, 1, 2]], list("abc"), list("abc"))
+    h = pd.Series([3, 2, 1], list("cba"))
+    potential, measured = gm.FactorGraph(), gm.FactorGraph()
+    for graph in (potential, measured):
+        graph.add_variables(list("abc"))
+    potential.add_potential(list("bca"), h=h, J=J)
+    measured.add_measurements(J[list("cab")], h, cov=1)
+    for result in (gm.exact(potential), gm.exact(measured), gm.Gaussian.from_information(h, J)):
+        assert_allclose(result.mean, np.linalg.solve(J, [1, 2, 3]))

@@ -376,3 +376,41 @@ def test_systems_are_immutable_and_pickle():
     smoothed = pickle.loads(pickle.dumps(gm.kalman_smoother(system, [1, 2, 3])))
     assert [state.dim for state in islice(smoothed, 5)] == [2, 2, 2]
     assert_array_equal(smoothed[1:].mean, smoothed.mean[1:])
+
+
+@pytest.mark.parametrize("gap", [5, 30, 100])
+def test_a_long_gap_before_a_diffuse_start_is_determined(mode, gap):
+    """With an invertible transition, the state after the gap is as unknown as before it."""
+    system = templates.autoregressive([0.5, 0.3, 0.1], 1, observation_cov=1, initial_cov="diffuse")
+    y = np.concatenate([[np.nan] * gap, 3 * np.sin(np.arange(20))])
+    smoothed, late = gm.kalman_smoother(system, y), gm.kalman_smoother(system, y[-20:])
+    assert_allclose(smoothed.mean[gap:], late.mean, atol=1e-8)
+    assert_allclose(smoothed.cov[gap:], late.cov, rtol=1e-7, atol=1e-8)
+    assert smoothed.log_likelihood == pytest.approx(late.log_likelihood - gap * np.log(0.1))
+    assert_allclose(
+        smoothed.mean[0], np.linalg.matrix_power(np.linalg.inv(system.transition), gap) @ late.mean[0], rtol=1e-7
+    )
+
+
+def test_what_float64_cannot_hold_is_an_error():
+    damped = templates.local_linear_trend(1, 1, observation_cov=1).replace(transition=[[1, 1], [0, 0.5]])
+    with pytest.raises(gm.ModelError, match="dies away"):
+        gm.kalman_filter(damped, [np.nan] * 600 + [1, 2, 3])
+    integrator = gm.LinearDynamicalSystem(
+        transition=np.eye(4) + np.eye(4, k=1),
+        observation=[1, 0, 0, 0],
+        process_cov=[0, 0, 0, 1],
+        observation_cov=1,
+        initial_cov=1,
+    )
+    with pytest.raises(gm.ModelError, match="no digits"):
+        gm.kalman_smoother(integrator, [0] * 12 + [np.nan] * 2000 + [0] * 12)
+    with pytest.raises(gm.ModelError, match="no digits"):
+        gm.kalman_filter(integrator, [0] * 12 + [np.nan] * 5000 + [0] * 12)
+
+
+@pytest.mark.parametrize(
+    "y", [list(np.ma.array([[1.0], [99], [1]], mask=[[0], [1], [0]])), [1, pd.NA, 1], [1, None, 1]]
+)
+def test_other_marks_of_a_missing_value(y):
+    assert_allclose(gm.kalman_filter(templates.local_level(1, observation_cov=1), y).var[:, 0], [1, 2, 0.75])

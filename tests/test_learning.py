@@ -97,3 +97,34 @@ def test_what_cannot_be_fitted_is_refused(rng):
         gm.fit_mle(lambda p: templates.local_level(p[0]), [-1], y)
     with pytest.raises(gm.NotPositiveDefiniteError, match="more cases"):
         gm.fit_graph(rng.standard_normal((3, 4)), [(0, 1)])
+
+
+def test_em_is_the_same_far_from_zero():
+    y = templates.autoregressive([0.8], 1, observation_cov=0.1).simulate(200, 0)[1]
+    start, learn = (
+        templates.local_level(1, observation_cov=0.1, initial_cov=1),
+        ["transition", "transition_offset", "process_cov"],
+    )
+    near, far = (
+        gm.fit_em(
+            start.replace(transition=0.3, transition_offset=0.7 * origin, initial_mean=origin),
+            y + origin,
+            learn,
+            max_iter=30,
+        )
+        for origin in (0, 1e7)
+    )
+    assert far.system.transition.item() == pytest.approx(near.system.transition.item(), abs=1e-6)
+    assert near.system.transition.item() == pytest.approx(0.8, abs=0.1)
+
+
+def test_a_plateau_is_not_a_maximum():
+    y = templates.local_level(1e3, observation_cov=1e4).simulate(100, 0)[1]
+
+    def build(parameters):
+        return templates.local_level(np.exp(parameters[0]), observation_cov=np.exp(parameters[1]))
+
+    best = gm.fit_mle(build, [7, 9], y)
+    for scale in (1, 1e2, 1e4):
+        assert_allclose(gm.fit_mle(build, [0, 0], scale * y).parameters, best.parameters + 2 * np.log(scale), atol=1e-3)
+    assert not gm.fit_em(build([-7, 7]), y, max_iter=50).converged

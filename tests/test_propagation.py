@@ -219,3 +219,10 @@ def test_questions_without_an_answer():
         result.message(1, 3)
     with pytest.raises(gm.ModelError, match="one edge"):
         result.joint([1, 3])
+
+
+@pytest.mark.parametrize("schedule", ["synchronous", "sequential"])
+def test_damping_does_not_stop_before_a_weak_direction_has_settled(schedule, rng):
+    _, _, J, dims = random_model(rng, 4, 3, tree=True, density=0, margin=1e-7)
+    result = gm.gabp(gm.GaussianGraph.from_information(0, J, dims=dims), schedule=schedule, damping=0.5)
+    assert_allclose(result.var, np.diag(np.linalg.inv(J)), rtol=1e-6)

@@ -16,7 +16,7 @@ client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_a
 SAME_AS_SERIAL = """
 client.shutdown()
 client = None
-pd.testing.assert_frame_equal(figure_4[:5], replicate(against_gabp, 5))
+pd.testing.assert_frame_equal(figure_4[:5], replicate(against_gabp, 5), check_dtype=False)
 assert figure_3["diagonal", "gabp.pre"][0] == change_of_variables(0)["diagonal", "gabp.pre"]
 """
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from gaussgm.arrays import Ints, pointers
 from gaussgm.errors import ModelError
+from gaussgm.labels import as_labels
 from gaussgm.linalg import patterns
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.models.markov_graph import GaussianGraph
-from gaussgm.models.nodes import Nodes, as_labels
+from gaussgm.models.nodes import Nodes
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,11 @@ from gaussgm.arrays import Floats
 from gaussgm.errors import ModelError
 from gaussgm.files.delimited import Row, Sheet, is_number
 from gaussgm.files.source import excerpt
-from gaussgm.models.nodes import Nodes, index_labels
+from gaussgm.labels import index_labels
+from gaussgm.models.nodes import Nodes
 
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+WRITTEN_AS_FLOAT = re.compile(r"-?[0-9]\.[0-9]+e\+[0-9]{2}")  # as NumPy and MATLAB write even whole numbers
 MISSING = {"na", "nan", "n/a", "null", "none", "inf", "-inf", "-", "?"}
 
 
@@ -87,9 +89,10 @@ class LabelFinder:
         return dict(zip(display.label_texts(self._nodes.labels), range(len(self._nodes))))
 
     def find(self, text: str) -> int | None:
-        if isinstance(self._nodes.labels, range):
-            return self._nodes.find(int(text)) if WHOLE.fullmatch(text) else None
-        return self._positions.get(text)
+        position = None if isinstance(self._nodes.labels, range) else self._positions.get(text)
+        if position is None and WRITTEN_AS_FLOAT.fullmatch(text):
+            return self._nodes.find(float(text))
+        return self._nodes.find(int(text)) if position is None and WHOLE.fullmatch(text) else position
 
     def label(self, text: str, place: str) -> Hashable:
         position = self.find(text)
@@ -104,6 +107,10 @@ def _plain_column(sheet: Sheet, size: int) -> Floats:
     first, *rest = sheet.rows
     # pandas heads a lone column with 0, and writes the floats below it with a point.
     numbered = first.cells == ["0"] and len(rest) == size and not any(WHOLE.fullmatch(row.cells[0]) for row in rest)
+    if first.cells == ["0"] and len(rest) == size and not numbered:
+        raise ModelError(
+            f"line {first.line} could be a header or one number too many; remove it, or make it a name such as h"
+        )
     return sheet.numbers(rest if rest and (numbered or not is_number(first.cells[0])) else sheet.rows, 0)
 
 
@@ -169,12 +176,14 @@ def clusters(text: str, nodes: Nodes) -> Any:
     def label(row: Row, cell: str) -> Hashable:
         return finder.label(cell, f"line {row.line}")
 
-    header = next((k for k, row in enumerate(rows) if len(row.cells) == 2 and row.cells[1].lower() == "cluster"), None)
-    if header is None or finder.find(rows[header].cells[1]) is not None:
+    header = next(
+        (k for k, row in enumerate(rows) if len(row.cells) in (2, 3) and row.cells[-1].lower() == "cluster"), None
+    )
+    if header is None or finder.find(rows[header].cells[-1]) is not None:
         return [[label(row, cell) for cell in row.cells if cell] for row in rows]
     groups: dict[str, list[Hashable]] = {}
     for row in rows[header + 1 :]:
-        if len(row.cells) != 2:
+        if len(row.cells) != len(rows[header].cells):
             raise ModelError(f"line {row.line} has {len(row.cells)} values; expected a node and its cluster")
-        groups.setdefault(row.cells[1], []).append(label(row, row.cells[0]))
+        groups.setdefault(row.cells[-1], []).append(label(row, row.cells[-2]))  # a third column is row numbers
     return groups

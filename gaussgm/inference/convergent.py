@@ -56,6 +56,11 @@ class ConvergentMarginals(IterativeMarginals):
         """The share by which J's diagonal blocks were raised for the variances: 0 wherever plain GaBP converges."""
         return self._precisions[1]
 
+    @property
+    def exact_variances(self) -> bool:
+        """True on a forest, unless rounding made it need loading."""
+        return self._exact_variances and self.loading == 0
+
     def _compute_blocks(self) -> Floats:
         return (1 + self.loading) * self._precisions[0]._blocks
 

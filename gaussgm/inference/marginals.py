@@ -15,17 +15,18 @@ from gaussgm.models.nodes import Nodes
 
 
 class Marginals(Mapping[Hashable, Gaussian]):
-    """A read-only mapping from each label to its marginal `Gaussian`, in the model's order.
-
-    Attributes:
-        exact_variances: False where the variances are belief propagation's approximation.
-    """
+    """A read-only mapping from each label to its marginal `Gaussian`, in the model's order."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(self, nodes: Nodes, mean: Floats, *, exact_variances: bool) -> None:
         self._nodes, self._mean = nodes, mean
-        self.exact_variances = exact_variances
+        self._exact_variances = exact_variances
+
+    @property
+    def exact_variances(self) -> bool:
+        """False where the variances are belief propagation's approximation."""
+        return self._exact_variances
 
     @abstractmethod
     def _compute_blocks(self) -> Floats:

@@ -13,10 +13,22 @@ import math
 from typing import NamedTuple
 
 from gaussgm.arrays import Floats, Ints
-from gaussgm.kernels.dense import apply_rows, copy, invert_symmetric, multiply, solve_symmetric, symmetrise
+from gaussgm.kernels.dense import (
+    DEFINITE,
+    add_multiple,
+    apply_rows,
+    copy,
+    invert_symmetric,
+    multiply,
+    solve_seldom,
+    solve_symmetric,
+    symmetrise,
+)
 from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of, viewer
 
 SPARE_MATRICES = 3
+# Working from a node's inverse loses digits as the square of its condition. Past this, it is solved with instead.
+DELICATE_CONDITION = 1e3
 
 
 class Ports(NamedTuple):
@@ -45,6 +57,7 @@ class State(NamedTuple):
     cavity_P: Floats
     cavity_z: Floats
     gain: Floats
+    delicate: Ints
 
 
 # `uniform` is d when every factor is an edge, and every node and port has d rows. Otherwise it is 0.
@@ -126,25 +139,38 @@ def _add_to_belief(ports: Ports, P: Floats, Q: Floats, p: int, uniform: Size) ->
 
 
 @inline
-def _sum_precision(ports: Ports, state: State, i: int, spare: Floats, uniform: Size) -> float:
-    """Set P to the node's block plus its messages. Returns the change, free of units."""
+def _sum_precision(ports: Ports, state: State, i: int, uniform: Size) -> None:
     P = _node_block(ports, state.P, i, uniform)
-    total = _spare(spare, 0, len(P), len(P))
-    copy(total, _node_block(ports, ports.blocks, i, uniform))
+    copy(P, _node_block(ports, ports.blocks, i, uniform))
     for p in range(ports.indptr[i], ports.indptr[i + 1]):
-        _add_to_belief(ports, total, _port_block(ports, state.Q, p, uniform), p, uniform)
-    # From zero, messages only ever fall, in the order of definite matrices: the diagonal bounds every entry's change.
-    change = 0.0
-    for a in range(len(P)):
-        change = max(change, abs((total[a, a] - P[a, a]) / total[a, a]))
-    copy(P, total)
-    return change
+        _add_to_belief(ports, P, _port_block(ports, state.Q, p, uniform), p, uniform)
 
 
 @inline
 def _invert_belief(ports: Ports, state: State, i: int, spare: Floats, uniform: Size) -> None:
     P, cov = _node_block(ports, state.P, i, uniform), _node_block(ports, state.cov, i, uniform)
     state.status[i] = max(state.status[i], invert_symmetric(P, cov, _spare(spare, 0, len(P), len(P))))
+    state.delicate[i] = 0
+    for a in range(len(P)):
+        if state.status[i] == DEFINITE and cov[a, a] * P[a, a] > DELICATE_CONDITION:
+            state.delicate[i] = 1
+
+
+@helper
+def _eliminate_other_rows(P: Floats, kept: Ints, out: Floats, spare: Floats) -> None:
+    """The Schur complement of a definite P on the ascending rows `kept`."""
+    copy(spare, P)
+    passed = 0
+    for k in range(len(P)):
+        if passed < len(kept) and kept[passed] == k:
+            passed += 1
+            continue
+        for a in range(len(P)):
+            if a != k and spare[a, k] != 0.0:
+                add_multiple(spare[a], -spare[a, k] / spare[k, k], spare[k], len(P))
+    for a in range(len(kept)):
+        for b in range(len(kept)):
+            out[a, b] = 0.5 * (spare[kept[a], kept[b]] + spare[kept[b], kept[a]])
 
 
 @inline
@@ -154,6 +180,9 @@ def _cavity_precision(ports: Ports, state: State, p: int, spare: Floats, uniform
     height = len(cavity)
     if height == _dim(ports, i, uniform):
         copy(cavity, _node_block(ports, state.P, i, uniform))
+    elif state.delicate[i]:
+        P, kept = _node_block(ports, state.P, i, uniform), ports.rows[ports.row_start[p] : ports.row_start[p + 1]]
+        _eliminate_other_rows(P, kept, cavity, _spare(spare, 0, len(P), len(P)))
     else:
         cov, part = _node_block(ports, state.cov, i, uniform), _spare(spare, 1, height, height)
         for a in range(height):
@@ -207,10 +236,14 @@ def _vector(storage: Floats, c: int, start: int, size: int) -> Floats:
 
 
 @inline
-def _solve_mean(ports: Ports, state: State, i: int, c: int, uniform: Size) -> None:
+def _solve_mean(ports: Ports, state: State, i: int, c: int, spare: Floats, uniform: Size) -> None:
     start, dim = ports.offsets[i], _dim(ports, i, uniform)
     mean, z = _vector(state.mean, c, start, dim), _vector(state.z, c, start, dim)
-    apply_rows(mean, z, _node_block(ports, state.cov, i, uniform), 1.0, 0.0)
+    if state.delicate[i]:
+        copy(mean, z)
+        solve_seldom(_node_block(ports, state.P, i, uniform), matrix_at(mean, 0, dim, 1), _spare(spare, 0, dim, dim))
+    else:
+        apply_rows(mean, z, _node_block(ports, state.cov, i, uniform), 1.0, 0.0)
 
 
 @inline
@@ -268,12 +301,11 @@ def send_all(
 
 
 @kernel
-def gather(ports: Ports, state: State, settled: bool, spare: Floats, uniform: Size, start: int, stop: int) -> float:
-    """Sum the messages of nodes start..stop into beliefs, and take their cavities. Returns the change in precision."""
-    change = 0.0
+def gather(ports: Ports, state: State, settled: bool, spare: Floats, uniform: Size, start: int, stop: int) -> None:
+    """Sum the messages of nodes start..stop into beliefs, and take their cavities."""
     for i in range(start, stop):
         if not settled:
-            change = max(change, _sum_precision(ports, state, i, spare, uniform))
+            _sum_precision(ports, state, i, uniform)
             _invert_belief(ports, state, i, spare, uniform)
             for p in range(ports.indptr[i], ports.indptr[i + 1]):
                 _cavity_precision(ports, state, p, spare, uniform)
@@ -282,10 +314,9 @@ def gather(ports: Ports, state: State, settled: bool, spare: Floats, uniform: Si
             copy(_vector(state.z, c, ports.offsets[i], dim), _vector(ports.h, c, ports.offsets[i], dim))
             for p in range(ports.indptr[i], ports.indptr[i + 1]):
                 _add_to_potential(ports, state, p, c, 1.0, uniform)
-            _solve_mean(ports, state, i, c, uniform)
+            _solve_mean(ports, state, i, c, spare, uniform)
             for p in range(ports.indptr[i], ports.indptr[i + 1]):
                 _cavity_potential(ports, state, p, c, uniform)
-    return change
 
 
 @kernel
@@ -302,7 +333,7 @@ def send_in_order(
                 if not settled:
                     _invert_belief(ports, state, j, spare, uniform)
                 for c in range(len(ports.h)):
-                    _solve_mean(ports, state, j, c, uniform)
+                    _solve_mean(ports, state, j, c, spare, uniform)
             if not settled:
                 _cavity_precision(ports, state, other, spare, uniform)
             for c in range(len(ports.h)):

@@ -196,7 +196,8 @@ def solve_symmetric(a: Floats, b: Floats, spare: Floats) -> int:
 
 
 @helper
-def _solve_out_of_line(a: Floats, b: Floats, spare: Floats) -> int:
+def solve_seldom(a: Floats, b: Floats, spare: Floats) -> int:
+    """`solve_symmetric`, compiled once rather than into each caller."""
     return solve_symmetric(a, b, spare)
 
 
@@ -228,4 +229,4 @@ def invert_symmetric(a: Floats, out: Floats, spare: Floats) -> int:
         if _invert_definite(out, a, spare[0]):
             return DEFINITE
     set_diagonal(out, 1.0)
-    return _solve_out_of_line(a, out, spare)
+    return solve_seldom(a, out, spare)

@@ -1,70 +1,31 @@
-"""The Kalman predict and update steps, and the filter's loop.
-
-A vague or diffuse part of x[0] never enters the covariance P, where it would swamp every other digit. It is a vector
-of k unknowns s. `means` has one row for each data set and then one for each unknown, so that x ~ N(mean + s @ loadings,
-P). What is known of s is the k rows of `start`, [U q D]: U is unit upper triangular, and the components of U s are
-independent, with means q and variances D. D is inf where nothing is known, and 0 where it is known exactly.
-"""
+"""The Kalman predict and update steps, and the filter's loop. `kalman_state` has the notation."""
 
 import math
-from typing import NamedTuple
 
 from gaussgm.arrays import LOG_2PI, Floats
 from gaussgm.kernels.dense import copy, eliminate, multiply, set_diagonal, solve_triangle, symmetrise
-from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of, viewer
+from gaussgm.kernels.kalman_state import (
+    FALLING,
+    FILTERED,
+    FOR_SMOOTHER,
+    FOUR_DIGITS_LEFT,
+    LOADED_STEPS,
+    LOG_LIKELIHOOD,
+    PREDICTED,
+    TOTALS,
+    UNKNOWNS,
+    UNRESOLVED,
+    ZERO_VARIANCE,
+    Belief,
+    Parts,
+    Record,
+    entry,
+    scratch,
+)
+from gaussgm.kernels.unknown_start import has_decayed, independent_loadings, rebase, rebase_record, score_with_unknowns
+from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of
 
-# Fields of `totals`. UNKNOWNS is k, until the loadings have decayed to nothing. UNRESOLVED is the last step at which
-# a variance cancelled to rounding, which is right only if some observation noise is zero.
-LOG_LIKELIHOOD, UNKNOWNS, LOADED_STEPS, UNRESOLVED = range(4)
-# What the filter records.
-NOTHING, FILTERED, PREDICTED, FOR_SMOOTHER = range(4)
-SPARE_MATRICES = 11
-
-ZERO_VARIANCE = 1e-14  # against the terms that it is the sum of
-ZERO_LOADING = 1e-11
-NEGLIGIBLE_DEVIATIONS = 1e-14
 STEEP_FALL = 1e-4  # a variance that falls by more than this in one update is recomputed in Joseph's form
-
-
-class Parts(NamedTuple):
-    """Each has one entry for all steps, or one for each."""
-
-    transition: Floats
-    shift: Floats
-    process_cov: Floats
-    observation: Floats
-    offset: Floats
-    observation_cov: Floats
-
-
-class Belief(NamedTuple):
-    means: Floats
-    cov: Floats
-    start: Floats
-    totals: Floats
-    sensitivity: Floats  # of the observations to each state: puts loadings into common units
-
-
-class Record(NamedTuple):
-    """By step. The filter alone fills `start`; only the smoother needs the last three."""
-
-    means: Floats
-    cov: Floats
-    loadings: Floats
-    start: Floats
-    whitened: Floats  # W C and W C P, where W whitens the innovation
-    errors: Floats
-    loading_errors: Floats
-
-
-@viewer
-def entry(stack: Floats, t: int, rows: int, columns: int) -> Floats:
-    return matrix_at(stack, (t if len(stack) > 1 else 0) * rows * columns, rows, columns)
-
-
-@viewer
-def scratch(spare: Floats, which: int, rows: int, columns: int) -> Floats:
-    return matrix_at(spare, which * spare.shape[1], rows, columns)
 
 
 @inline
@@ -105,91 +66,15 @@ def whiten_semidefinite(matrix: Floats, floors: Floats, whitener: Floats) -> boo
 
 
 @helper
-def _absorb(start: Floats, row: Floats, noise: Floats, variance: float) -> tuple[float, float]:
-    """Fold row[:k] @ s = row[k:] into `start`, by Givens rotations without square roots (Gentleman, 1973).
-
-    Leaves the prediction errors in row[k:]. Returns their variance, which is inf if the row went to determine a new
-    unknown, and then the log of the Jacobian of that.
-    """
-    k, last = len(start), start.shape[1] - 1
-    for j in range(k):
-        x, known = row[j], start[j, last]
-        if x == 0.0 or (abs(x) <= noise[j] and (variance == 0.0 or known == math.inf)):
-            continue
-        if known == math.inf:
-            for column in range(j + 1, last):
-                start[j, column] = row[column] / x
-            start[j, last] = variance / x / x
-            return math.inf, -math.log(abs(x))
-        total = variance + x * x * known
-        keep, take = (variance / total, x * known / total) if total > 0.0 else (1.0, 0.0)
-        for column in range(j + 1, last):
-            old = start[j, column]
-            start[j, column] = keep * old + take * row[column]
-            row[column] -= x * old
-            if column < k:
-                noise[column] += ZERO_LOADING * abs(x * old)
-        start[j, last], variance = known * keep, total
-    return variance, 0.0
-
-
-@helper
-def _score_with_unknowns(
-    belief: Belief,
-    means: Floats,
-    y: Floats,
-    C: Floats,
-    whitener: Floats,
-    variances: Floats,
-    errors: Floats,
-    spare: Floats,
-) -> bool:
-    """Add whitened errors to `start` and to the likelihood. Returns False if a noiseless one is impossible."""
-    data_sets, (p, d) = len(y), C.shape
-    k = len(means) - data_sets
-    row, noise, sizes = spare[8], spare[9], spare[10]
-    start = matrix_at(belief.start, 0, k, k + data_sets + 1)
-    for i in range(p):
-        if math.isnan(y[0, i]):
-            continue
-        # Rounding in this row is judged by the size of the terms that it is the sum of.
-        for j in range(k):
-            row[j], noise[j] = -errors[data_sets + j, i], 0.0
-        for c in range(data_sets):
-            row[k + c] = errors[c, i]
-        size = 0.0
-        fragile = variances[0, i] == 0.0
-        for j in range(k):
-            fragile |= start[j, k + data_sets] == math.inf
-        if fragile:
-            for n in range(d):
-                sizes[n] = 0.0
-                for m in range(i + 1):
-                    sizes[n] += abs(whitener[i, m] * C[m, n])
-                size += sizes[n] * abs(means[0, n])
-            for j in range(k):
-                largest = 0.0
-                for n in range(d):
-                    largest = max(largest, abs(means[data_sets + j, n]) * belief.sensitivity[n])
-                for n in range(d):
-                    term = (
-                        largest / belief.sensitivity[n] if belief.sensitivity[n] > 0.0 else abs(means[data_sets + j, n])
-                    )
-                    noise[j] += ZERO_LOADING * sizes[n] * term
-                size += abs(row[j] * start[j, k])
-        variance, jacobian = _absorb(start, row, noise, variances[0, i])
-        if variance == math.inf:
-            belief.totals[LOG_LIKELIHOOD] += jacobian
-        elif variance > 0.0:
-            belief.totals[LOG_LIKELIHOOD] -= 0.5 * (LOG_2PI + math.log(variance) + row[k] * row[k] / variance)
-        elif abs(row[k]) > 1e-6 * (size + abs(y[0, i])):
-            return False
-    return True
-
-
-@helper
 def _refine(
-    cov: Floats, before: Floats, C: Floats, R: Floats, whitener: Floats, root_gain: Floats, spare: Floats
+    totals: Floats,
+    cov: Floats,
+    before: Floats,
+    C: Floats,
+    R: Floats,
+    whitener: Floats,
+    root_gain: Floats,
+    spare: Floats,
 ) -> bool:
     """Joseph's form, (I - KC) P (I - KC)' + K R K', from cov = (I - KC) P. Returns False if digits ran out."""
     p, d = C.shape
@@ -205,7 +90,8 @@ def _refine(
         for m in range(p):
             from_noise += noise[i, m] * gain[m, i]
             kept -= gain[m, i] * C[m, i]
-        resolved &= cov[i, i] >= 1e-12 * before[0, i] * min(abs(kept), 1.0)
+        totals[TOTALS + i] = max(totals[FALLING] * totals[TOTALS + i], before[0, i] * min(abs(kept), 1.0))
+        resolved &= cov[i, i] >= FOUR_DIGITS_LEFT * totals[TOTALS + i]
         if cov[i, i] <= 0.0 or (cov[i, i] <= ZERO_VARIANCE * before[0, i] and from_noise <= 1e-26 * before[0, i]):
             for j in range(d):
                 cov[i, j] = cov[j, i] = 0.0
@@ -264,7 +150,7 @@ def _update(parts: Parts, t: int, y: Floats, belief: Belief, means: Floats, cov:
         log_likelihood -= 0.5 * seen * LOG_2PI
         for i in range(p):
             log_likelihood -= 0.5 * errors[0, i] * errors[0, i]
-    elif not _score_with_unknowns(belief, means, y, C, whitener, variances, errors, spare):
+    elif not score_with_unknowns(belief, means, y, C, whitener, variances, errors, spare):
         return False
     belief.totals[LOG_LIKELIHOOD] += log_likelihood
     if not definite:
@@ -280,44 +166,10 @@ def _update(parts: Parts, t: int, y: Floats, belief: Belief, means: Floats, cov:
     steep = False
     for i in range(d):
         steep |= cov[i, i] < STEEP_FALL * before[0, i]
-    if steep and not _refine(cov, before, C, R, whitener, root_gain, spare):
+    if steep and not _refine(belief.totals, cov, before, C, R, whitener, root_gain, spare):
         belief.totals[UNRESOLVED] = t
+    belief.totals[FALLING] = 1.0 if steep else 0.0
     symmetrise(cov)
-    return True
-
-
-@helper
-def independent_loadings(out: Floats, loadings: Floats, start: Floats) -> None:
-    """The loadings on the independent components U s."""
-    copy(out, loadings)
-    solve_triangle(start, out, True)
-    for j in range(len(out)):
-        if start[j, start.shape[1] - 1] == math.inf:
-            for i in range(out.shape[1]):
-                if abs(out[j, i]) <= ZERO_LOADING * abs(loadings[j, i]):
-                    out[j, i] = 0.0
-
-
-@helper
-def _has_decayed(loadings: Floats, cov: Floats, start: Floats, spare: Floats) -> bool:
-    """Whether the unknowns no longer move any state by more than its rounding."""
-    k, d = loadings.shape
-    for j in range(k):
-        for i in range(d):
-            if abs(loadings[j, i]) < 1e-140:  # before they turn denormal, and slow
-                loadings[j, i] = 0.0
-    independent = scratch(spare, 0, k, d)
-    independent_loadings(independent, loadings, start)
-    for j in range(k):
-        reach = math.sqrt(start[j, start.shape[1] - 1])
-        for column in range(k, start.shape[1] - 1):
-            reach = max(reach, abs(start[j, column]))
-        for i in range(d):
-            if (
-                independent[j, i] != 0.0
-                and not (independent[j, i] * reach) ** 2 <= NEGLIGIBLE_DEVIATIONS**2 * cov[i, i]
-            ):
-                return False
     return True
 
 
@@ -380,6 +232,11 @@ def run_filter(
             _store(record, n, belief, means, cov, data_sets, what)
         if t <= last_prediction:
             predict(parts, t, means, cov, data_sets, spare)
-            if k and t % 8 == 7 and _has_decayed(matrix_at(means, data_sets * d, k, d), cov, belief.start, spare):
+            loadings = matrix_at(means, data_sets * d, k, d)
+            changed = k > 0 and rebase(belief, loadings, missing, spare)
+            if record is not None and changed and what == FOR_SMOOTHER:
+                rebase_record(record.loadings, n + 1, spare)
+                rebase_record(record.loading_errors, n + 1, spare)
+            if k and t % 8 == 7 and has_decayed(loadings, cov, belief.start, spare):
                 belief.totals[UNKNOWNS] = 0
     return -1

@@ -1,4 +1,4 @@
-"""The backward pass of the Kalman smoother, in the notation of `kalman_steps`.
+"""The backward pass of the Kalman smoother, in the notation of `kalman_state`.
 
 It carries the score r and the information N of the later observations, so it inverts no covariance (Bryson and
 Frazier): smoothed means = means + r P, and smoothed cov = P - P N P. Where that difference cancels, as after a long
@@ -7,38 +7,40 @@ gap, the step is redone in the form of Rauch, Tung and Striebel, as a sum of pos
 
 from gaussgm.arrays import Floats
 from gaussgm.kernels.dense import copy, multiply, set_diagonal, symmetrise
-from gaussgm.kernels.kalman_steps import (
-    ZERO_VARIANCE,
-    Parts,
-    Record,
-    entry,
-    independent_loadings,
-    predict,
-    scratch,
-    whiten_semidefinite,
-)
+from gaussgm.kernels.kalman_state import ZERO_VARIANCE, Parts, Record, entry, scratch
+from gaussgm.kernels.kalman_steps import predict, whiten_semidefinite
+from gaussgm.kernels.unknown_start import independent_loadings
 from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of
 
 CANCELLATION = 1e-4
+# A gain from so small a pivot has few digits, too few if it must shrink a variance by this much.
+NEAR_SINGULAR, STEEPEST_FALL = 2e-11, 1e-8
 
 
 @helper
-def _backward_gain(parts: Parts, t: int, means: Floats, cov: Floats, data_sets: int, spare: Floats) -> None:
-    """Leaves the predicted means in spare matrix 4, and the transposed gain inv(predicted cov) A P in 5."""
+def _backward_gain(parts: Parts, t: int, means: Floats, cov: Floats, data_sets: int, spare: Floats) -> float:
+    """Leaves the predicted means in spare matrix 4, and the transposed gain inv(predicted cov) A P in 5.
+
+    The inverse is a generalised one. Returns the smallest pivot of the predicted cov, against its diagonal.
+    """
     d = len(cov)
     predicted_means, predicted = scratch(spare, 4, len(means), d), scratch(spare, 2, d, d)
     copy(predicted_means, means)
     copy(predicted, cov)
     predict(parts, t, predicted_means, predicted, data_sets, spare)
-    whitener, pivots = scratch(spare, 3, d, d), scratch(spare, 0, 1, d)
+    whitener, pivots = scratch(spare, 3, d, d), scratch(spare, 0, 2, d)
     for i in range(d):
-        pivots[0, i] = 10 * ZERO_VARIANCE * predicted[i, i]
+        pivots[0, i], pivots[1, i] = 10 * ZERO_VARIANCE * predicted[i, i], predicted[i, i]
     whiten_semidefinite(predicted, pivots, whitener)
+    smallest = 1.0
     for i in range(d):
+        if pivots[1, i] > 0.0:
+            smallest = min(smallest, pivots[0, i] * predicted[i, i] ** 2 / pivots[1, i])
         for j in range(d):
             whitener[i, j] *= pivots[0, i]
     multiply(predicted, whitener, scratch(spare, 1, d, d), 1.0, 0.0)
     multiply(scratch(spare, 5, d, d), whitener.T, predicted, 1.0, 0.0)
+    return smallest
 
 
 @helper
@@ -89,13 +91,14 @@ def run_smoother(
     sensors: Size,
     begin: int,
     end: int,
-) -> None:
+) -> int:
     """Turn steps end..begin of the filter's record into smoothed ones, and fill `cross` unless it is empty.
 
-    `carried` holds r, N and the smoothed means of the next step, and starts as zeros.
+    `carried` holds r, N and the smoothed means of the next step, and starts as zeros. Returns a step at which the
+    filter's covariance was too large and too near singular to hold the answer, or -1.
     """
     d, p, data_sets = size_of(states), size_of(sensors), record.means.shape[1]
-    information = scratch(carried, 1, d, d)
+    information, unresolved = scratch(carried, 1, d, d), -1
     for t in range(end - 1, begin - 1, -1):
         k = len(start) if t < loaded_steps else 0
         rows, cov = data_sets + k, entry(record.cov, t, d, d)
@@ -121,8 +124,10 @@ def run_smoother(
             for i in range(d):
                 cancelled |= smoothed[i, i] < CANCELLATION * cov[i, i]
             gain, next_cov = scratch(spare, 5, d, d), entry(record.cov, t + 1, d, d)
-            if cancelled or len(cross):
-                _backward_gain(parts, t, means, cov, data_sets, spare)
+            if (cancelled or len(cross)) and _backward_gain(parts, t, means, cov, data_sets, spare) < NEAR_SINGULAR:
+                for i in range(d):
+                    if 0.0 < next_cov[i, i] < STEEPEST_FALL * cov[i, i]:
+                        unresolved = t
             if len(cross):
                 multiply(entry(cross, t, d, d), gain.T, next_cov, 1.0, 0.0)
             if cancelled:
@@ -141,3 +146,4 @@ def run_smoother(
         if k:
             independent_loadings(entry(record.loadings, t, k, d), matrix_at(means, data_sets * d, k, d), start)
         _through_update(record, t, score, information, data_sets, p, spare)
+    return unresolved

@@ -3,7 +3,7 @@
 import math
 
 from gaussgm.arrays import Floats
-from gaussgm.kernels.kalman_steps import Parts
+from gaussgm.kernels.kalman_state import Parts
 from gaussgm.runtime import kernel
 
 SAMPLED_STEPS = 64

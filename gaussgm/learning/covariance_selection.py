@@ -8,10 +8,11 @@ import numpy as np
 from gaussgm import checks
 from gaussgm.arrays import Bools, Floats
 from gaussgm.errors import ConvergenceError, ModelError
+from gaussgm.labels import as_labels
 from gaussgm.linalg import small
 from gaussgm.models import tables
 from gaussgm.models.markov_graph import GaussianGraph
-from gaussgm.models.nodes import Nodes, as_labels
+from gaussgm.models.nodes import Nodes
 from gaussgm.runtime import Progress
 
 TOLERANCE, MAX_SWEEPS = 1e-13, 10_000

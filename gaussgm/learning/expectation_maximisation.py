@@ -13,7 +13,7 @@ from gaussgm import checks
 from gaussgm.arrays import Floats, read_only, transposed
 from gaussgm.errors import ModelError
 from gaussgm.inference.state_space.passes import Pass, log_likelihood
-from gaussgm.kernels.kalman_steps import Parts
+from gaussgm.kernels.kalman_state import Parts
 from gaussgm.linalg import small
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.system_parts import Observations
@@ -108,16 +108,18 @@ def _maximise(system: LinearDynamicalSystem, residual: _Residual, names: list[st
     columns = {name: regressors.get(name, residual.state_mean)[:count] for name in names if name != noise}  # type: ignore[index]
     squares, changes = residual.cov + residual.mean.T @ residual.mean, {}
     if columns:
-        design = np.hstack(list(columns.values()))
-        gram, products = design.T @ design, residual.mean.T @ design
+        design, targets = np.hstack(list(columns.values())), residual.mean
         if names[0] in ("transition", "observation"):
-            gram[:d, :d] += residual.state_cov
-            products[:, :d] += residual.with_state
-        correction = products @ small.pseudo_inverse(gram)
-        squares = squares - correction @ products.T
-        for name, piece in zip(
-            columns, np.split(correction, np.cumsum([part.shape[1] for part in columns.values()]), axis=1)
-        ):
+            # The states' uncertainty enters as d more rows. Normal equations would lose it beside a large mean.
+            root = small.square_root(residual.state_cov).T
+            design = np.vstack([design, np.pad(root, [(0, 0), (0, design.shape[1] - d)])])
+            targets = np.vstack([targets, root @ small.pseudo_inverse(residual.state_cov) @ residual.with_state.T])
+        units = np.where(design.any(0), np.linalg.norm(design, axis=0), 1.0)
+        correction = (np.linalg.lstsq(design / units, targets, rcond=1e-13)[0] / units[:, None]).T
+        left = targets - design @ correction.T
+        squares = residual.cov - targets[count:].T @ targets[count:] + left.T @ left
+        pieces = np.split(correction, np.cumsum([part.shape[1] for part in columns.values()]), axis=1)
+        for name, piece in zip(columns, pieces):
             changes[name] = getattr(system, name) + piece.reshape(getattr(system, name).shape)
     if noise in names:
         if noise == "process_cov" and system.noise_gain is not None:
@@ -161,6 +163,16 @@ def _checked_names(system: LinearDynamicalSystem, learn: Any) -> list[str]:
     return [name for name in LEARNABLE if name in names]
 
 
+def _has_converged(history: list[float], threshold: float) -> bool:
+    """EM's gains shrink geometrically, so small ones prove nothing: what counts is the sum of those still to come."""
+    gains = np.abs(np.diff(history[-5:]))
+    if len(gains) < 4:
+        return False
+    if gains[-2:].max() <= 2e-15 * abs(history[-1]):
+        return True
+    return bool((gains[1:] * gains[:-1] < threshold * (gains[:-1] - gains[1:])).all())
+
+
 def fit_em(
     system: LinearDynamicalSystem,
     y: Any,
@@ -177,7 +189,7 @@ def fit_em(
         y: The observations, which may have gaps.
         learn: Any of transition, control, transition_offset, process_cov, observation, observation_offset,
             observation_cov, initial_mean and initial_cov. Each is learned as a full matrix or vector, constant in time.
-        tol: Stop when the log-likelihood rises by less than this, per observed number.
+        tol: Stop when the log-likelihood is projected to rise by less than this, per observed number.
         max_iter: The most iterations to run. See `converged` in the result.
         progress: Whether slow work shows a bar.
     """
@@ -195,7 +207,7 @@ def fit_em(
             run = Pass(system, values[:, None])
             moments, cross = run.smooth(cross=bool(moving))
             history.append(log_likelihood(run.belief))
-            converged = len(history) > 1 and abs(history[-1] - history[-2]) < threshold
+            converged = _has_converged(history, threshold)
             if converged or len(history) > max_iter:
                 return EMFit(system, history[-1], converged, read_only(np.array(history)))
             means, cov = moments.states()

@@ -17,6 +17,7 @@ from gaussgm.runtime import Progress
 # Slopes are of the log-likelihood per observed number, against parameters in units of their own size.
 DIFFERENCE_STEP, GOAL_SLOPE, FLAT_SLOPE = 1e-7, 2e-7, 1e-4
 ROUNDS = 12
+PLATEAU = 1e-3  # a change in the log-likelihood that counts as none
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,17 @@ class _Search:
             self.parameters, self.system, self.log_likelihood = parameters, system, log_likelihood
         return -log_likelihood / self._count
 
+    def _leaves_plateau(self) -> bool:
+        """Far below its best value, the log of a variance has no slope. Scan each parameter that barely matters."""
+        start, level = self.parameters, self.log_likelihood
+        for step in np.diag(0.1 * np.maximum(np.abs(start), 1)):
+            if abs(self._cost(start + step) * self._count + level) < PLATEAU:
+                for sign in (1, -1):
+                    for reach in 1.5 ** np.arange(1, 18):
+                        if self._cost(start + sign * reach * step) * self._count + level > 1:
+                            break
+        return self.log_likelihood > level + PLATEAU
+
     def run(self, max_iter: int) -> bool:
         from scipy.optimize import minimize
 
@@ -85,13 +97,17 @@ class _Search:
             before, self._refused = self.log_likelihood, False
             options = {"maxiter": max_iter, "gtol": GOAL_SLOPE, "ftol": 1e-13}
             found = minimize(cost_and_slope, self.parameters / units, jac=True, method="L-BFGS-B", options=options)
+            at_wall = self._refused
             if found.nit >= max_iter:
                 return False
             # A slope that was flat in the old units may not be in those of a parameter that has grown.
             slope = np.abs(found.jac) * np.maximum(np.abs(found.x), 1)
+            if self._leaves_plateau():
+                units = np.where(self.parameters == 0, 1.0, np.abs(self.parameters))
+                continue
             if slope.max() < FLAT_SLOPE and np.abs(found.x).max() < 100:
                 return True
-            if self._refused or slope.max() >= FLAT_SLOPE:  # at a wall or a kink, where slopes mislead
+            if at_wall or slope.max() >= FLAT_SLOPE:  # at a wall or a kink, where slopes mislead
                 simplex = {"xatol": 1e-7, "fatol": 1e-12, "maxiter": max_iter, "adaptive": True}
                 found = minimize(cost, self.parameters / units, method="Nelder-Mead", options=simplex)
             if self.log_likelihood - before < 1e-9 * self._count:

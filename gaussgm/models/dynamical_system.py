@@ -10,7 +10,7 @@ from gaussgm import checks, display
 from gaussgm.arrays import Bools, Floats, Seed, read_only, transposed
 from gaussgm.errors import ModelError
 from gaussgm.kernels import recurrence
-from gaussgm.kernels.kalman_steps import Parts
+from gaussgm.kernels.kalman_state import Parts
 from gaussgm.linalg import small
 from gaussgm.models import system_parts as parts
 from gaussgm.models.system_parts import MOVING, OBSERVING, STEP_AXES, PartlyDiffuse

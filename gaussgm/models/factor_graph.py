@@ -11,12 +11,13 @@ from scipy import sparse
 from gaussgm import checks, display
 from gaussgm.arrays import Floats, gather_runs
 from gaussgm.errors import ModelError
+from gaussgm.labels import align, align_measurements, as_labels, index_labels, require_hashable
 from gaussgm.linalg import patterns
 from gaussgm.models import measurements
 from gaussgm.models.factor_rows import Batch, FactorRows, Residuals, dense_batch, sparse_batch
 from gaussgm.models.information import SNAPSHOT_LOCK, Information
 from gaussgm.models.markov_graph import GaussianGraph
-from gaussgm.models.nodes import Nodes, as_labels, index_labels, require_hashable
+from gaussgm.models.nodes import Nodes
 
 
 class FactorGraph:
@@ -188,6 +189,7 @@ class FactorGraph:
         size = sum(map(self.dim, index_labels(labels, "labels")))
         if not size:
             raise ModelError("labels is empty; a potential needs at least one variable")
+        h, J, _ = align(h, J, labels, None, ("h", "J"))
         rows = np.column_stack([checks.as_symmetric(J, "J", size), checks.as_vector(h, "h", size)])
         return self._add_single(labels, rows, math.nan, name)
 
@@ -204,11 +206,12 @@ class FactorGraph:
             precision: In place of `cov`.
             name: The first half of each name.
         """
+        noise, kind = measurements.noise_argument(cov, precision)
+        A, z, noise = align_measurements(A, z, noise, self.variables)
         nodes, A = self._nodes(), checks.as_sparse(A, "A")
         if A.shape[1] != nodes.size:
             raise ModelError(f"A has {A.shape[1]} columns; expected {nodes.size}, the variables' total dimension")
         z = checks.as_vector(z, "z", A.shape[0])
-        noise, kind = measurements.noise_argument(cov, precision)
         noise = checks.as_array(noise, kind)
         if noise.ndim < 2:
             noise = checks.as_vector(noise, kind, len(z))[:, None, None]

@@ -9,10 +9,11 @@ from scipy import sparse
 from gaussgm import checks, display
 from gaussgm.arrays import Floats, Ints, Sparse, block_entries, read_only
 from gaussgm.errors import ModelError
+from gaussgm.labels import align, require_hashable
 from gaussgm.linalg import patterns, small
 from gaussgm.models import measurements, operations, tables
 from gaussgm.models.information import SNAPSHOT_LOCK, Information
-from gaussgm.models.nodes import Nodes, require_hashable
+from gaussgm.models.nodes import Nodes
 
 if TYPE_CHECKING:
     from gaussgm.models.factor_graph import FactorGraph
@@ -111,6 +112,7 @@ class GaussianGraph:
             self._new_h.append(float(h))
             self._new_blocks.append(float(J))
         else:
+            h, J, _ = align(h, J, None, None, ("h", "J"))
             h, J = checks.as_vector_and_symmetric(h, J, (f"h of node {label!r}", f"J of node {label!r}"))
             if not len(h):
                 raise ModelError(f"J of node {label!r} is empty; expected a dimension of at least 1")
@@ -151,7 +153,7 @@ class GaussianGraph:
             labels: One for each node. By default those of a pandas `h` or `J`, or else 0..n-1.
             dims: Each node's dimension, or one dimension for all. By default 1.
         """
-        h, J, labels = tables.align(h, J, labels, dims, ("h", "J"))
+        h, J, labels = align(h, J, labels, dims, ("h", "J"))
         h = h if sparse.issparse(h) else checks.as_floats(h, "h")
         if h.ndim == 2 and h.shape[0] == h.shape[1] > 1:
             raise ModelError(f"h has shape {h.shape}; expected a vector. Are h and J swapped? The order is (h, J)")
@@ -165,7 +167,7 @@ class GaussianGraph:
     @classmethod
     def from_moments(cls, mean: Any, cov: Any, *, labels: Any = None, dims: Any = None, tol: float = 1e-12) -> Self:
         """From a mean and a positive-definite covariance. Partial correlations below `tol` are no edge."""
-        mean, cov, labels = tables.align(mean, cov, labels, dims, ("mean", "cov"))
+        mean, cov, labels = align(mean, cov, labels, dims, ("mean", "cov"))
         mean, cov = checks.as_vector_and_symmetric(mean, cov, ("mean", "cov"))
         J = small.inverse(cov, "cov", "there is no precision matrix. Drop a variable that the others determine")
         weak = np.abs(checks.unit_diagonal(J)[0]) < checks.as_number(tol, "tol", 0)

@@ -10,35 +10,7 @@ from scipy import sparse
 from gaussgm import checks
 from gaussgm.arrays import Floats, Ints, Sparse, block_entries, gather_runs, pointers, ranges, run_numbers
 from gaussgm.errors import ModelError
-
-
-def as_labels(labels: Any, name: str) -> list[Hashable]:
-    """A collection of labels as a list of plain Python values."""
-    if isinstance(labels, str) or not isinstance(labels, Iterable):
-        raise ModelError(f"{name} is {labels!r}; expected a list of labels")
-    if isinstance(labels, set | frozenset):
-        raise ModelError(f"{name} is a set, which has no order; expected a list of labels")
-    return labels.tolist() if hasattr(labels, "tolist") else list(labels)
-
-
-def require_hashable(label: Any) -> None:
-    try:
-        hash(label)
-    except TypeError:
-        raise ModelError(f"the label {label!r} is not hashable; use a string, a number or a tuple") from None
-
-
-def index_labels(labels: Sequence[Hashable], name: str, start: int = 0) -> dict[Hashable, int]:
-    try:
-        positions = dict(zip(labels, range(start, start + len(labels))))
-    except TypeError:
-        for label in labels:
-            require_hashable(label)
-        raise
-    if len(positions) < len(labels):
-        repeated = next(label for k, label in enumerate(labels, start) if positions[label] != k)
-        raise ModelError(f"{name} has {repeated!r} more than once; labels must differ")
-    return positions
+from gaussgm.labels import as_labels, index_labels
 
 
 def unknown(label: Any) -> KeyError:
@@ -113,11 +85,13 @@ class Nodes:
         matrix = sparse.csr_array((blocks.copy(), columns, pointers(self.dims[self.owner])), (self.size, self.size))
         return checks.canonical(matrix)
 
-    def block_diagonals(self, blocks: Floats) -> Floats:
-        if self.all_scalar:
-            return blocks
+    @cached_property
+    def _diagonal_entries(self) -> Ints:
         within = np.arange(self.size) - self.offsets[self.owner]
-        return blocks[self.block_offsets[self.owner] + within * (self.dims[self.owner] + 1)]
+        return np.asarray(self.block_offsets[self.owner] + within * (self.dims[self.owner] + 1))
+
+    def block_diagonals(self, blocks: Floats) -> Floats:
+        return blocks if self.all_scalar else blocks[self._diagonal_entries]
 
     def by_dimension(self) -> Iterable[tuple[Ints, Ints, Ints]]:
         """For each dimension d: its nodes, their rows (count, d), and their block entries (count, d, d)."""

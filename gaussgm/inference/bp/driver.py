@@ -96,23 +96,32 @@ class Propagation:
         return now <= SETTLED_CHANGE * (1 - self.damping) or before <= now <= STALLED_CHANGE
 
     def step(self) -> None:
-        messages = self.messages
+        messages, change = self.messages, None
         if not self.settled:
             messages.status[:] = 0
+        measured = self.settled or (self.schedule is None and self.wiring.scalar)
+        before = None if measured else self.wiring.nodes.block_diagonals(messages.precisions).copy()
         if self.schedule is None:
             change = messages.sweep(self.team, self.damping, self.settled)
         else:
-            blocks = self.wiring.nodes.block_diagonals
-            before = None if self.settled else blocks(messages.precisions).copy()
             messages.send(self.schedule(), self.damping, self.settled)
             messages.gather(self.team, self.settled)
-            with np.errstate(all="ignore"):
-                change = (
-                    0.0 if before is None else float(np.abs(1 - before / blocks(messages.precisions)).max(initial=0))
-                )
+        change = (change or 0.0) if before is None else self._change_since(before)
         self.iteration += 1
         self.changes.append(change)
         self._measure()
+
+    def _change_since(self, before: Floats) -> float:
+        """Messages only ever fall, in the order of definite matrices, so the diagonal bounds every entry's change.
+
+        Against the variance rather than the entry itself, it also shows what a node's weakest direction feels.
+        """
+        model, beliefs = self.wiring.model, self.messages.view()
+        now, variances = model.nodes.block_diagonals(beliefs.P), model.nodes.block_diagonals(beliefs.cov)
+        with np.errstate(all="ignore"):
+            moved = np.abs(now - before)
+            beyond_rounding = moved - 1e-14 * np.abs(model.diagonal)
+            return float(np.maximum(moved / np.abs(now), beyond_rounding * np.abs(variances)).max(initial=0))
 
     def fault(self, *, signs_matter: bool) -> str | None:
         """What makes this iterate unusable, if anything."""
@@ -151,8 +160,8 @@ class Propagation:
                     return fault
                 if residual < lowest:
                     lowest, lowest_at = residual, k
-                if k and self.exact:
-                    return self._judge_two_passes(rule)
+                if k and (self.exact or self._has_crossed_forest()):
+                    return self._judge_exact(rule)
                 if k and self.changes[-1] <= rule.tol * (1 - self.damping):
                     if residual <= target:
                         return None
@@ -170,7 +179,11 @@ class Propagation:
                 self.step()
                 bar.advance()
 
-    def _judge_two_passes(self, rule: Rule) -> str | None:
+    def _has_crossed_forest(self) -> bool:
+        """Whether undamped messages have had time to travel every path of a forest, which makes them exact."""
+        return self.iteration > self.wiring.ports.shape[1] and not self.damping and self.wiring.leaves_first is not None
+
+    def _judge_exact(self, rule: Rule) -> str | None:
         # With positive pivots the passes are a Cholesky solve. With others, a tiny pivot can ruin them.
         limit = rule.residual_tol
         if limit is None:

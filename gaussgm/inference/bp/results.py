@@ -24,7 +24,7 @@ class History(NamedTuple):
 
     Attributes:
         residual: max |J mean - h|, with row i divided by sqrt(J_ii) unless `residual_tol` was given.
-        precision_change: The largest relative change on the diagonal of a node's precision.
+        precision_change: The largest relative change in a node's precision.
     """
 
     residual: Floats

@@ -49,8 +49,8 @@ class Messages(ABC):
         """max weight * |J mean - h|. The other arguments say how the next iteration will go."""
 
     @abstractmethod
-    def sweep(self, team: Team, damping: float, settled: bool) -> float:
-        """One synchronous iteration. Returns the largest relative change in a precision."""
+    def sweep(self, team: Team, damping: float, settled: bool) -> float | None:
+        """One synchronous iteration. Returns the largest relative change in a precision, if that comes for free."""
 
     @abstractmethod
     def send(self, order: Ints, damping: float, settled: bool) -> None:
@@ -155,6 +155,7 @@ class BlockMessages(Messages):
         self._state = block_messages.State(
             np.zeros(squares), self.precisions, self.status, np.zeros(vectors), np.zeros_like(h), np.zeros_like(h),
             np.empty(blocks), np.empty(squares), np.empty(vectors), np.empty_like(ports.coupling),
+            np.zeros_like(self.status),
         )  # fmt: skip
         port_work = pointers((others + heights) * (others + 4) * (others + len(h)) // 4)
         self._cumulative_work = port_work[ports.indptr] + pointers(nodes.dims**2 * (nodes.dims + len(h)) // 4 + 5)
@@ -172,22 +173,19 @@ class BlockMessages(Messages):
         return Beliefs(*self._state[:7])
 
     def gather(self, team: Team, settled: bool) -> None:
-        self._gather(team, settled)
-
-    def _gather(self, team: Team, settled: bool) -> float:
         self._cuts = self._cuts or _pieces(self._cumulative_work, team)
         gather = block_messages.gather.for_work(2 * TYPICAL_SWEEPS * self.work)
         arguments = self._ports, self._state, settled
-        return max(team.map(lambda piece: gather(*arguments, self._spare(), self._uniform, *piece), self._cuts))
+        team.map(lambda piece: gather(*arguments, self._spare(), self._uniform, *piece), self._cuts)
 
     def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
         return _plain_residual(self._wiring, self._ports.h, self._state.mean, weight, team, self._cuts)
 
-    def sweep(self, team: Team, damping: float, settled: bool) -> float:
+    def sweep(self, team: Team, damping: float, settled: bool) -> None:
         send = block_messages.send_all.for_work(2 * TYPICAL_SWEEPS * self.work)
         arguments = self._ports, self._state, damping, settled
         team.map(lambda piece: send(*arguments, self._spare(), self._uniform, *piece), self._cuts)
-        return self._gather(team, settled)
+        self.gather(team, settled)
 
     def send(self, order: Ints, damping: float, settled: bool) -> None:
         stale = np.ones(len(self.status), np.int8)

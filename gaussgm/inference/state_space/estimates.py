@@ -10,7 +10,7 @@ from gaussgm.arrays import Floats, Seed, read_only
 from gaussgm.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.inference.state_space.passes import Pass, log_likelihood
 from gaussgm.inference.state_space.trajectory import Trajectory
-from gaussgm.kernels.kalman_steps import PREDICTED
+from gaussgm.kernels.kalman_state import PREDICTED
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.system_parts import Observations
 

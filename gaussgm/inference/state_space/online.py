@@ -11,8 +11,8 @@ from gaussgm.errors import ModelError
 from gaussgm.gaussian import Gaussian
 from gaussgm.inference.state_space import passes
 from gaussgm.inference.state_space.start import first_belief
-from gaussgm.kernels import kalman_steps as steps
-from gaussgm.kernels.kalman_steps import Belief, Parts
+from gaussgm.kernels import kalman_state, kalman_steps
+from gaussgm.kernels.kalman_state import Belief, Parts
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.system_parts import MOVING, OBSERVING, STEP_AXES
 
@@ -93,8 +93,10 @@ class OnlineKalmanFilter:
     def _step(self, parts: Parts, y: Floats, last_prediction: int) -> None:
         belief, sensors, t, saved = self._belief, y.shape[2], self.time, self._buffer.copy()
         spare = self._spare if sensors <= self.system.observation_dim else passes.spare_for(belief, sensors)
-        run, d = steps.run_filter.for_work(self._work), len(belief.cov)
-        impossible = run(parts[:], y, belief[:], None, steps.NOTHING, spare, d, sensors, t, t, t + 1, last_prediction)
+        run, d = kalman_steps.run_filter.for_work(self._work), len(belief.cov)
+        impossible = run(
+            parts[:], y, belief[:], None, kalman_state.NOTHING, spare, d, sensors, t, t, t + 1, last_prediction
+        )
         try:
             passes.require_sound(parts, belief, impossible)
         except ModelError:
@@ -125,14 +127,25 @@ class OnlineKalmanFilter:
     def state(self) -> Gaussian:
         """The law of the current state. A component not yet determined has variance inf."""
         belief = self._belief
-        if belief.totals[steps.UNKNOWNS] == 0 and math.isfinite(
+        if belief.totals[kalman_state.UNKNOWNS] == 0 and math.isfinite(
             self._buffer[: belief.means.size + belief.cov.size].sum()
         ):
             return Gaussian._of((belief.means[0].copy(), belief.cov.copy()))
-        record = passes.new_record(belief, 1, 1, 1, steps.FILTERED)
-        belief.totals[steps.LOADED_STEPS] = 0
-        steps.run_filter.for_work(self._work)(
-            self._parts, self._unseen, belief, record, steps.FILTERED, self._spare, len(belief.cov), 1, 0, 0, 1, -1
+        record = passes.new_record(belief, 1, 1, 1, kalman_state.FILTERED)
+        belief.totals[kalman_state.LOADED_STEPS] = 0
+        kalman_steps.run_filter.for_work(self._work)(
+            self._parts,
+            self._unseen,
+            belief,
+            record,
+            kalman_state.FILTERED,
+            self._spare,
+            len(belief.cov),
+            1,
+            0,
+            0,
+            1,
+            -1,
         )
         mean, cov = passes.filtered_moments(belief, record).states()
         return Gaussian._of((mean[0, 0], cov[0]))

@@ -9,9 +9,8 @@ from gaussgm import checks
 from gaussgm.arrays import Floats, transposed
 from gaussgm.errors import ModelError
 from gaussgm.inference.state_space.start import first_belief
-from gaussgm.kernels import kalman_steps as steps
-from gaussgm.kernels import smoothing
-from gaussgm.kernels.kalman_steps import Belief, Parts, Record
+from gaussgm.kernels import kalman_state, kalman_steps, smoothing
+from gaussgm.kernels.kalman_state import Belief, Parts, Record
 from gaussgm.linalg import small
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.runtime import Progress, Size, Team, fixed_size
@@ -43,7 +42,7 @@ class Moments(NamedTuple):
         terms = np.where(weight > 0, largest / np.where(weight > 0, weight, 1), np.abs(loadings))
         if C is not None:
             loadings, terms = loadings @ transposed(C[:count]), terms @ np.abs(transposed(C[:count]))
-        return np.where(np.abs(loadings) > steps.ZERO_LOADING * terms, loadings, 0.0)
+        return np.where(np.abs(loadings) > kalman_state.ZERO_LOADING * terms, loadings, 0.0)
 
     def _fold(self, means: Floats, cov: Floats, C: Floats | None) -> tuple[Floats, Floats]:
         count = len(self.loadings)
@@ -93,7 +92,7 @@ def overflow() -> ModelError:
 
 
 def spare_for(belief: Belief, sensors: int) -> Floats:
-    return np.empty((steps.SPARE_MATRICES, (max(*belief.means.shape, sensors) + 1) ** 2))
+    return np.empty((kalman_state.SPARE_MATRICES, (max(*belief.means.shape, sensors) + 1) ** 2))
 
 
 def step_work(belief: Belief, sensors: int) -> int:
@@ -101,21 +100,37 @@ def step_work(belief: Belief, sensors: int) -> int:
     return 3 * (d + sensors) ** 2 * (d + rows) + 150
 
 
+def _is_noisy(parts: Parts) -> bool:
+    """Whether every observation has noise, so that no variance can truly fall to zero."""
+    return bool(
+        np.linalg.eigvalsh(checks.unit_diagonal(parts.observation_cov)[0]).min() > checks.SEMIDEFINITE_TOLERANCE
+    )
+
+
+def _out_of_digits(t: int) -> ModelError:
+    return ModelError(
+        f"at step {t} a variance falls so far that it has no digits left. Give a very long gap as one step with its "
+        'own transition and process_cov, lower a huge process_cov, or start a new series with initial_cov="diffuse"'
+    )
+
+
 def require_sound(parts: Parts, belief: Belief, impossible: int) -> None:
     """Turn what the filter reports into errors."""
     totals = belief.totals
-    if not math.isfinite(totals[steps.LOG_LIKELIHOOD]):
+    if not math.isfinite(totals[kalman_state.LOG_LIKELIHOOD]):
         raise overflow()
-    if totals[steps.UNRESOLVED] >= 0:
-        t, R = int(totals[steps.UNRESOLVED]), parts.observation_cov
-        totals[steps.UNRESOLVED] = -1
-        if np.linalg.eigvalsh(checks.unit_diagonal(R)[0]).min() > checks.SEMIDEFINITE_TOLERANCE:
+    if totals[kalman_state.UNRESOLVED] >= 0:
+        t = int(totals[kalman_state.UNRESOLVED])
+        totals[kalman_state.UNRESOLVED] = -1
+        if _is_noisy(parts):
             if not np.abs(belief.cov).max() < 1e300:
                 raise overflow()
-            raise ModelError(
-                f"at step {t} a variance falls by more than 1e12 at once, which leaves it no digits. If a huge "
-                'process_cov stands for a break, lower it, or start a new series there with initial_cov="diffuse"'
-            )
+            raise _out_of_digits(t)
+    if totals[kalman_state.VANISHED]:
+        raise ModelError(
+            "a diffuse state dies away to nothing before any observation determines it. Give it a covariance or a "
+            '"stationary" start, or leave out the gap at the start of y'
+        )
     if impossible >= 0:
         raise ModelError(
             f"y[{impossible}] is impossible: the system, which has no noise there, predicts another value exactly. "
@@ -124,17 +139,17 @@ def require_sound(parts: Parts, belief: Belief, impossible: int) -> None:
 
 
 def log_likelihood(belief: Belief) -> float:
-    total, k = float(belief.totals[steps.LOG_LIKELIHOOD]), len(belief.start)
+    total, k = float(belief.totals[kalman_state.LOG_LIKELIHOOD]), len(belief.start)
     known = belief.start[belief.start[:, -1] < np.inf, :k]
     # Directions that nothing determines are left out of the integral; the rest are measured at right angles.
     return total if len(known) in (0, k) else total - float(np.log(np.linalg.svdvals(known)).sum())
 
 
 def new_record(belief: Belief, length: int, data_sets: int, sensors: int, what: int) -> Record:
-    if what == steps.NOTHING:
+    if what == kalman_state.NOTHING:
         return NO_RECORD
     # The operating system backs a page only when it is written, and loadings seldom last long.
-    k, d, smoothed = len(belief.start), len(belief.cov), length * (what == steps.FOR_SMOOTHER)
+    k, d, smoothed = len(belief.start), len(belief.cov), length * (what == kalman_state.FOR_SMOOTHER)
     return Record(
         means=np.empty((length, data_sets, d)),
         cov=np.empty((length, d, d)),
@@ -147,7 +162,7 @@ def new_record(belief: Belief, length: int, data_sets: int, sensors: int, what: 
 
 
 def filtered_moments(belief: Belief, record: Record) -> Moments:
-    count = int(belief.totals[steps.LOADED_STEPS])
+    count = int(belief.totals[kalman_state.LOADED_STEPS])
     start = record.start[:count]
     return Moments(
         record.means, record.cov, record.loadings[:count], start[..., :1], start[..., 1:], belief.sensitivity
@@ -177,7 +192,7 @@ class Pass:
 
     def _filter(self, what: int, begin: int, end: int) -> Record:
         record = new_record(self.belief, end - begin, self._y.shape[1], self._y.shape[2], what)
-        run = steps.run_filter.for_work(self._step_work * (end - begin))
+        run = kalman_steps.run_filter.for_work(self._step_work * (end - begin))
         arguments = self.parts, self._y[begin:], self.belief, record, what, self._spare, *self._sizes, begin
         with self._one_thread(), Progress("filtering", end - begin, show=self._progress) as bar:
             for first, last in self._spans(begin, end):
@@ -186,27 +201,27 @@ class Pass:
         return record
 
     def log_likelihood(self) -> float:
-        self._filter(steps.NOTHING, 0, len(self._y))
+        self._filter(kalman_state.NOTHING, 0, len(self._y))
         return log_likelihood(self.belief)
 
-    def filter(self, what: int = steps.FILTERED, origin: int = 0) -> Moments:
+    def filter(self, what: int = kalman_state.FILTERED, origin: int = 0) -> Moments:
         """The moments from step `origin` on."""
-        self._filter(steps.NOTHING, 0, origin)
+        self._filter(kalman_state.NOTHING, 0, origin)
         return filtered_moments(self.belief, self._filter(what, origin, len(self._y)))
 
     def smooth(self, *, cross: bool = False) -> tuple[Moments, Floats]:
         """The smoothed moments and, if asked for, Cov(x[t], x[t + 1]) given the unknowns."""
         length, belief = len(self._y), self.belief
-        record = self._filter(steps.FOR_SMOOTHER, 0, length)
-        count, k = int(belief.totals[steps.LOADED_STEPS]), len(belief.start)
-        carried, crosses = (
-            np.zeros((3, self._spare.shape[1])),
-            np.empty((max(length - 1, 0) * cross, *belief.cov.shape)),
-        )
+        record = self._filter(kalman_state.FOR_SMOOTHER, 0, length)
+        count, k = int(belief.totals[kalman_state.LOADED_STEPS]), len(belief.start)
+        carried = np.zeros((3, self._spare.shape[1]))
+        crosses = np.empty((max(length - 1, 0) * cross, *belief.cov.shape))
         run = smoothing.run_smoother.for_work(self._step_work * length)
+        arguments = self.parts, record, belief.start, count, carried, crosses, self._spare, *self._sizes
         with self._one_thread(), Progress("smoothing", length, show=self._progress) as bar:
             for first, last in reversed(self._spans(0, length)):
-                run(self.parts, record, belief.start, count, carried, crosses, self._spare, *self._sizes, first, last)
+                if (t := run(*arguments, first, last)) >= 0 and _is_noisy(self.parts):
+                    raise _out_of_digits(t)
                 bar.advance(last - first)
         unknowns = belief.start[None, :, k:-1], belief.start[None, :, -1:]
         return Moments(record.means, record.cov, record.loadings[:count], *unknowns, belief.sensitivity), crosses

@@ -1,9 +1,9 @@
-"""Splitting the law of x[0] into a moderate covariance and the unknowns that `kernels.kalman_steps` describes."""
+"""Splitting the law of x[0] into a moderate covariance and the unknowns that `kernels.kalman_state` describes."""
 
 import numpy as np
 
-from gaussgm.kernels import kalman_steps, state_scales
-from gaussgm.kernels.kalman_steps import Belief, Parts
+from gaussgm.kernels import kalman_state, state_scales
+from gaussgm.kernels.kalman_state import Belief, Parts
 from gaussgm.linalg import small
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 
@@ -35,6 +35,6 @@ def first_belief(system: LinearDynamicalSystem, parts: Parts, data_sets: int) ->
         means[row, i], cov[i, i] = 1, SEED * noise[i]
     for j, variance in enumerate(variances):
         start[j, j], start[j, -1] = 1, variance
-    totals = np.zeros(4)
-    totals[kalman_steps.UNKNOWNS], totals[kalman_steps.UNRESOLVED] = k, -1
+    totals = np.zeros(kalman_state.TOTALS + d)
+    totals[kalman_state.UNKNOWNS], totals[kalman_state.UNRESOLVED] = k, -1
     return Belief(means, cov, start, totals, sensitivity)
