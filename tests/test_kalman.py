@@ -404,7 +404,7 @@ def test_what_float64_cannot_hold_is_an_error():
         initial_cov=1,
     )
     with pytest.raises(gm.ModelError, match="no digits"):
-        gm.kalman_smoother(integrator, [0] * 12 + [np.nan] * 2000 + [0] * 12)
+        gm.kalman_smoother(integrator, [0] * 12 + [np.nan] * 1000 + [0] * 12)
     with pytest.raises(gm.ModelError, match="no digits"):
         gm.kalman_filter(integrator, [0] * 12 + [np.nan] * 5000 + [0] * 12)
 

@@ -5,6 +5,8 @@ Frazier): smoothed means = means + r P, and smoothed cov = P - P N P. Where that
 gap, the step is redone in the form of Rauch, Tung and Striebel, as a sum of positive terms.
 """
 
+import math
+
 from gaussgm.arrays import Floats
 from gaussgm.kernels.dense import copy, multiply, set_diagonal, symmetrise
 from gaussgm.kernels.kalman_state import ZERO_VARIANCE, Parts, Record, entry, scratch
@@ -13,15 +15,15 @@ from gaussgm.kernels.unknown_start import independent_loadings
 from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of
 
 CANCELLATION = 1e-4
-# A gain from so small a pivot has few digits, too few if it must shrink a variance by this much.
-NEAR_SINGULAR, STEEPEST_FALL = 2e-11, 1e-8
+# A gain from so ill-conditioned a matrix has few digits, too few if it must shrink a variance by this much.
+NEAR_SINGULAR, STEEPEST_FALL = 1e11, 1e-8
 
 
 @helper
 def _backward_gain(parts: Parts, t: int, means: Floats, cov: Floats, data_sets: int, spare: Floats) -> float:
     """Leaves the predicted means in spare matrix 4, and the transposed gain inv(predicted cov) A P in 5.
 
-    The inverse is a generalised one. Returns the smallest pivot of the predicted cov, against its diagonal.
+    The inverse is a generalised one. Returns the predicted cov's condition, free of units.
     """
     d = len(cov)
     predicted_means, predicted = scratch(spare, 4, len(means), d), scratch(spare, 2, d, d)
@@ -32,15 +34,16 @@ def _backward_gain(parts: Parts, t: int, means: Floats, cov: Floats, data_sets: 
     for i in range(d):
         pivots[0, i], pivots[1, i] = 10 * ZERO_VARIANCE * predicted[i, i], predicted[i, i]
     whiten_semidefinite(predicted, pivots, whitener)
-    smallest = 1.0
+    condition = 0.0
     for i in range(d):
-        if pivots[1, i] > 0.0:
-            smallest = min(smallest, pivots[0, i] * predicted[i, i] ** 2 / pivots[1, i])
+        if pivots[0, i] == 0.0 and pivots[1, i] > 0.0:
+            condition = math.inf
         for j in range(d):
             whitener[i, j] *= pivots[0, i]
+            condition += whitener[i, j] ** 2 * pivots[1, j]
     multiply(predicted, whitener, scratch(spare, 1, d, d), 1.0, 0.0)
     multiply(scratch(spare, 5, d, d), whitener.T, predicted, 1.0, 0.0)
-    return smallest
+    return condition
 
 
 @helper
@@ -124,7 +127,7 @@ def run_smoother(
             for i in range(d):
                 cancelled |= smoothed[i, i] < CANCELLATION * cov[i, i]
             gain, next_cov = scratch(spare, 5, d, d), entry(record.cov, t + 1, d, d)
-            if (cancelled or len(cross)) and _backward_gain(parts, t, means, cov, data_sets, spare) < NEAR_SINGULAR:
+            if (cancelled or len(cross)) and _backward_gain(parts, t, means, cov, data_sets, spare) > NEAR_SINGULAR:
                 for i in range(d):
                     if 0.0 < next_cov[i, i] < STEEPEST_FALL * cov[i, i]:
                         unresolved = t
