@@ -107,8 +107,9 @@ def _named(results: Any, kind: type, expected: str) -> dict[Any, Any]:
 
 def _legend(ax: Any, handles: list[Any], names: list[Any]) -> None:
     if names != [None]:
-        for text in ax.legend(handles, [str(name) for name in names]).get_texts():
-            text.set_parse_math(False)
+        # Set afterwards, as a legend hides a name that starts with an underscore.
+        for text, name in zip(ax.legend(handles, ["name"] * len(names)).get_texts(), names):
+            text.set(text=str(name), parse_math=False)
 
 
 def convergence(results: Any, ax: Any = None) -> Any:

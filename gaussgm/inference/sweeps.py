@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm import checks
-from gaussgm.arrays import Floats, Sparse
+from gaussgm.arrays import Floats, Sparse, pointers, ranges, run_numbers
 from gaussgm.errors import ConvergenceError
 from gaussgm.inference.bp import schedules
 from gaussgm.inference.bp.driver import ROUNDING_FLOOR, Propagation
@@ -60,7 +60,15 @@ def require_definite_nodes(model: Information) -> None:
 
 def _rows(matrix: Sparse) -> cg.Rows:
     matrix = checks.canonical(sparse.csr_array(matrix))
-    return cg.Rows(matrix.indptr, matrix.indices, matrix.data)
+    lengths = np.diff(matrix.indptr)
+    padded = -(-lengths // 4) * 4
+    if np.count_nonzero(np.diff(lengths)) < len(lengths) / 4 or padded.sum() > min(2 * matrix.nnz, checks.MAX_ENTRIES):
+        return cg.Rows(matrix.indptr, matrix.indices, matrix.data)
+    # Short rows of irregular length cost a mispredicted branch each, which is dearer than a few zeros.
+    indptr = pointers(padded).astype(np.int32)
+    indices, values, places = run_numbers(indptr), np.zeros(indptr[-1]), ranges(indptr[:-1], lengths)
+    indices[places], values[places] = matrix.indices, matrix.data
+    return cg.Rows(indptr, indices, values)
 
 
 class SweepSolver:
