@@ -230,6 +230,7 @@ def test_forms_of_h(text, write):
         ("0,5\n1,5\n2,5", "decimal comma"),
         ("a,1\nb,2\nz,3", "'z'"),
         ("1\nNA\n3", "line 2"),
+        ("node,h\na,NA\nb,2\nc,3", "line 2, column 2"),
         ("1O\n2\n3", "expected 3"),
     ],
 )

@@ -85,6 +85,7 @@ class Sheet:
             if is_number(words[0]) or (len(words) > 1 and is_number(words[1]) and len(row.cells) == width):
                 break
             header_below = not any(map(is_number, below.cells[1:] or below.cells)) or not below.cells[0]
+            header_below &= width == 1 or len(row.cells) != width  # else it is the header, over a bad cell
             if not (header_below or len(row.cells) > width or len(row.cells) < max(width - 1, min(width, 2))):
                 break
             start += 1

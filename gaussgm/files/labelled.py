@@ -186,4 +186,6 @@ def clusters(text: str, nodes: Nodes) -> Any:
         if len(row.cells) != len(rows[header].cells):
             raise ModelError(f"line {row.line} has {len(row.cells)} values; expected a node and its cluster")
         groups.setdefault(row.cells[-1], []).append(label(row, row.cells[-2]))  # a third column is row numbers
+    if not groups:
+        raise ModelError(f"line {rows[header].line} is a header with no rows below it")
     return groups
