@@ -147,10 +147,8 @@ class Propagation:
         self.begin()
         size = float((np.abs(self.h) * self.weight).max(initial=0))
         target = rule.residual_tol if rule.residual_tol is not None else rule.tol * min(size, 1)
-        if size == 0:
-            target = max(
-                target, rule.tol * min(self.residuals[0], 1)
-            )  # a warm start decays to zero, but never gets there
+        if size == 0:  # a warm start decays to zero, but never gets there
+            target = max(target, rule.tol * min(self.residuals[0], 1))
         ceiling = GROWTH_LIMIT * max(size, self.residuals[0])
         lowest, lowest_at = math.inf, 0
         with Progress("belief propagation", show=progress) as bar:
