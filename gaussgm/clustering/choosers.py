@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm import checks
-from gaussgm.arrays import Floats, Ints, Seed, Sparse, pointers
+from gaussgm.arrays import Floats, Ints, Seed, Sparse
 from gaussgm.clustering.partition import grouped_labels
 from gaussgm.kernels import greedy
 from gaussgm.linalg import forests, patterns
@@ -26,9 +26,11 @@ def _in_runs(nodes: Nodes, order: Ints, size: int) -> Clusters:
 
 def _by_group(nodes: Nodes, group: Ints) -> Clusters:
     """One cluster for each value of `group`, listed by first member."""
-    _, first, group = np.unique(group, return_index=True, return_inverse=True)
-    order = np.argsort(first[group], kind="stable")
-    return grouped_labels(nodes, order, pointers(np.bincount(group)[np.argsort(first)]))
+    everyone = np.arange(len(group))
+    first = np.full(len(group), len(group))
+    np.minimum.at(first, group, everyone)
+    members = sparse.csr_array((np.ones(len(group), bool), (first[group], everyone)), (len(group), len(group)))
+    return grouped_labels(nodes, members.indices, np.append(members.indptr[:-1][first[group] == everyone], len(group)))
 
 
 def contiguous(graph: Model, size: int) -> Clusters:
@@ -65,21 +67,19 @@ def by_coupling(graph: Model, max_size: int) -> Clusters:
     max_size = min(checks.as_count(max_size, "max_size", 1), len(model.nodes))
     ties: Sparse = sparse.triu(model.edge_strengths().power(2), format="coo")
     cluster: Ints = np.arange(len(model.nodes))
+    sizes = np.ones_like(cluster)
     rounds = max_size.bit_length() + 2
     for done in range(rounds + 1):
-        sizes = np.bincount(cluster)
-        fits = sizes[ties.row] + sizes[ties.col] <= max_size
-        if not fits.any():
+        if not ties.nnz:
             break
-        first, second, tie = ties.row[fits], ties.col[fits], ties.data[fits]
         # The last round joins all that it can: a hub would otherwise gain only one leaf a round.
-        chosen = _worth_pairing(first, second, tie, len(sizes)) if done < rounds else np.arange(len(tie))
-        chosen = chosen[_strongest_first(tie[chosen])]
-        group = _join(first[chosen], second[chosen], sizes, max_size, pairs_only=done < rounds)
-        cluster, first, second = group[cluster], group[first], group[second]
-        apart = first != second
-        ends = np.minimum(first, second)[apart], np.maximum(first, second)[apart]
-        ties = patterns.from_entries(tie[apart], *ends, (len(sizes), len(sizes))).tocoo()
+        chosen = _worth_pairing(ties) if done < rounds else np.arange(ties.nnz)
+        chosen = chosen[_strongest_first(ties.data[chosen])]
+        group = _join(ties.row[chosen], ties.col[chosen], sizes, max_size, pairs_only=done < rounds)
+        cluster = group[cluster]
+        sizes = np.bincount(cluster)
+        kept = greedy.regroup_ties.for_work(3 * ties.nnz)(ties.row, ties.col, ties.data, group, sizes, max_size)
+        ties = patterns.from_entries(ties.data[:kept], ties.row[:kept], ties.col[:kept], (len(sizes),) * 2).tocoo()
     return _by_group(model.nodes, cluster)
 
 
@@ -87,14 +87,13 @@ def _strongest_first(ties: Floats) -> Ints:
     """Ties that agree to seven digits keep their order. One sort of packed keys is far quicker than an argsort."""
     weakness = ~np.minimum(ties, 1e30).astype(np.float32).view(np.uint32)
     keys = np.sort(weakness.astype(np.uint64) << np.uint64(32) | np.arange(len(ties), dtype=np.uint64))
-    return keys.astype(np.uint32)
+    return np.asarray(keys.view(np.int64) & (2**32 - 1))
 
 
-def _worth_pairing(first: Ints, second: Ints, tie: Floats, count: int) -> Ints:
-    strongest = np.zeros(count)
-    np.maximum.at(strongest, first, tie)
-    np.maximum.at(strongest, second, tie)
-    return np.flatnonzero(PATIENCE * tie >= np.maximum(strongest[first], strongest[second]))
+def _worth_pairing(ties: Sparse) -> Ints:
+    chosen = np.empty(ties.nnz, np.int64)
+    choose = greedy.worth_pairing.for_work(3 * ties.nnz)
+    return chosen[: choose(ties.row, ties.col, ties.data, PATIENCE, np.zeros(ties.shape[0]), chosen)]
 
 
 def to_forest(graph: Model) -> Clusters:

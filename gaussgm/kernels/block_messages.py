@@ -15,18 +15,21 @@ from typing import NamedTuple
 from gaussgm.arrays import Floats, Ints
 from gaussgm.kernels.dense import (
     DEFINITE,
+    SINGULAR,
     add_multiple,
     apply_rows,
+    cholesky,
     copy,
     invert_symmetric,
     multiply,
-    solve_seldom,
+    solve_factored,
     solve_symmetric,
-    symmetrise,
 )
 from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of, viewer
 
 SPARE_MATRICES = 3
+# Each step is done for this many nodes before the next. They stay in cache, and the processor overlaps their work.
+NODES_PER_PASS = 16
 # Working from a node's inverse loses digits as the square of its condition. Past this, it is solved with instead.
 DELICATE_CONDITION = 1e3
 
@@ -58,6 +61,8 @@ class State(NamedTuple):
     cavity_z: Floats
     gain: Floats
     delicate: Ints
+    factor: Floats  # of each delicate node
+    diagonal: Floats  # of P, when it was last gathered
 
 
 # `uniform` is d when every factor is an edge, and every node and port has d rows. Otherwise it is 0.
@@ -100,6 +105,11 @@ def _row(ports: Ports, p: int, a: int, uniform: Size) -> int:
 @viewer
 def _spare(spare: Floats, which: int, rows: int, columns: int) -> Floats:
     return matrix_at(spare, which * spare.shape[1], rows, columns)
+
+
+@viewer
+def _vector(storage: Floats, c: int, start: int, size: int) -> Floats:
+    return matrix_at(storage, c * storage.shape[1] + start, 1, size)
 
 
 @inline
@@ -149,11 +159,32 @@ def _sum_precision(ports: Ports, state: State, i: int, uniform: Size) -> None:
 @inline
 def _invert_belief(ports: Ports, state: State, i: int, spare: Floats, uniform: Size) -> None:
     P, cov = _node_block(ports, state.P, i, uniform), _node_block(ports, state.cov, i, uniform)
-    state.status[i] = max(state.status[i], invert_symmetric(P, cov, _spare(spare, 0, len(P), len(P))))
+    state.status[i] = max(state.status[i], invert_symmetric(P, cov, spare))
     state.delicate[i] = 0
     for a in range(len(P)):
         if state.status[i] == DEFINITE and cov[a, a] * P[a, a] > DELICATE_CONDITION:
             state.delicate[i] = 1
+    if state.delicate[i]:
+        factor = _node_block(ports, state.factor, i, uniform)
+        copy(factor, P)
+        if cholesky(factor) >= 0:
+            state.status[i], state.delicate[i] = SINGULAR, 0
+
+
+@inline
+def _precision_change(ports: Ports, state: State, i: int, uniform: Size) -> float:
+    """Messages only ever fall, in the order of definite matrices, so the diagonal bounds every entry's change.
+
+    Against the variance rather than the entry itself, it also shows what a node's weakest direction feels.
+    """
+    own, P = _node_block(ports, ports.blocks, i, uniform), _node_block(ports, state.P, i, uniform)
+    cov, before = _node_block(ports, state.cov, i, uniform), _vector(state.diagonal, 0, ports.offsets[i], len(P))
+    change = 0.0
+    for a in range(len(P)):
+        moved, before[0, a] = abs(P[a, a] - before[0, a]), P[a, a]
+        if moved > 0.0:
+            change = max(change, moved / abs(P[a, a]), (moved - 1e-14 * abs(own[a, a])) * abs(cov[a, a]))
+    return change
 
 
 @helper
@@ -188,7 +219,7 @@ def _cavity_precision(ports: Ports, state: State, p: int, spare: Floats, uniform
         for a in range(height):
             for b in range(height):
                 part[a, b] = cov[_row(ports, p, a, uniform), _row(ports, p, b, uniform)]
-        invert_symmetric(part, cavity, _spare(spare, 0, height, height))
+        invert_symmetric(part, cavity, spare)
     Q = _port_block(ports, state.Q, p, uniform)
     for a in range(height):
         for b in range(height):
@@ -218,30 +249,26 @@ def _precision_step(ports: Ports, state: State, p: int, damping: float, spare: F
     else:
         inner = _spare(spare, 1, others, others)
         _ring_matrix(ports, state, p, inner)
-    copy(gain, F)
     i = ports.receiver[p]
-    state.status[i] = max(state.status[i], solve_symmetric(inner, gain, _spare(spare, 0, others, others)))
+    state.status[i] = max(state.status[i], solve_symmetric(inner, F, gain, spare))
     Q, step = _port_block(ports, state.Q, p, uniform), _spare(spare, 2, height, height)
-    multiply(step, F.T, gain, -1.0, 0.0)
-    symmetrise(step)
+    product = _spare(spare, 0, height, height)
+    multiply(product, F.T, gain, -1.0, 0.0)
     for a in range(height):
-        for b in range(height):
-            message = step[a, b] + damping * (Q[a, b] - step[a, b])
-            step[a, b], Q[a, b] = message - Q[a, b], message
-
-
-@viewer
-def _vector(storage: Floats, c: int, start: int, size: int) -> Floats:
-    return matrix_at(storage, c * storage.shape[1] + start, 1, size)
+        for b in range(a + 1):
+            message = 0.5 * (product[a, b] + product[b, a])
+            message += damping * (Q[a, b] - message)
+            step[a, b] = step[b, a] = message - Q[a, b]
+            Q[a, b] = Q[b, a] = message
 
 
 @inline
-def _solve_mean(ports: Ports, state: State, i: int, c: int, spare: Floats, uniform: Size) -> None:
+def _solve_mean(ports: Ports, state: State, i: int, c: int, uniform: Size) -> None:
     start, dim = ports.offsets[i], _dim(ports, i, uniform)
     mean, z = _vector(state.mean, c, start, dim), _vector(state.z, c, start, dim)
     if state.delicate[i]:
         copy(mean, z)
-        solve_seldom(_node_block(ports, state.P, i, uniform), matrix_at(mean, 0, dim, 1), _spare(spare, 0, dim, dim))
+        solve_factored(_node_block(ports, state.factor, i, uniform), matrix_at(mean, 0, dim, 1))
     else:
         apply_rows(mean, z, _node_block(ports, state.cov, i, uniform), 1.0, 0.0)
 
@@ -293,30 +320,40 @@ def send_all(
     ports: Ports, state: State, damping: float, settled: bool, spare: Floats, uniform: Size, start: int, stop: int
 ) -> None:
     """Send every message to nodes start..stop, from the cavities as they stand."""
-    for p in range(ports.indptr[start], ports.indptr[stop]):
+    for first in range(start, stop, NODES_PER_PASS):
+        their_ports = ports.indptr[first], ports.indptr[min(first + NODES_PER_PASS, stop)]
         if not settled:
-            _precision_step(ports, state, p, damping, spare, uniform)
+            for p in range(*their_ports):
+                _precision_step(ports, state, p, damping, spare, uniform)
         for c in range(len(ports.h)):
-            _send_potential(ports, state, p, c, damping, uniform)
+            for p in range(*their_ports):
+                _send_potential(ports, state, p, c, damping, uniform)
 
 
 @kernel
-def gather(ports: Ports, state: State, settled: bool, spare: Floats, uniform: Size, start: int, stop: int) -> None:
-    """Sum the messages of nodes start..stop into beliefs, and take their cavities."""
-    for i in range(start, stop):
+def gather(ports: Ports, state: State, settled: bool, spare: Floats, uniform: Size, start: int, stop: int) -> float:
+    """Sum the messages of nodes start..stop into beliefs, and take their cavities. Returns the change in precision."""
+    change = 0.0
+    for first in range(start, stop, NODES_PER_PASS):
+        last = min(first + NODES_PER_PASS, stop)
+        their_ports = ports.indptr[first], ports.indptr[last]
         if not settled:
-            _sum_precision(ports, state, i, uniform)
-            _invert_belief(ports, state, i, spare, uniform)
-            for p in range(ports.indptr[i], ports.indptr[i + 1]):
+            for i in range(first, last):
+                _sum_precision(ports, state, i, uniform)
+                _invert_belief(ports, state, i, spare, uniform)
+                change = max(change, _precision_change(ports, state, i, uniform))
+            for p in range(*their_ports):
                 _cavity_precision(ports, state, p, spare, uniform)
         for c in range(len(ports.h)):
-            dim = _dim(ports, i, uniform)
-            copy(_vector(state.z, c, ports.offsets[i], dim), _vector(ports.h, c, ports.offsets[i], dim))
-            for p in range(ports.indptr[i], ports.indptr[i + 1]):
+            row, count = ports.offsets[first], ports.offsets[last] - ports.offsets[first]
+            copy(_vector(state.z, c, row, count), _vector(ports.h, c, row, count))
+            for p in range(*their_ports):
                 _add_to_potential(ports, state, p, c, 1.0, uniform)
-            _solve_mean(ports, state, i, c, spare, uniform)
-            for p in range(ports.indptr[i], ports.indptr[i + 1]):
+            for i in range(first, last):
+                _solve_mean(ports, state, i, c, uniform)
+            for p in range(*their_ports):
                 _cavity_potential(ports, state, p, c, uniform)
+    return change
 
 
 @kernel
@@ -333,7 +370,7 @@ def send_in_order(
                 if not settled:
                     _invert_belief(ports, state, j, spare, uniform)
                 for c in range(len(ports.h)):
-                    _solve_mean(ports, state, j, c, spare, uniform)
+                    _solve_mean(ports, state, j, c, uniform)
             if not settled:
                 _cavity_precision(ports, state, other, spare, uniform)
             for c in range(len(ports.h)):

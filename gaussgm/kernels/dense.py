@@ -6,20 +6,19 @@ A Cholesky factor is the upper triangle U of A = U'U, which Fortran sees as a lo
 import math
 
 from gaussgm.arrays import Floats
-from gaussgm.runtime import fortran, helper, inline, vectorised
+from gaussgm.kernels.small_dense import ZERO_PIVOT, invert_definite, solve_definite
+from gaussgm.runtime import LANES, fortran, helper, inline, load, matrix_at, prefetch, splat, store, vectorised
 
 NO, TRANSPOSE, LOWER, RIGHT = (ord(letter) for letter in "NTLR")
 
 # Multiply-adds up to which loops beat a call to BLAS.
 PRODUCT_LOOP_LIMIT = 200
 SOLVE_LOOP_LIMIT = 1000
-CHOLESKY_LOOP_ORDER, INVERSE_LOOP_ORDER = 16, 40
+CHOLESKY_LOOP_ORDER, INVERSE_LOOP_ORDER, SOLVE_LOOP_ORDER = 16, 64, 32
 GRAM_AS_PRODUCT_ORDER = 48
 
 # What a symmetric matrix turned out to be, from best to worst.
 DEFINITE, INDEFINITE, SINGULAR = 0, 1, 2
-# A pivot this small, against its own diagonal, is rounding.
-ZERO_PIVOT = 1e-15
 
 
 @vectorised
@@ -85,21 +84,12 @@ def multiply(out: Floats, a: Floats, b: Floats, alpha: float, beta: float) -> No
 @inline
 def apply_rows(out: Floats, x: Floats, a: Floats, alpha: float, beta: float) -> None:
     """As `multiply`, for a single row x, where BLAS never repays the call."""
-    inner, columns = a.shape
-    for j in range(0, columns - 3, 4):
-        first = second = third = fourth = 0.0
-        for k in range(inner):
-            first += x[0, k] * a[k, j]
-            second += x[0, k] * a[k, j + 1]
-            third += x[0, k] * a[k, j + 2]
-            fourth += x[0, k] * a[k, j + 3]
-        for step, total in enumerate((first, second, third, fourth)):
-            out[0, j + step] = alpha * total if beta == 0.0 else alpha * total + beta * out[0, j + step]
-    for j in range(columns & ~3, columns):
-        total = 0.0
-        for k in range(inner):
-            total += x[0, k] * a[k, j]
-        out[0, j] = alpha * total if beta == 0.0 else alpha * total + beta * out[0, j]
+    for j in range(0, a.shape[1], LANES):
+        total = splat(0.0)
+        for k in range(len(a)):
+            prefetch(a, 512 + j * len(a) + k * LANES)
+            total = total + load(a, k, j) * x[0, k]
+        store(out, 0, j, total * alpha if beta == 0.0 else total * alpha + load(out, 0, j) * beta)
 
 
 @inline
@@ -180,53 +170,42 @@ def _solve_with_row_swaps(a: Floats, b: Floats, original: Floats) -> int:
     return INDEFINITE
 
 
-@inline
-def solve_symmetric(a: Floats, b: Floats, spare: Floats) -> int:
-    """b = inv(a) b, whatever the signs of a. Returns what a turned out to be."""
-    copy(spare, a)
-    if cholesky(spare) >= 0:
-        copy(spare, a)
-        return _solve_with_row_swaps(spare, b, a)
-    solve_triangle(spare, b, True)
-    solve_triangle(spare, b, False)
-    for k in range(a.shape[0]):
-        if not spare[k, k] * spare[k, k] > ZERO_PIVOT * a[k, k]:
+@helper
+def solve_factored(u: Floats, b: Floats) -> None:
+    """b = inv(U'U) b."""
+    solve_triangle(u, b, True)
+    solve_triangle(u, b, False)
+
+
+@helper
+def _solve_in_place(a: Floats, b: Floats, spare: Floats) -> int:
+    factor = matrix_at(spare, 0, len(a), len(a))
+    copy(factor, a)
+    if cholesky(factor) >= 0:
+        copy(factor, a)
+        return _solve_with_row_swaps(factor, b, a)
+    solve_factored(factor, b)
+    for k in range(len(a)):
+        if not factor[k, k] * factor[k, k] > ZERO_PIVOT * a[k, k]:
             return SINGULAR
     return DEFINITE
 
 
-@helper
-def solve_seldom(a: Floats, b: Floats, spare: Floats) -> int:
-    """`solve_symmetric`, compiled once rather than into each caller."""
-    return solve_symmetric(a, b, spare)
-
-
 @inline
-def _invert_definite(a: Floats, original: Floats, row: Floats) -> bool:
-    """In place, by Gauss-Jordan, whose steps are all whole rows. Gives up at a pivot that is not clearly positive."""
-    order = len(a)
-    for k in range(order):
-        if not a[k, k] > ZERO_PIVOT * abs(original[k, k]):
-            return False
-        reciprocal, a[k, k] = 1.0 / a[k, k], 1.0
-        for j in range(order):
-            row[j] = a[k, j] * reciprocal
-        for i in range(order):
-            factor, a[i, k] = a[i, k], 0.0
-            for j in range(order):
-                a[i, j] -= factor * row[j]
-        for j in range(order):
-            a[k, j] = row[j]
-    return True
+def solve_symmetric(a: Floats, b: Floats, out: Floats, spare: Floats) -> int:
+    """out = inv(a) b, whatever the signs of a. Returns what a turned out to be. `spare` has `spare_size` entries."""
+    if len(a) <= SOLVE_LOOP_ORDER and solve_definite(a, b, out, spare):
+        return DEFINITE
+    copy(out, b)
+    return _solve_in_place(a, out, spare)
 
 
 @inline
 def invert_symmetric(a: Floats, out: Floats, spare: Floats) -> int:
-    """out = inv(a), whatever the signs of a. Returns what a turned out to be."""
-    order = len(a)
-    if order <= INVERSE_LOOP_ORDER:
-        copy(out, a)
-        if _invert_definite(out, a, spare[0]):
-            return DEFINITE
+    """As `solve_symmetric`, for the inverse, which is exactly symmetric."""
+    if len(a) <= INVERSE_LOOP_ORDER and invert_definite(a, out, spare):
+        return DEFINITE
     set_diagonal(out, 1.0)
-    return solve_seldom(a, out, spare)
+    status = _solve_in_place(a, out, spare)
+    symmetrise(out)
+    return status

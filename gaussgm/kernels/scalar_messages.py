@@ -8,7 +8,8 @@ import math
 from typing import NamedTuple
 
 from gaussgm.arrays import Floats, Ints
-from gaussgm.kernels.dense import DEFINITE, INDEFINITE, SINGULAR, ZERO_PIVOT
+from gaussgm.kernels.dense import DEFINITE, INDEFINITE, SINGULAR
+from gaussgm.kernels.small_dense import ZERO_PIVOT
 from gaussgm.runtime import inline, kernel
 
 # Nodes whose edges stay in cache from the pass over precisions to the pass over means.

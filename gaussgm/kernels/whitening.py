@@ -4,7 +4,8 @@ import math
 
 from gaussgm.arrays import LOG_2PI, Floats
 from gaussgm.checks import ASYMMETRY_TOLERANCE, SEMIDEFINITE_TOLERANCE
-from gaussgm.kernels.dense import ZERO_PIVOT, cholesky, copy, multiply, solve_triangle
+from gaussgm.kernels.dense import cholesky, copy, multiply, solve_triangle
+from gaussgm.kernels.small_dense import ZERO_PIVOT
 from gaussgm.runtime import inline, kernel, matrix_at
 
 

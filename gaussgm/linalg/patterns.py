@@ -35,6 +35,8 @@ def split_blocks(matrix: Sparse, offsets: Ints) -> tuple[Floats, Sparse]:
 
 def sum_blocks(matrix: Sparse, values: Floats, offsets: Ints, owner: Ints) -> Sparse:
     """One entry per block: the sum of `values`, which stand in for the matrix's own."""
+    if len(offsets) == len(matrix.indptr):
+        return canonical(sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape, copy=True))
     return summed(values, owner[matrix.indices], matrix.indptr[offsets], len(offsets) - 1)
 
 

@@ -119,14 +119,8 @@ class Nodes:
         """For a list of labels, or one label."""
         single = self.find(labels) is not None or isinstance(labels, str) or not isinstance(labels, Iterable)
         labels = [labels] if single else as_labels(labels, name)
-        if (
-            isinstance(self.labels, range)
-            and set(map(type, labels)) == {int}
-            and min(labels) >= 0
-            and max(labels) < len(self)
-        ):
-            found = np.array(labels)
-        else:
+        found = np.array(labels) if isinstance(self.labels, range) and set(map(type, labels)) == {int} else None
+        if found is None or found.min() < 0 or found.max() >= len(self):
             found = np.fromiter(map(self.position, labels), np.int64, len(labels))
         if distinct:
             index_labels(labels, name)

@@ -1,22 +1,30 @@
 """How kernels run: compilation, threads and progress."""
 
 from gaussgm.runtime.compilation import helper, inline, kernel, vectorised, viewer
+from gaussgm.runtime.lanes import LANES, aligned_rows, load, prefetch, splat, store, with_lane
 from gaussgm.runtime.primitives import Size, fixed_size, fortran, matrix_at, size_of
 from gaussgm.runtime.progress import Progress
 from gaussgm.runtime.threads import Team, split_evenly
 
 __all__ = [
+    "LANES",
     "Progress",
     "Size",
     "Team",
+    "aligned_rows",
     "fixed_size",
     "fortran",
     "helper",
     "inline",
     "kernel",
+    "load",
     "matrix_at",
+    "prefetch",
     "size_of",
+    "splat",
     "split_evenly",
+    "store",
     "vectorised",
     "viewer",
+    "with_lane",
 ]

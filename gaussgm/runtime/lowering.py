@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
-from gaussgm.runtime import primitives
+from gaussgm.runtime import lane_lowering, primitives
 from gaussgm.runtime.pipeline import KernelCompiler
 
 # Without reference counts (_nrt), taking a view costs nothing; the price is that kernels cannot allocate.
@@ -99,3 +99,4 @@ def _lower_as(primitive: Callable[..., Any], definition: Callable[..., Any]) -> 
 overload(primitives.size_of, jit_options=OPTIONS | {"forceinline": True}, strict=False)(_size_of)
 _lower_as(primitives.matrix_at, _matrix_at)
 _lower_as(primitives.fortran, _fortran)
+lane_lowering.define_all()

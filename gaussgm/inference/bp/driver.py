@@ -79,7 +79,7 @@ class Propagation:
         """Compute iterate 0."""
         if self._start is not None:
             _copy_messages(*self._start, self.wiring, self.messages.view())
-        self.messages.gather(self.team, False)
+        self.messages.begin(self.team)
         self._measure()
 
     def _measure(self) -> None:
@@ -96,32 +96,15 @@ class Propagation:
         return now <= SETTLED_CHANGE * (1 - self.damping) or before <= now <= STALLED_CHANGE
 
     def step(self) -> None:
-        messages, change = self.messages, None
         if not self.settled:
-            messages.status[:] = 0
-        measured = self.settled or (self.schedule is None and self.wiring.scalar)
-        before = None if measured else self.wiring.nodes.block_diagonals(messages.precisions).copy()
+            self.messages.status[:] = 0
         if self.schedule is None:
-            change = messages.sweep(self.team, self.damping, self.settled)
+            change = self.messages.sweep(self.team, self.damping, self.settled)
         else:
-            messages.send(self.schedule(), self.damping, self.settled)
-            messages.gather(self.team, self.settled)
-        change = (change or 0.0) if before is None else self._change_since(before)
+            change = self.messages.send(self.team, self.schedule(), self.damping, self.settled)
         self.iteration += 1
         self.changes.append(change)
         self._measure()
-
-    def _change_since(self, before: Floats) -> float:
-        """Messages only ever fall, in the order of definite matrices, so the diagonal bounds every entry's change.
-
-        Against the variance rather than the entry itself, it also shows what a node's weakest direction feels.
-        """
-        model, beliefs = self.wiring.model, self.messages.view()
-        now, variances = model.nodes.block_diagonals(beliefs.P), model.nodes.block_diagonals(beliefs.cov)
-        with np.errstate(all="ignore"):
-            moved = np.abs(now - before)
-            beyond_rounding = moved - 1e-14 * np.abs(model.diagonal)
-            return float(np.maximum(moved / np.abs(now), beyond_rounding * np.abs(variances)).max(initial=0))
 
     def fault(self, *, signs_matter: bool) -> str | None:
         """What makes this iterate unusable, if anything."""

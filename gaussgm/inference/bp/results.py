@@ -76,12 +76,7 @@ class BeliefMarginals(IterativeMarginals):
         return f"GaBP, {self._outcome()}"
 
     def _compute_blocks(self) -> Floats:
-        blocks = self._beliefs.cov
-        if not self._nodes.all_scalar:
-            blocks = blocks.copy()
-            for _, _, entries in self._nodes.by_dimension():
-                blocks[entries] = small.symmetric_part(blocks[entries])
-        return blocks
+        return self._beliefs.cov
 
     def _belief(self, position: int) -> tuple[Floats, Floats]:
         return self._beliefs.z[0, self._nodes.span(position)], self._nodes.block(self._beliefs.P, position)

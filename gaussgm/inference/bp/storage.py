@@ -7,8 +7,8 @@ import numpy as np
 
 from gaussgm.arrays import Floats, Ints, pointers
 from gaussgm.inference.bp.wiring import Wiring
-from gaussgm.kernels import block_messages, scalar_messages
-from gaussgm.runtime import Size, Team, fixed_size, split_evenly
+from gaussgm.kernels import block_messages, scalar_messages, small_dense
+from gaussgm.runtime import Size, Team, aligned_rows, fixed_size, split_evenly
 
 THREADED_WORK = 150_000
 # A run is judged by the work of this many sweeps, so that one of any length compiles at its start.
@@ -30,31 +30,30 @@ class Beliefs(NamedTuple):
 
 
 class Messages(ABC):
-    """Starts from zero. With `settled`, a method leaves the precisions alone, and does no division or factorisation."""
+    """Starts from zero. With `settled`, a method leaves the precisions alone, and factorises nothing."""
 
     work: int
     status: Ints
-    precisions: Floats
 
     @abstractmethod
     def view(self) -> Beliefs:
         """The current iterate, not copied."""
 
     @abstractmethod
-    def gather(self, team: Team, settled: bool) -> None:
-        """Sum the messages into beliefs."""
+    def begin(self, team: Team) -> None:
+        """Sum the first messages into beliefs."""
 
     @abstractmethod
     def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
         """max weight * |J mean - h|. The other arguments say how the next iteration will go."""
 
     @abstractmethod
-    def sweep(self, team: Team, damping: float, settled: bool) -> float | None:
-        """One synchronous iteration. Returns the largest relative change in a precision, if that comes for free."""
+    def sweep(self, team: Team, damping: float, settled: bool) -> float:
+        """One synchronous iteration. Returns the largest relative change in a precision."""
 
     @abstractmethod
-    def send(self, order: Ints, damping: float, settled: bool) -> None:
-        """Send these messages in turn. `gather` must follow."""
+    def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
+        """As `sweep`, but send these messages in turn."""
 
 
 def _pieces(cumulative_work: Ints, team: Team) -> list[tuple[int, int]]:
@@ -84,7 +83,7 @@ class ScalarMessages(Messages):
         self._change: float | None = None  # set while `_next` holds the next iterate
         self._cuts: list[tuple[int, int]] = []
         self.work = (ports.nnz + ports.shape[0]) * (1 + len(h))
-        self.status, self.precisions = self._now.status, self._now.P
+        self.status = self._now.status
 
     def _new_iterate(self) -> scalar_messages.Iterate:
         (columns, count), ports = self._edges.h.shape, len(self._edges.sender)
@@ -95,8 +94,11 @@ class ScalarMessages(Messages):
         with np.errstate(all="ignore"):
             return Beliefs(*self._now, 1 / self._now.P)
 
-    def gather(self, team: Team, settled: bool) -> None:
-        self._cuts = self._cuts or _pieces(self._wiring.ports.indptr, team)
+    def begin(self, team: Team) -> None:
+        self._cuts = _pieces(self._wiring.ports.indptr, team)
+        self._gather()
+
+    def _gather(self) -> None:
         self._change = None
         scalar_messages.gather.for_work(self.work)(self._edges, self._now)
 
@@ -119,13 +121,15 @@ class ScalarMessages(Messages):
             self._look_ahead(team, self._edges.diagonal, damping, settled)
         change, self._change = self._change, None
         self._now, self._next = self._next, self._now
-        self.status, self.precisions = self._now.status, self._now.P
+        self.status = self._now.status
         return change or 0.0
 
-    def send(self, order: Ints, damping: float, settled: bool) -> None:
-        scalar_messages.send_in_order.for_work(3 * self.work)(
-            self._edges, self._now, self._gain, order, damping, settled
-        )
+    def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
+        send, before = scalar_messages.send_in_order.for_work(3 * self.work), self._now.P.copy()
+        send(self._edges, self._now, self._gain, order, damping, settled)
+        self._gather()
+        with np.errstate(all="ignore"):
+            return 0.0 if settled else float(np.abs((self._now.P - before) / self._now.P).max(initial=0))
 
 
 class BlockMessages(Messages):
@@ -151,11 +155,11 @@ class BlockMessages(Messages):
             np.empty(wiring.ports.shape[1], np.int32),
         )  # fmt: skip
         squares, vectors, blocks = wiring.square_starts[-1], (len(h), wiring.row_starts[-1]), len(ports.blocks)
-        self.status, self.precisions = np.zeros(len(nodes), np.int8), np.zeros(blocks)
+        self.status = np.zeros(len(nodes), np.int8)
         self._state = block_messages.State(
-            np.zeros(squares), self.precisions, self.status, np.zeros(vectors), np.zeros_like(h), np.zeros_like(h),
+            np.zeros(squares), np.empty(blocks), self.status, np.zeros(vectors), np.zeros_like(h), np.zeros_like(h),
             np.empty(blocks), np.empty(squares), np.empty(vectors), np.empty_like(ports.coupling),
-            np.zeros_like(self.status),
+            np.zeros_like(self.status), np.empty(blocks), np.zeros((1, nodes.size)),
         )  # fmt: skip
         port_work = pointers((others + heights) * (others + 4) * (others + len(h)) // 4)
         self._cumulative_work = port_work[ports.indptr] + pointers(nodes.dims**2 * (nodes.dims + len(h)) // 4 + 5)
@@ -167,32 +171,36 @@ class BlockMessages(Messages):
         self._uniform: Size = fixed_size(self._largest) if unrolled else self._largest * int(uniform)
 
     def _spare(self) -> Floats:
-        return np.empty((block_messages.SPARE_MATRICES, self._largest**2))
+        return aligned_rows(block_messages.SPARE_MATRICES, small_dense.spare_size(self._largest))
 
     def view(self) -> Beliefs:
         return Beliefs(*self._state[:7])
 
-    def gather(self, team: Team, settled: bool) -> None:
-        self._cuts = self._cuts or _pieces(self._cumulative_work, team)
+    def begin(self, team: Team) -> None:
+        self._cuts = _pieces(self._cumulative_work, team)
+        self._gather(team, False)
+
+    def _gather(self, team: Team, settled: bool) -> float:
         gather = block_messages.gather.for_work(2 * TYPICAL_SWEEPS * self.work)
         arguments = self._ports, self._state, settled
-        team.map(lambda piece: gather(*arguments, self._spare(), self._uniform, *piece), self._cuts)
+        return float(max(team.map(lambda piece: gather(*arguments, self._spare(), self._uniform, *piece), self._cuts)))
 
     def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
         return _plain_residual(self._wiring, self._ports.h, self._state.mean, weight, team, self._cuts)
 
-    def sweep(self, team: Team, damping: float, settled: bool) -> None:
+    def sweep(self, team: Team, damping: float, settled: bool) -> float:
         send = block_messages.send_all.for_work(2 * TYPICAL_SWEEPS * self.work)
         arguments = self._ports, self._state, damping, settled
         team.map(lambda piece: send(*arguments, self._spare(), self._uniform, *piece), self._cuts)
-        self.gather(team, settled)
+        return self._gather(team, settled)
 
-    def send(self, order: Ints, damping: float, settled: bool) -> None:
+    def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
         stale = np.ones(len(self.status), np.int8)
         send = block_messages.send_in_order.for_work(10 * self.work)
         pieces = 1 + self.work // 200_000_000
         for piece in np.array_split(order, pieces):
             send(self._ports, self._state, piece, stale, damping, settled, self._spare(), self._uniform)
+        return self._gather(team, settled)
 
 
 def new_messages(wiring: Wiring, h: Floats) -> Messages:

@@ -1,0 +1,50 @@
+"""Eight entries of a row as one value, which compiles to vector registers. `lane_lowering` has the compiled forms.
+
+A compiler vectorises a loop only if it is long, and the rows of a node or a front are short. Lanes can be added,
+subtracted and multiplied, with each other or with a float on the right.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from gaussgm.arrays import Floats
+
+LANES = 8
+Lanes: TypeAlias = Floats
+
+
+def aligned_rows(rows: int, columns: int) -> Floats:
+    """Scratch space in which lanes do not straddle cache lines, if `columns` is a multiple of LANES."""
+    memory = np.empty(rows * columns + LANES)
+    start = -memory.ctypes.data // memory.itemsize % LANES
+    return memory[start : start + rows * columns].reshape(rows, columns)
+
+
+def splat(value: float) -> Lanes:
+    return np.full(LANES, value)
+
+
+def load(matrix: Floats, i: int, j: int) -> Lanes:
+    """matrix[i, j : j + LANES], with zeros past the end of the row. The entries of a row must be adjacent."""
+    lanes, part = np.zeros(LANES), matrix[i, j : j + LANES]
+    lanes[: len(part)] = part
+    return lanes
+
+
+def store(matrix: Floats, i: int, j: int, lanes: Lanes) -> None:
+    """The reverse of `load`. Nothing is written past the end of the row."""
+    part = matrix[i, j : j + LANES]
+    part[:] = lanes[: len(part)]
+
+
+def prefetch(storage: Floats, start: int) -> None:
+    """Hint that the lanes from this entry on will be wanted soon. The entry need not exist."""
+
+
+def with_lane(lanes: Lanes, k: int, value: float) -> Lanes:
+    """A copy with lane k set to the value, if there is such a lane."""
+    changed = lanes.copy()
+    if 0 <= k < LANES:
+        changed[k] = value
+    return changed
