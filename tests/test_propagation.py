@@ -9,6 +9,7 @@ from scipy import sparse
 
 import gaussgm as gm
 from benchmarks import gallery
+from gaussgm.kernels import block_messages, dense
 
 
 def assert_same_iterate(result, reference):
@@ -73,11 +74,29 @@ def test_clustered_iterates_whatever_the_signs(mode, seed):
         assert_array_equal(result.var[np.concatenate(clusters)], result.clusters.var)
 
 
-def test_large_supernodes_go_through_blas_to_the_same_iterates(mode, rng):
-    graph = gm.templates.random_precision(65, 0.8, rng)
-    clusters = gm.clustering.contiguous(graph, 23)
-    reference = next(islice(naive.algorithm_1(graph.h, graph.J.toarray(), clusters), 3, None))
-    assert_same_iterate(gm.gabp_m(graph, clusters, iterations=3).clusters, reference)
+@pytest.mark.parametrize("size", [7, 8, 9, 16, 17, 24, 32, 33, 64, 65])
+def test_supernodes_either_side_of_each_lane_and_of_blas_give_the_same_iterates(mode, size, rng):
+    graph = gm.templates.random_precision(2 * size + 3, 0.8, rng)
+    clusters = gm.clustering.contiguous(graph, size)
+    reference = next(islice(naive.algorithm_1(graph.h, graph.J.toarray(), clusters), 2, None))
+    result = gm.gabp_m(graph, clusters, iterations=2).clusters
+    assert_same_iterate(result, reference)
+    assert_array_equal(result[0].cov, result[0].cov.T)
+
+
+@pytest.mark.parametrize("mode", ["interpreted"], indirect=True)
+@pytest.mark.parametrize("schedule", ["synchronous", "sequential"])
+def test_nothing_is_factorised_once_precisions_have_settled(mode, schedule, monkeypatch, rng):
+    J = gallery.grid_laplacian((4, 4), 0.3).toarray()
+    J[:2, :2] += 1e5 * np.array([[1, -1], [-1, 1]])  # makes the first supernode too ill-conditioned to invert
+    graph = gm.GaussianGraph.from_information(rng.standard_normal(16), J)
+    steps = gm.gabp_steps(graph, [[0, 1, 4, 5], [2, 3, 6, 7], [8, 9, 12, 13], [10, 11, 14, 15]], schedule=schedule)
+    next(islice(steps, 25, None))
+    for name in ("cholesky", "invert_symmetric", "solve_symmetric", "_eliminate_other_rows"):
+        monkeypatch.delattr(block_messages, name)
+    for name in ("cholesky", "invert_definite", "solve_definite"):
+        monkeypatch.delattr(dense, name)
+    assert_allclose(next(islice(steps, 40, None)).mean, np.linalg.solve(J, graph.h), rtol=1e-8)
 
 
 @pytest.mark.parametrize("seed", range(6))
