@@ -1,5 +1,7 @@
 """Slow and obvious twins of the library's algorithms. They use NumPy alone."""
 
+import decimal
+
 import numpy as np
 
 
@@ -107,3 +109,22 @@ class DenseSystem:
             mean, cov = mean + effect @ start, cov + effect @ np.linalg.solve(information, effect.T)
             log_likelihood += (start @ information @ start - np.linalg.slogdet(information / (2 * np.pi))[1]) / 2
         return mean.reshape(self.steps, self.d), cov.reshape(self.steps, self.d, self.steps, self.d), log_likelihood
+
+
+def long_precision_variances(A, seen):
+    """Smoothed variances in 100 digits. The prior and all noises are I, and state 0 is observed at the steps `seen`."""
+    with decimal.localcontext(prec=100):
+        A, identity = (np.vectorize(decimal.Decimal)(matrix) for matrix in (A, np.eye(len(A))))
+        P, steps = identity, []
+        for observed in seen:
+            precision = int(observed) / (P[0, 0] + 1)
+            L = A @ (identity - np.outer(P[0] * precision, identity[0]))
+            steps.append((P, L, precision))
+            P = A @ P @ L.T + identity
+            P = (P + P.T) / 2
+        N, variances = 0 * identity, []
+        for P, L, precision in reversed(steps):
+            N = L.T @ N @ L
+            N[0, 0] += precision
+            variances.append(np.diagonal(P - P @ N @ P))
+    return np.array(variances[::-1], float)

@@ -2,6 +2,7 @@ import copy
 import pickle
 from itertools import islice
 
+import naive
 import numpy as np
 import pandas as pd
 import pytest
@@ -151,6 +152,16 @@ def test_a_long_gap_keeps_its_digits(rng):
     reference, smoothed = gm.exact(templates.kalman(short, y[kept])), gm.kalman_smoother(system, y)
     assert_allclose(smoothed.var[kept].ravel(), reference.var, rtol=1e-8)
     assert np.abs((smoothed.mean[kept].ravel() - reference.mean) / reference.std).max() < 1e-6
+
+
+@pytest.mark.parametrize(("order", "gap"), [(3, 1000), (4, 200)])
+def test_variances_inside_a_long_gap_keep_their_digits(order, gap):
+    A, seen = np.eye(order) + np.eye(order, k=1), np.repeat([True, False, True], [12, gap, 12])
+    system = gm.LinearDynamicalSystem(
+        transition=A, observation=np.eye(1, order), process_cov=np.eye(order), observation_cov=1, initial_cov=1
+    )
+    smoothed = gm.kalman_smoother(system, np.where(seen, 0, np.nan))
+    assert_allclose(smoothed.var, naive.long_precision_variances(A, seen), rtol=1e-7)
 
 
 def test_tiny_observation_noise(mode):

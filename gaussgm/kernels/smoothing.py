@@ -8,13 +8,15 @@ gap, the step is redone in the form of Rauch, Tung and Striebel, as a sum of pos
 import math
 
 from gaussgm.arrays import Floats
-from gaussgm.kernels.dense import copy, multiply, set_diagonal, symmetrise
+from gaussgm.kernels.dense import copy, dot, multiply, set_diagonal, symmetrise
 from gaussgm.kernels.kalman_state import ZERO_VARIANCE, Parts, Record, entry, scratch
 from gaussgm.kernels.kalman_steps import predict, whiten_semidefinite
 from gaussgm.kernels.unknown_start import independent_loadings
 from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of
 
-CANCELLATION = 1e-4
+# The shares of a variance left by P - P N P at which the other form takes over, and at which it ends inside a gap.
+# There N holds the rounding of the steep updates after the gap, which even mild cancellation would magnify.
+CANCELLATION, CANCELLATION_IN_GAP = 1e-4, 0.5
 # A gain from so ill-conditioned a matrix has few digits, too few if it must shrink a variance by this much.
 NEAR_SINGULAR, STEEPEST_FALL = 1e11, 1e-8
 
@@ -81,6 +83,15 @@ def _through_update(
     multiply(information, Z.T, product, 1.0, 1.0)
 
 
+@inline
+def _lacks_a_sensor(record: Record, t: int, p: int, d: int) -> bool:
+    Z = matrix_at(record.whitened, 2 * t * p * d, p, d)
+    for i in range(p):
+        if dot(Z[i], Z[i], d) == 0.0:
+            return True
+    return False
+
+
 @kernel
 def run_smoother(
     parts: Parts,
@@ -97,8 +108,8 @@ def run_smoother(
 ) -> int:
     """Turn steps end..begin of the filter's record into smoothed ones, and fill `cross` unless it is empty.
 
-    `carried` holds r, N and the smoothed means of the next step, and starts as zeros. Returns a step at which the
-    filter's covariance was too large and too near singular to hold the answer, or -1.
+    `carried` holds r, N, the smoothed means of the next step and whether it cancelled, and starts as zeros. Returns a
+    step at which the filter's covariance was too large and too near singular to hold the answer, or -1.
     """
     d, p, data_sets = size_of(states), size_of(sensors), record.means.shape[1]
     information, unresolved = scratch(carried, 1, d, d), -1
@@ -123,14 +134,19 @@ def run_smoother(
             multiply(product, cov, information, 1.0, 0.0)
             copy(smoothed, cov)
             multiply(smoothed, product, cov, -1.0, 1.0)
-            cancelled = False
+            in_gap = carried[3, 0] > 0.0 and _lacks_a_sensor(record, t, p, d)
+            cancelled = doubtful = False
             for i in range(d):
                 cancelled |= smoothed[i, i] < CANCELLATION * cov[i, i]
+                doubtful |= in_gap and smoothed[i, i] < CANCELLATION_IN_GAP * cov[i, i]
             gain, next_cov = scratch(spare, 5, d, d), entry(record.cov, t + 1, d, d)
-            if (cancelled or len(cross)) and _backward_gain(parts, t, means, cov, data_sets, spare) > NEAR_SINGULAR:
+            if cancelled or doubtful or len(cross):
+                condition = _backward_gain(parts, t, means, cov, data_sets, spare)
+                cancelled |= doubtful and condition <= NEAR_SINGULAR
                 for i in range(d):
-                    if 0.0 < next_cov[i, i] < STEEPEST_FALL * cov[i, i]:
+                    if condition > NEAR_SINGULAR and 0.0 < next_cov[i, i] < STEEPEST_FALL * cov[i, i]:
                         unresolved = t
+            carried[3, 0] = cancelled
             if len(cross):
                 multiply(entry(cross, t, d, d), gain.T, next_cov, 1.0, 0.0)
             if cancelled:

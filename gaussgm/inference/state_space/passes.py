@@ -214,7 +214,7 @@ class Pass:
         length, belief = len(self._y), self.belief
         record = self._filter(kalman_state.FOR_SMOOTHER, 0, length)
         count, k = int(belief.totals[kalman_state.LOADED_STEPS]), len(belief.start)
-        carried = np.zeros((3, self._spare.shape[1]))
+        carried = np.zeros((4, self._spare.shape[1]))
         crosses = np.empty((max(length - 1, 0) * cross, *belief.cov.shape))
         run = smoothing.run_smoother.for_work(self._step_work * length)
         arguments = self.parts, record, belief.start, count, carried, crosses, self._spare, *self._sizes
