@@ -173,7 +173,7 @@ def supernodes():
             work, lambda: answers(gm.gabp_m(graph, gm.clustering.by_coupling(graph, 25))), peers, 0.5, tolerance=1e-6
         )
 
-    for shift in (0.1, 0.01):
+    for shift in (1, 0.1, 0.01):
         yield row(f"Laplacian + {shift} I", gallery.grid_laplacian((300, 300), shift))
 
 

@@ -16,6 +16,7 @@ PRODUCT_LOOP_LIMIT = 200
 SOLVE_LOOP_LIMIT = 1000
 CHOLESKY_LOOP_ORDER, INVERSE_LOOP_ORDER, SOLVE_LOOP_ORDER = 16, 64, 32
 GRAM_AS_PRODUCT_ORDER = 48
+PREFETCH_DISTANCE = 512
 
 # What a symmetric matrix turned out to be, from best to worst.
 DEFINITE, INDEFINITE, SINGULAR = 0, 1, 2
@@ -83,11 +84,11 @@ def multiply(out: Floats, a: Floats, b: Floats, alpha: float, beta: float) -> No
 
 @inline
 def apply_rows(out: Floats, x: Floats, a: Floats, alpha: float, beta: float) -> None:
-    """As `multiply`, for a single row x, where BLAS never repays the call."""
+    """As `multiply`, for a single row x, where BLAS never repays the call. It prefetches the matrices after `a`."""
     for j in range(0, a.shape[1], LANES):
         total = splat(0.0)
         for k in range(len(a)):
-            prefetch(a, 512 + j * len(a) + k * LANES)
+            prefetch(a, PREFETCH_DISTANCE + j * len(a) + k * LANES)
             total = total + load(a, k, j) * x[0, k]
         store(out, 0, j, total * alpha if beta == 0.0 else total * alpha + load(out, 0, j) * beta)
 

@@ -1,7 +1,7 @@
 """The backward pass of the Kalman smoother, in the notation of `kalman_state`.
 
 It carries the score r and the information N of the later observations, so it inverts no covariance (Bryson and
-Frazier): smoothed means = means + r P, and smoothed cov = P - P N P. Where that difference cancels, as after a long
+Frazier): smoothed means = means + r P, and smoothed cov = P - P N P. Where that difference cancels, as in a long
 gap, the step is redone in the form of Rauch, Tung and Striebel, as a sum of positive terms.
 """
 
@@ -85,11 +85,10 @@ def _through_update(
 
 @inline
 def _lacks_a_sensor(record: Record, t: int, p: int, d: int) -> bool:
-    Z = matrix_at(record.whitened, 2 * t * p * d, p, d)
+    Z, lacking = matrix_at(record.whitened, 2 * t * p * d, p, d), False
     for i in range(p):
-        if dot(Z[i], Z[i], d) == 0.0:
-            return True
-    return False
+        lacking |= dot(Z[i], Z[i], d) == 0.0
+    return lacking
 
 
 @kernel
