@@ -245,3 +245,12 @@ def test_damping_does_not_stop_before_a_weak_direction_has_settled(schedule, rng
     _, _, J, dims = random_model(rng, 4, 3, tree=True, density=0, margin=1e-7)
     result = gm.gabp(gm.GaussianGraph.from_information(0, J, dims=dims), schedule=schedule, damping=0.5)
     assert_allclose(result.var, np.diag(np.linalg.inv(J)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("schedule", ["synchronous", "sequential"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_huge_passing_residual_on_a_tree_is_not_divergence(schedule, seed):
+    _, h, J, dims = random_model(np.random.default_rng(seed), 5, 9, tree=True, density=0, margin=1e-10)
+    result = gm.gabp(gm.GaussianGraph.from_information(h, J, dims=dims), schedule=schedule)
+    mean = np.linalg.solve(J, h)
+    assert_allclose(result.mean, mean, atol=1e-15 * np.linalg.cond(J) * np.abs(mean).max())

@@ -149,7 +149,8 @@ class Propagation:
                     stalled = k - lowest_at >= max(20, k // 10) and (k - lowest_at) % 10 == 0
                     if stalled and rule.residual_tol is None and residual <= ROUNDING_FLOOR * self.term_size():
                         return None
-                if residual > ceiling:
+                # On an ill-conditioned forest the residual can pass any ceiling on its way to zero.
+                if residual > ceiling and self.wiring.leaves_first is None:
                     return f"the means diverge: the residual has grown to {residual:.3g} by iteration {k}"
                 if k >= rule.max_iter:
                     change = self.changes[-1] if k else math.inf
