@@ -78,8 +78,8 @@ def test_clustered_iterates_whatever_the_signs(mode, seed):
 def test_supernodes_either_side_of_each_lane_and_of_blas_give_the_same_iterates(mode, size, rng):
     graph = gm.templates.random_precision(2 * size + 3, 0.8, rng)
     clusters = gm.clustering.contiguous(graph, size)
-    reference = next(islice(naive.algorithm_1(graph.h, graph.J.toarray(), clusters), 2, None))
-    result = gm.gabp_m(graph, clusters, iterations=2).clusters
+    reference = next(islice(naive.algorithm_1(graph.h, graph.J.toarray(), clusters), 3, None))
+    result = gm.gabp_m(graph, clusters, iterations=3).clusters
     assert_same_iterate(result, reference)
     assert_array_equal(result[0].cov, result[0].cov.T)
 

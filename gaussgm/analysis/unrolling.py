@@ -189,7 +189,7 @@ class ComputationTree:
             above, below = block_entries(
                 nodes.offsets[parents[1:]], nodes.dims[parents[1:]], nodes.offsets[1:-1], nodes.dims[1:]
             )
-            values = np.append(model.J.data, 0)[patterns.look_up(model.J, rows[above], rows[below])]
+            values = patterns.values_at(model.J, rows[above], rows[below])
             upper = patterns.from_entries(values, above, below, (nodes.size, nodes.size))
             own = nodes.block_diagonal(model.node_blocks[gather_runs(model.nodes.block_offsets, copies)])
         return Information(nodes, model.h[rows], checks.canonical(upper + own + upper.T))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm import checks
-from gaussgm.arrays import Floats, Ints, Seed, Sparse
+from gaussgm.arrays import Floats, Ints, Seed, Sparse, pointers
 from gaussgm.clustering.partition import grouped_labels
 from gaussgm.kernels import greedy
 from gaussgm.linalg import forests, patterns
@@ -26,11 +26,10 @@ def _in_runs(nodes: Nodes, order: Ints, size: int) -> Clusters:
 
 def _by_group(nodes: Nodes, group: Ints) -> Clusters:
     """One cluster for each value of `group`, listed by first member."""
-    everyone = np.arange(len(group))
     first = np.full(len(group), len(group))
-    np.minimum.at(first, group, everyone)
-    members = sparse.csr_array((np.ones(len(group), bool), (first[group], everyone)), (len(group), len(group)))
-    return grouped_labels(nodes, members.indices, np.append(members.indptr[:-1][first[group] == everyone], len(group)))
+    np.minimum.at(first, group, np.arange(len(group)))
+    sizes = np.bincount(first[group])
+    return grouped_labels(nodes, np.argsort(first[group], kind="stable"), pointers(sizes[sizes > 0]))
 
 
 def contiguous(graph: Model, size: int) -> Clusters:

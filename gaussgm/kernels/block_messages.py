@@ -22,14 +22,13 @@ from gaussgm.kernels.dense import (
     copy,
     invert_symmetric,
     multiply,
+    scratch,
     solve_factored,
     solve_symmetric,
 )
 from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of, viewer
 
 SPARE_MATRICES = 3
-# Each step is done for this many nodes before the next. They stay in cache, and the processor overlaps their work.
-NODES_PER_PASS = 16
 # Working from a node's inverse loses digits as the square of its condition. Past this, it is solved with instead.
 DELICATE_CONDITION = 1e3
 
@@ -100,11 +99,6 @@ def _coupling_block(ports: Ports, storage: Floats, p: int, uniform: Size) -> Flo
 @inline
 def _row(ports: Ports, p: int, a: int, uniform: Size) -> int:
     return a if size_of(uniform) else int(ports.rows[ports.row_start[p] + a])
-
-
-@viewer
-def _spare(spare: Floats, which: int, rows: int, columns: int) -> Floats:
-    return matrix_at(spare, which * spare.shape[1], rows, columns)
 
 
 @viewer
@@ -213,9 +207,9 @@ def _cavity_precision(ports: Ports, state: State, p: int, spare: Floats, uniform
         copy(cavity, _node_block(ports, state.P, i, uniform))
     elif state.delicate[i]:
         P, kept = _node_block(ports, state.P, i, uniform), ports.rows[ports.row_start[p] : ports.row_start[p + 1]]
-        _eliminate_other_rows(P, kept, cavity, _spare(spare, 0, len(P), len(P)))
+        _eliminate_other_rows(P, kept, cavity, scratch(spare, 0, len(P), len(P)))
     else:
-        cov, part = _node_block(ports, state.cov, i, uniform), _spare(spare, 1, height, height)
+        cov, part = _node_block(ports, state.cov, i, uniform), scratch(spare, 1, height, height)
         for a in range(height):
             for b in range(height):
                 part[a, b] = cov[_row(ports, p, a, uniform), _row(ports, p, b, uniform)]
@@ -247,13 +241,14 @@ def _precision_step(ports: Ports, state: State, p: int, damping: float, spare: F
     if size_of(uniform) or ports.following[ports.following[p]] == p:
         inner = _port_block(ports, state.cavity_P, ports.following[p], uniform)
     else:
-        inner = _spare(spare, 1, others, others)
+        inner = scratch(spare, 1, others, others)
         _ring_matrix(ports, state, p, inner)
     i = ports.receiver[p]
     state.status[i] = max(state.status[i], solve_symmetric(inner, F, gain, spare))
-    Q, step = _port_block(ports, state.Q, p, uniform), _spare(spare, 2, height, height)
-    product = _spare(spare, 0, height, height)
+    Q, step = _port_block(ports, state.Q, p, uniform), scratch(spare, 2, height, height)
+    product = scratch(spare, 0, height, height)
     multiply(product, F.T, gain, -1.0, 0.0)
+    # Symmetrising in the same pass is measurably quicker on vector nodes.
     for a in range(height):
         for b in range(a + 1):
             message = 0.5 * (product[a, b] + product[b, a])
@@ -320,38 +315,31 @@ def send_all(
     ports: Ports, state: State, damping: float, settled: bool, spare: Floats, uniform: Size, start: int, stop: int
 ) -> None:
     """Send every message to nodes start..stop, from the cavities as they stand."""
-    for first in range(start, stop, NODES_PER_PASS):
-        their_ports = ports.indptr[first], ports.indptr[min(first + NODES_PER_PASS, stop)]
+    for p in range(ports.indptr[start], ports.indptr[stop]):
         if not settled:
-            for p in range(*their_ports):
-                _precision_step(ports, state, p, damping, spare, uniform)
+            _precision_step(ports, state, p, damping, spare, uniform)
         for c in range(len(ports.h)):
-            for p in range(*their_ports):
-                _send_potential(ports, state, p, c, damping, uniform)
+            _send_potential(ports, state, p, c, damping, uniform)
 
 
 @kernel
 def gather(ports: Ports, state: State, settled: bool, spare: Floats, uniform: Size, start: int, stop: int) -> float:
     """Sum the messages of nodes start..stop into beliefs, and take their cavities. Returns the change in precision."""
     change = 0.0
-    for first in range(start, stop, NODES_PER_PASS):
-        last = min(first + NODES_PER_PASS, stop)
-        their_ports = ports.indptr[first], ports.indptr[last]
+    for i in range(start, stop):
         if not settled:
-            for i in range(first, last):
-                _sum_precision(ports, state, i, uniform)
-                _invert_belief(ports, state, i, spare, uniform)
-                change = max(change, _precision_change(ports, state, i, uniform))
-            for p in range(*their_ports):
+            _sum_precision(ports, state, i, uniform)
+            _invert_belief(ports, state, i, spare, uniform)
+            change = max(change, _precision_change(ports, state, i, uniform))
+            for p in range(ports.indptr[i], ports.indptr[i + 1]):
                 _cavity_precision(ports, state, p, spare, uniform)
         for c in range(len(ports.h)):
-            row, count = ports.offsets[first], ports.offsets[last] - ports.offsets[first]
-            copy(_vector(state.z, c, row, count), _vector(ports.h, c, row, count))
-            for p in range(*their_ports):
+            dim = _dim(ports, i, uniform)
+            copy(_vector(state.z, c, ports.offsets[i], dim), _vector(ports.h, c, ports.offsets[i], dim))
+            for p in range(ports.indptr[i], ports.indptr[i + 1]):
                 _add_to_potential(ports, state, p, c, 1.0, uniform)
-            for i in range(first, last):
-                _solve_mean(ports, state, i, c, uniform)
-            for p in range(*their_ports):
+            _solve_mean(ports, state, i, c, uniform)
+            for p in range(ports.indptr[i], ports.indptr[i + 1]):
                 _cavity_potential(ports, state, p, c, uniform)
     return change
 
@@ -380,7 +368,7 @@ def send_in_order(
         stale[i] = 1
         if not settled:
             _precision_step(ports, state, p, damping, spare, uniform)
-            step = _spare(spare, 2, _height(ports, p, uniform), _height(ports, p, uniform))
+            step = scratch(spare, 2, _height(ports, p, uniform), _height(ports, p, uniform))
             _add_to_belief(ports, _node_block(ports, state.P, i, uniform), step, p, uniform)
         for c in range(len(ports.h)):
             _add_to_potential(ports, state, p, c, -1.0, uniform)

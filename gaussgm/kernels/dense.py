@@ -7,7 +7,7 @@ import math
 
 from gaussgm.arrays import Floats
 from gaussgm.kernels.small_dense import ZERO_PIVOT, invert_definite, solve_definite
-from gaussgm.runtime import LANES, fortran, helper, inline, load, matrix_at, prefetch, splat, store, vectorised
+from gaussgm.runtime import LANES, fortran, helper, inline, load, matrix_at, prefetch, splat, store, vectorised, viewer
 
 NO, TRANSPOSE, LOWER, RIGHT = (ord(letter) for letter in "NTLR")
 
@@ -20,6 +20,11 @@ PREFETCH_DISTANCE = 512
 
 # What a symmetric matrix turned out to be, from best to worst.
 DEFINITE, INDEFINITE, SINGULAR = 0, 1, 2
+
+
+@viewer
+def scratch(spare: Floats, which: int, rows: int, columns: int) -> Floats:
+    return matrix_at(spare, which * spare.shape[1], rows, columns)
 
 
 @vectorised

@@ -60,8 +60,3 @@ class Record(NamedTuple):
 @viewer
 def entry(stack: Floats, t: int, rows: int, columns: int) -> Floats:
     return matrix_at(stack, (t if len(stack) > 1 else 0) * rows * columns, rows, columns)
-
-
-@viewer
-def scratch(spare: Floats, which: int, rows: int, columns: int) -> Floats:
-    return matrix_at(spare, which * spare.shape[1], rows, columns)

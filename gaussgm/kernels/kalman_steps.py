@@ -3,7 +3,7 @@
 import math
 
 from gaussgm.arrays import LOG_2PI, Floats
-from gaussgm.kernels.dense import copy, eliminate, multiply, set_diagonal, solve_triangle, symmetrise
+from gaussgm.kernels.dense import copy, eliminate, multiply, scratch, set_diagonal, solve_triangle, symmetrise
 from gaussgm.kernels.kalman_state import (
     FALLING,
     FILTERED,
@@ -20,7 +20,6 @@ from gaussgm.kernels.kalman_state import (
     Parts,
     Record,
     entry,
-    scratch,
 )
 from gaussgm.kernels.unknown_start import has_decayed, independent_loadings, rebase, rebase_record, score_with_unknowns
 from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of

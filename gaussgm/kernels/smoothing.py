@@ -8,8 +8,8 @@ gap, the step is redone in the form of Rauch, Tung and Striebel, as a sum of pos
 import math
 
 from gaussgm.arrays import Floats
-from gaussgm.kernels.dense import copy, dot, multiply, set_diagonal, symmetrise
-from gaussgm.kernels.kalman_state import ZERO_VARIANCE, Parts, Record, entry, scratch
+from gaussgm.kernels.dense import copy, dot, multiply, scratch, set_diagonal, symmetrise
+from gaussgm.kernels.kalman_state import ZERO_VARIANCE, Parts, Record, entry
 from gaussgm.kernels.kalman_steps import predict, whiten_semidefinite
 from gaussgm.kernels.unknown_start import independent_loadings
 from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of

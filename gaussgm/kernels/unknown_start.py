@@ -3,7 +3,7 @@
 import math
 
 from gaussgm.arrays import LOG_2PI, Floats
-from gaussgm.kernels.dense import add_multiple, copy, multiply, set_diagonal, solve_triangle
+from gaussgm.kernels.dense import add_multiple, copy, multiply, scratch, set_diagonal, solve_triangle
 from gaussgm.kernels.kalman_state import (
     LOG_LIKELIHOOD,
     UPDATES,
@@ -11,7 +11,6 @@ from gaussgm.kernels.kalman_state import (
     ZERO_LOADING,
     Belief,
     entry,
-    scratch,
 )
 from gaussgm.runtime import helper, inline, matrix_at
 

@@ -60,12 +60,18 @@ def look_up(pattern: Sparse, rows: Ints, columns: Ints) -> Ints:
     return found
 
 
+def values_at(matrix: Sparse, rows: Ints, columns: Ints) -> Floats:
+    """matrix[rows, columns], with zeros where nothing is stored."""
+    found = look_up(matrix, rows, columns)
+    values = np.zeros(len(found))
+    values[found >= 0] = matrix.data[found[found >= 0]]
+    return values
+
+
 def dense_block(matrix: Sparse, rows: Ints, columns: Ints) -> Floats:
     """matrix[rows][:, columns], in time that depends on the block alone."""
-    found = look_up(matrix, np.repeat(rows, len(columns)), np.tile(columns, len(rows)))
-    block = np.zeros(len(found))
-    block[found >= 0] = matrix.data[found[found >= 0]]
-    return block.reshape(len(rows), len(columns))
+    values = values_at(matrix, np.repeat(rows, len(columns)), np.tile(columns, len(rows)))
+    return values.reshape(len(rows), len(columns))
 
 
 def with_entries(matrix: Sparse, rows: Ints, columns: Ints) -> Sparse:

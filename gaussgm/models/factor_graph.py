@@ -261,7 +261,7 @@ class FactorGraph:
             np.concatenate([np.arange(count), scopes[count:].reshape(-1, 2)[:, ::-1].ravel()]), nodes.dims[scopes]
         )
         widths, columns = nodes.dims[partner], gather_runs(nodes.offsets, partner)
-        values = np.append(model.J.data, 0)[patterns.look_up(model.J, np.repeat(joint_rows, widths), columns)]
+        values = patterns.values_at(model.J, np.repeat(joint_rows, widths), columns)
         targets = np.concatenate([model.h, np.zeros(len(joint_rows) - nodes.size)])
         sizes = np.repeat([1, 2], [count, edges])
         batch = Batch(heights, np.zeros(len(sizes)), sizes, scopes, widths, targets, joint_rows, columns, values)

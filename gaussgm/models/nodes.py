@@ -85,13 +85,11 @@ class Nodes:
         matrix = sparse.csr_array((blocks.copy(), columns, pointers(self.dims[self.owner])), (self.size, self.size))
         return checks.canonical(matrix)
 
-    @cached_property
-    def _diagonal_entries(self) -> Ints:
-        within = np.arange(self.size) - self.offsets[self.owner]
-        return np.asarray(self.block_offsets[self.owner] + within * (self.dims[self.owner] + 1))
-
     def block_diagonals(self, blocks: Floats) -> Floats:
-        return blocks if self.all_scalar else blocks[self._diagonal_entries]
+        if self.all_scalar:
+            return blocks
+        within = np.arange(self.size) - self.offsets[self.owner]
+        return blocks[self.block_offsets[self.owner] + within * (self.dims[self.owner] + 1)]
 
     def by_dimension(self) -> Iterable[tuple[Ints, Ints, Ints]]:
         """For each dimension d: its nodes, their rows (count, d), and their block entries (count, d, d)."""

@@ -1,6 +1,6 @@
 """Eight entries of a row as one value, which compiles to vector registers. `lane_lowering` has the compiled forms.
 
-A compiler vectorises a loop only if it is long, and the rows of a node or a front are short. Lanes can be added,
+A compiler vectorises a loop only if it is long, and the rows of a node are short. Lanes can be added,
 subtracted and multiplied, with each other or with a float on the right.
 """
 
