@@ -23,28 +23,30 @@ _unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] = []
 _lock = ProcessLock()
 
 
+def _mark(function: F, **options: Any) -> F:
+    vars(function)["compiler_options"] = options
+    _unregistered.append((function, options))
+    return function
+
+
 def helper(function: F) -> F:
     """Let kernels call this function."""
-    _unregistered.append((function, {}))
-    return function
+    return _mark(function)
 
 
 def inline(function: F) -> F:
     """A helper that is compiled into its caller, so that constant sizes and strides reach its loops."""
-    _unregistered.append((function, {"forceinline": True}))
-    return function
+    return _mark(function, forceinline=True)
 
 
 def viewer(function: F) -> F:
     """An inlined helper that returns a `matrix_at`. Numba allows that only with reference counts, which then cancel."""
-    _unregistered.append((function, {"forceinline": True, "_nrt": True}))
-    return function
+    return _mark(function, forceinline=True, _nrt=True)
 
 
 def vectorised(function: F) -> F:
     """An inlined helper whose sums may be reordered."""
-    _unregistered.append((function, {"forceinline": True, "fastmath": {"contract", "reassoc"}}))
-    return function
+    return _mark(function, forceinline=True, fastmath={"contract", "reassoc"})
 
 
 class kernel(Generic[P, R]):

@@ -1,6 +1,5 @@
 """Compiling kernels and their primitives with Numba. Imported when the first kernel needs it."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
 from gaussgm.runtime import lane_lowering, primitives
+from gaussgm.runtime.fingerprint import fingerprint
 from gaussgm.runtime.pipeline import KernelCompiler
 
 # Without reference counts (_nrt), taking a view costs nothing; the price is that kernels cannot allocate.
@@ -23,9 +23,7 @@ OPTIONS: dict[str, Any] = {
     "pipeline_class": KernelCompiler,
 }
 
-# Numba's cache notices edits to an entry point's own file only, so its key gets a digest of all that is compiled.
-_SOURCES = [path for part in ("kernels", "runtime") for path in sorted((Path(__file__).parents[1] / part).glob("*.py"))]
-DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+_SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
 
 # Cached code can call a named symbol, but not a ctypes pointer.
 for _name in primitives.ROUTINES:
@@ -38,7 +36,7 @@ def register(function: Callable[..., Any], options: dict[str, Any]) -> None:
 
 def lazily_compiled(function: Callable[..., Any]) -> tuple[Any, bool]:
     """A version that compiles on its first call, and whether an earlier process has cached it."""
-    function.__qualname__ = f"{function.__name__}_{DIGEST}"
+    function.__qualname__ = f"{function.__name__}_{fingerprint(function, _SOURCES)}"
     options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
     try:
         dispatcher = numba.njit(cache=True, **options)(function)
