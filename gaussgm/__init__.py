@@ -4,17 +4,17 @@ from gaussgm import clustering, plot, templates
 from gaussgm.analysis.comparison import compare
 from gaussgm.analysis.diagnostics import diagnose
 from gaussgm.analysis.unrolling import computation_tree
+from gaussgm.core.errors import ConvergenceError, GaussGMError, ModelError, NotPositiveDefiniteError
 from gaussgm.drawing.graphviz import draw, to_pydot
-from gaussgm.errors import ConvergenceError, GaussGMError, ModelError, NotPositiveDefiniteError
+from gaussgm.engines.bp.calls import gabp, gabp_m, gabp_steps
+from gaussgm.engines.convergent import convergent_gabp
+from gaussgm.engines.exact import exact
+from gaussgm.engines.feedback import fmp
+from gaussgm.engines.marginals import Marginals
 from gaussgm.files.persistence import load, save
 from gaussgm.gaussian import Gaussian
-from gaussgm.inference.convergent import convergent_gabp
-from gaussgm.inference.direct import exact
-from gaussgm.inference.feedback import fmp
-from gaussgm.inference.marginals import Marginals
-from gaussgm.inference.propagation import gabp, gabp_m, gabp_steps
-from gaussgm.inference.state_space.estimates import forecast, kalman_filter, kalman_smoother
-from gaussgm.inference.state_space.online import OnlineKalmanFilter
+from gaussgm.kalman.estimates import forecast, kalman_filter, kalman_smoother
+from gaussgm.kalman.online import OnlineKalmanFilter
 from gaussgm.learning.covariance_selection import fit_graph
 from gaussgm.learning.expectation_maximisation import fit_em
 from gaussgm.learning.maximum_likelihood import fit_mle

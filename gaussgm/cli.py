@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import gaussgm as gm
-from gaussgm import display
 from gaussgm.clustering.partition import clustered
+from gaussgm.core import display
+from gaussgm.engines.bp.schedules import NAMES
 from gaussgm.files import persistence, report
 from gaussgm.files.atomic import replacing
 from gaussgm.files.labelled import LabelFinder
-from gaussgm.inference.bp.schedules import NAMES
 from gaussgm.models.information import Model, snapshot
 
 NO_CONVERGENCE, BAD_INPUT, INTERRUPTED = 1, 2, 130

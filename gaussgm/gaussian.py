@@ -4,11 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import LOG_2PI, Floats, Ints, Seed, diagonals, read_only, transposed
-from gaussgm.errors import ModelError, NotPositiveDefiniteError
-from gaussgm.labels import align
-from gaussgm.linalg import small
+from gaussgm.core import checks
+from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Seed, diagonals, read_only, transposed
+from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.core.labels import align
+from gaussgm.dense import small
 
 Form = tuple[Floats, Floats]
 

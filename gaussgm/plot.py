@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks, display
 from gaussgm.analysis.pruning import PruningStep
 from gaussgm.analysis.unrolling import ComputationTree
-from gaussgm.arrays import Floats
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import GaussGMError, ModelError
 from gaussgm.drawing import layout
 from gaussgm.drawing.scene import INK, MARK, NEUTRAL, Scene, scene_of
-from gaussgm.errors import GaussGMError, ModelError
-from gaussgm.inference.bp.results import IterativeMarginals
-from gaussgm.inference.marginals import Marginals
-from gaussgm.inference.state_space.trajectory import Trajectory
+from gaussgm.engines.bp.results import IterativeMarginals
+from gaussgm.engines.marginals import Marginals
+from gaussgm.kalman.trajectory import Trajectory
 
 __all__ = ["convergence", "graph", "marginals", "trajectory", "tree"]
 

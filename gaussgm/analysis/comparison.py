@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gaussgm.arrays import Floats, gather_runs, read_only
-from gaussgm.errors import ModelError
+from gaussgm.core.arrays import Floats, gather_runs, read_only
+from gaussgm.core.errors import ModelError
+from gaussgm.engines.marginals import Marginals
 from gaussgm.gaussian import divergences
-from gaussgm.inference.marginals import Marginals
 from gaussgm.models.nodes import Nodes
 
 

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gaussgm import checks, display
-from gaussgm.arrays import Floats, Ints, Sparse, transposed
 from gaussgm.clustering.partition import clustered
-from gaussgm.errors import NotPositiveDefiniteError
-from gaussgm.inference.bp.wiring import Wiring
-from gaussgm.inference.sweeps import require_definite
-from gaussgm.linalg import forests, patterns, perron, small
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Floats, Ints, Sparse, transposed
+from gaussgm.core.errors import NotPositiveDefiniteError
+from gaussgm.dense import small
+from gaussgm.engines.bp.wiring import Wiring
+from gaussgm.engines.sweeps import require_definite
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import factorise
+from gaussgm.sparse import forests, patterns, perron
 
 # Lanczos errs low. A radius this close to 1 is shown to be below it by a test of definiteness.
 CLOSE_TO_ONE = 1e-4

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Ints
-from gaussgm.errors import ConvergenceError
-from gaussgm.inference.bp import schedules
-from gaussgm.inference.bp.driver import Propagation
-from gaussgm.inference.bp.storage import Beliefs
-from gaussgm.inference.bp.wiring import Wiring
+from gaussgm.core import checks
+from gaussgm.core.arrays import Ints
+from gaussgm.core.errors import ConvergenceError
+from gaussgm.engines.bp import schedules
+from gaussgm.engines.bp.driver import Propagation
+from gaussgm.engines.bp.storage import Beliefs
+from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.models.information import Information
 from gaussgm.models.markov_graph import GaussianGraph
 

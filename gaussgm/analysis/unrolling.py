@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gaussgm import checks, display
 from gaussgm.analysis.pruning import PruningSteps
-from gaussgm.arrays import Ints, Sparse, block_entries, gather_runs, pointers, read_only, run_numbers
 from gaussgm.clustering.partition import clustered
-from gaussgm.errors import ConvergenceError, ModelError
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Ints, Sparse, block_entries, gather_runs, pointers, read_only, run_numbers
+from gaussgm.core.errors import ConvergenceError, ModelError
+from gaussgm.engines.bp.driver import Propagation
+from gaussgm.engines.bp.results import BeliefMarginals
+from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.gaussian import Gaussian
-from gaussgm.inference.bp.driver import Propagation
-from gaussgm.inference.bp.results import BeliefMarginals
-from gaussgm.inference.bp.wiring import Wiring
-from gaussgm.linalg import forests, patterns
 from gaussgm.models.information import Information, Model
 from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.nodes import Nodes
 from gaussgm.runtime import Progress
+from gaussgm.sparse import forests, patterns
 
 MAX_NODES = 10_000_000
 

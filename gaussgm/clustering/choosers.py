@@ -5,13 +5,13 @@ from collections.abc import Hashable
 import numpy as np
 from scipy import sparse
 
-from gaussgm import checks
-from gaussgm.arrays import Floats, Ints, Seed, Sparse, pointers
+from gaussgm.clustering import greedy
 from gaussgm.clustering.partition import grouped_labels
-from gaussgm.kernels import greedy
-from gaussgm.linalg import forests, patterns
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats, Ints, Seed, Sparse, pointers
 from gaussgm.models.information import Model, snapshot
 from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import forests, patterns
 
 Clusters = list[list[Hashable]]
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm.arrays import Ints, pointers
-from gaussgm.errors import ModelError
-from gaussgm.labels import as_labels
-from gaussgm.linalg import patterns
+from gaussgm.core.arrays import Ints, pointers
+from gaussgm.core.errors import ModelError
+from gaussgm.core.labels import as_labels
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import patterns
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gaussgm.arrays import Floats
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import GaussGMError, ModelError
 from gaussgm.drawing.layout import positions_for
 from gaussgm.drawing.scene import INK, MARK, NEUTRAL, Scene, Vertex, scene_of
-from gaussgm.errors import GaussGMError, ModelError
 from gaussgm.files.atomic import replacing
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gaussgm.arrays import Floats
+from gaussgm.core.arrays import Floats
 from gaussgm.drawing.scene import Scene
 
 

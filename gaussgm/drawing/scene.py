@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gaussgm import checks, display
 from gaussgm.analysis.pruning import PruningStep
 from gaussgm.analysis.unrolling import ComputationTree
-from gaussgm.arrays import Ints, Sparse
 from gaussgm.clustering.partition import Partition
-from gaussgm.errors import ModelError
-from gaussgm.linalg import forests, patterns
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Ints, Sparse
+from gaussgm.core.errors import ModelError
 from gaussgm.models.factor_graph import FactorGraph
 from gaussgm.models.information import Information, snapshot
+from gaussgm.sparse import forests, patterns
 
 MAX_NODES, MAX_EDGES = 400, 1500
 

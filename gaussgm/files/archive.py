@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from gaussgm.errors import ModelError
+from gaussgm.core.errors import ModelError
 from gaussgm.files.source import MAX_ARRAY_BYTES, excerpt, parse_json
 
 # The most that deflate can shrink anything.

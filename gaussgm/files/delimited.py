@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.arrays import Floats
-from gaussgm.errors import ModelError
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import ModelError
 from gaussgm.files.source import excerpt
 
 NUMBER = re.compile(r"[-+\u2212]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eEdD][-+\u2212]?[0-9]+)?")

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gaussgm import checks
-from gaussgm.errors import ModelError
+from gaussgm.core import checks
+from gaussgm.core.errors import ModelError
 from gaussgm.files import factor_documents, label_codec
 from gaussgm.files.fields import fields, whole_numbers
 from gaussgm.files.source import MAX_DIMENSION, excerpt
-from gaussgm.linalg import patterns
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.factor_graph import FactorGraph
 from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.system_parts import STEP_AXES, PartlyDiffuse
+from gaussgm.sparse import patterns
 
 FORMAT, VERSION = "gaussgm", 1
 DENSE_ROWS = 20

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.errors import GaussGMError, ModelError
+from gaussgm.core import checks
+from gaussgm.core.errors import GaussGMError, ModelError
 from gaussgm.files import label_codec
 from gaussgm.files.fields import entries, fields, whole_numbers
 from gaussgm.files.source import FREE_ENTRIES, FREE_ROWS
-from gaussgm.linalg import patterns
 from gaussgm.models import measurements
 from gaussgm.models.factor_graph import FactorGraph
 from gaussgm.models.factor_rows import MEASURED, Batch, FactorRows
 from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import patterns
 
 
 def _listed(rows: FactorRows) -> list[dict[str, Any]]:

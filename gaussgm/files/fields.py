@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Ints
-from gaussgm.errors import ModelError
+from gaussgm.core import checks
+from gaussgm.core.arrays import Ints
+from gaussgm.core.errors import ModelError
 from gaussgm.files.source import excerpt
 
 

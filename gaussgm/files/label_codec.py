@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm.errors import ModelError
+from gaussgm.core.errors import ModelError
 from gaussgm.files.source import MAX_LABEL_DEPTH, excerpt
 
 PLAIN = {str, int, bool, type(None)}

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks, display
-from gaussgm.arrays import Floats
-from gaussgm.errors import ModelError
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import ModelError
+from gaussgm.core.labels import index_labels
 from gaussgm.files.delimited import Row, Sheet, is_number
 from gaussgm.files.source import excerpt
-from gaussgm.labels import index_labels
 from gaussgm.models.nodes import Nodes
 
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")

@@ -8,11 +8,11 @@ from itertools import islice
 
 import numpy as np
 
-from gaussgm.arrays import Floats, Sparse
-from gaussgm.errors import ModelError
+from gaussgm.core.arrays import Floats, Sparse
+from gaussgm.core.errors import ModelError
 from gaussgm.files.delimited import parse_number
 from gaussgm.files.source import FREE_ROWS, excerpt
-from gaussgm.linalg import patterns
+from gaussgm.sparse import patterns
 
 REFUSED = {
     "pattern": "the file holds only a pattern, with no values",

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Floats
 from gaussgm.clustering.partition import Partition
-from gaussgm.errors import ModelError
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import ModelError
 from gaussgm.files import archive, documents, label_codec, labelled, matrix_market
 from gaussgm.files.atomic import replacing
 from gaussgm.files.documents import AnyModel

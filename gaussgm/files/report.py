@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import display
-from gaussgm.arrays import Floats
+from gaussgm.core import display
+from gaussgm.core.arrays import Floats
+from gaussgm.dense import small
+from gaussgm.engines.marginals import Marginals
 from gaussgm.files import label_codec
-from gaussgm.inference.marginals import Marginals
-from gaussgm.linalg import small
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gaussgm.errors import GaussGMError, ModelError
+from gaussgm.core.errors import GaussGMError, ModelError
 
 MAX_TEXT_BYTES = 2 * 2**30
 MAX_ARRAY_BYTES = 16 * 2**30

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Bools, Floats
-from gaussgm.errors import ConvergenceError, ModelError
-from gaussgm.labels import as_labels
-from gaussgm.linalg import small
+from gaussgm.core import checks
+from gaussgm.core.arrays import Bools, Floats
+from gaussgm.core.errors import ConvergenceError, ModelError
+from gaussgm.core.labels import as_labels
+from gaussgm.dense import small
 from gaussgm.models import tables
 from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.nodes import Nodes

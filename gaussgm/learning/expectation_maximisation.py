@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Floats, read_only, transposed
-from gaussgm.errors import ModelError
-from gaussgm.inference.state_space.passes import Pass, log_likelihood
-from gaussgm.kernels.kalman_state import Parts
-from gaussgm.linalg import small
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats, read_only, transposed
+from gaussgm.core.errors import ModelError
+from gaussgm.dense import small
+from gaussgm.kalman.kalman_state import Parts
+from gaussgm.kalman.passes import Pass, log_likelihood
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.system_parts import Observations
 from gaussgm.runtime import Progress

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks, display
-from gaussgm.arrays import Floats, read_only
-from gaussgm.errors import GaussGMError, ModelError
-from gaussgm.inference.state_space.passes import Pass
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Floats, read_only
+from gaussgm.core.errors import GaussGMError, ModelError
+from gaussgm.kalman.passes import Pass
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.system_parts import Observations
 from gaussgm.runtime import Progress

@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from gaussgm import checks, display
-from gaussgm.arrays import Floats, gather_runs
-from gaussgm.errors import ModelError
-from gaussgm.labels import align, align_measurements, as_labels, index_labels, require_hashable
-from gaussgm.linalg import patterns
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Floats, gather_runs
+from gaussgm.core.errors import ModelError
+from gaussgm.core.labels import align, align_measurements, as_labels, index_labels, require_hashable
 from gaussgm.models import measurements
 from gaussgm.models.factor_rows import Batch, FactorRows, Residuals, dense_batch, sparse_batch
 from gaussgm.models.information import SNAPSHOT_LOCK, Information
 from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import patterns
 
 
 class FactorGraph:

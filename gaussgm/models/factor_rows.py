@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gaussgm.arrays import Floats, Ints, Sparse, gather_runs, pointers, read_only, run_numbers
-from gaussgm.checks import canonical
-from gaussgm.linalg import patterns
+from gaussgm.core.arrays import Floats, Ints, Sparse, gather_runs, pointers, read_only, run_numbers
+from gaussgm.core.checks import canonical
 from gaussgm.models.information import Couplings, Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import require_in_range
+from gaussgm.sparse import patterns
 
 MEASURED = -1
 

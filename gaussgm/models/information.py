@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gaussgm.arrays import Floats, Ints, Sparse
-from gaussgm.errors import ModelError
-from gaussgm.linalg import patterns
+from gaussgm.core.arrays import Floats, Ints, Sparse
+from gaussgm.core.errors import ModelError
 from gaussgm.models.nodes import Nodes
 from gaussgm.runtime.locks import ProcessLock
+from gaussgm.sparse import patterns
 
 # Reading a model folds in its latest additions, and several threads may read it at once.
 SNAPSHOT_LOCK = ProcessLock()

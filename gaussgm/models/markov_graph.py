@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy import sparse
 
-from gaussgm import checks, display
-from gaussgm.arrays import Floats, Ints, Sparse, block_entries, read_only
-from gaussgm.errors import ModelError
-from gaussgm.labels import align, require_hashable
-from gaussgm.linalg import patterns, small
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Floats, Ints, Sparse, block_entries, read_only
+from gaussgm.core.errors import ModelError
+from gaussgm.core.labels import align, require_hashable
+from gaussgm.dense import small
 from gaussgm.models import measurements, operations, tables
 from gaussgm.models.information import SNAPSHOT_LOCK, Information
 from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import patterns
 
 if TYPE_CHECKING:
     from gaussgm.models.factor_graph import FactorGraph

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Floats
-from gaussgm.errors import ModelError, NotPositiveDefiniteError
-from gaussgm.kernels import whitening
-from gaussgm.linalg import small
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.dense import small, whitening
 
 NO_INFORMATION_FORM = "it has no information form. Give it some noise, or use condition() for a value known exactly"
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gaussgm import checks
-from gaussgm.arrays import Floats, Ints, Sparse, block_entries, gather_runs, pointers, ranges, run_numbers
-from gaussgm.errors import ModelError
-from gaussgm.labels import as_labels, index_labels
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats, Ints, Sparse, block_entries, gather_runs, pointers, ranges, run_numbers
+from gaussgm.core.errors import ModelError
+from gaussgm.core.labels import as_labels, index_labels
 
 
 def unknown(label: Any) -> KeyError:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gaussgm import checks
-from gaussgm.arrays import Floats, Ints, Sparse, pointers, run_numbers
-from gaussgm.errors import ModelError
-from gaussgm.linalg import forests, patterns
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, run_numbers
+from gaussgm.core.errors import ModelError
 from gaussgm.models.information import Information
 from gaussgm.models.validity import factorise
+from gaussgm.sparse import forests, patterns
 
 SOLVE_ENTRIES = 2**24
 MAX_FILL = 200_000_000

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Bools, Floats
-from gaussgm.errors import ModelError
-from gaussgm.kernels import whitening
+from gaussgm.core import checks
+from gaussgm.core.arrays import Bools, Floats
+from gaussgm.core.errors import ModelError
+from gaussgm.dense import whitening
 from gaussgm.runtime import Team, split_evenly
 
 # The axes of each keyword at one step. One more, in front, is time.

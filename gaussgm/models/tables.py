@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Floats
-from gaussgm.errors import ModelError
-from gaussgm.labels import positions_in
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import ModelError
+from gaussgm.core.labels import positions_in
 from gaussgm.models.nodes import Nodes
 
 

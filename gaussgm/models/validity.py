@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Floats, Sparse
-from gaussgm.errors import ModelError, NotPositiveDefiniteError
-from gaussgm.linalg.cholesky import Cholesky
-from gaussgm.linalg.definiteness import NotDefinite, factor_and_solve
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats, Sparse
+from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
+from gaussgm.sparse.cholesky import Cholesky
+from gaussgm.sparse.definiteness import NotDefinite, factor_and_solve
 
 
 def in_labels(failure: NotDefinite, nodes: Nodes) -> NotPositiveDefiniteError:

@@ -68,11 +68,11 @@ class kernel(Generic[P, R]):
         if self._compiled is not None:
             return self._compiled
         expected = steps * SECONDS_PER_STEP
-        if "gaussgm.runtime.lowering" not in sys.modules and kernel._seconds_in_all + expected < WORTH_IMPORTING:
+        if "gaussgm.runtime.compiler" not in sys.modules and kernel._seconds_in_all + expected < WORTH_IMPORTING:
             return self._interpret
         with _lock:
             if self._dispatcher is None:
-                from gaussgm.runtime import lowering
+                from gaussgm.runtime.compiler import lowering
 
                 while _unregistered:
                     lowering.register(*_unregistered.pop())

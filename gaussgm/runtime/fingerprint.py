@@ -40,6 +40,7 @@ def _function_parts(function: FunctionType, package: str) -> Iterator[Any]:
 
 def _describe(value: Any, package: str, seen: set[Any]) -> Iterator[str]:
     parts: Any = ()
+    value = getattr(value, "__wrapped__", value)
     if isinstance(value, FunctionType | type):
         yield f"{value.__module__}.{value.__name__}"
         if value not in seen and _is_ours(value.__module__, package):

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gaussgm.arrays import Floats
+from gaussgm.core.arrays import Floats
 
 LANES = 8
 Lanes: TypeAlias = Floats

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gaussgm.arrays import Floats
+from gaussgm.core.arrays import Floats
 
 Size: TypeAlias = int | tuple[int, ...]
 

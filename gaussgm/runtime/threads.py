@@ -9,8 +9,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from gaussgm.arrays import Ints
-from gaussgm.checks import as_count
+from gaussgm.core.arrays import Ints
+from gaussgm.core.checks import as_count
 from gaussgm.runtime.locks import ProcessLock
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import LOG_2PI, Bools, Floats, Ints
+from gaussgm.core import checks
+from gaussgm.core.arrays import LOG_2PI, Bools, Floats, Ints
 from gaussgm.models import measurements
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.factor_graph import FactorGraph

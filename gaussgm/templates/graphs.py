@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.arrays import Ints, Seed
-from gaussgm.errors import ModelError
-from gaussgm.linalg import patterns
+from gaussgm.core import checks
+from gaussgm.core.arrays import Ints, Seed
+from gaussgm.core.errors import ModelError
 from gaussgm.models.markov_graph import GaussianGraph
+from gaussgm.sparse import patterns
 
 
 def _from_edges(count: int, first: Ints, second: Ints, r: Any, h: Any) -> GaussianGraph:

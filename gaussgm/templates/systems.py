@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gaussgm import checks
-from gaussgm.errors import ModelError
+from gaussgm.core import checks
+from gaussgm.core.errors import ModelError
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 
 

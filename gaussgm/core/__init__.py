@@ -1,0 +1,1 @@
+"""Errors, input checks, labels, display and tolerances: what every other part uses."""

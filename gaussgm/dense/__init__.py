@@ -1,0 +1,1 @@
+"""Small dense algebra: eliminations and definiteness."""

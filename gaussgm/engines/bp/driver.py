@@ -1,0 +1,193 @@
+"""The one loop behind every kind of belief propagation, and the rule that stops it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, Sparse, gather_runs
+from gaussgm.core.errors import ModelError
+from gaussgm.dense.blocks import INDEFINITE, SINGULAR
+from gaussgm.engines.bp.schedules import Schedule, two_passes
+from gaussgm.engines.bp.storage import THREADED_WORK, Beliefs, new_messages
+from gaussgm.engines.bp.wiring import Wiring
+from gaussgm.runtime import Progress, Team
+from gaussgm.sparse import patterns
+
+# Precisions have settled when they change by rounding alone: by next to nothing, or by little and no less than before.
+SETTLED_CHANGE, STALLED_CHANGE = 2e-15, 1e-12
+ROUNDING_FLOOR = 1e-12
+GROWTH_LIMIT = 1e8
+
+
+@dataclass(frozen=True)
+class Rule:
+    """When to stop."""
+
+    tol: float = 1e-9
+    max_iter: int = 10_000
+    residual_tol: float | None = None
+    allow_indefinite: bool = False
+
+
+class Propagation:
+    """A run, from iterate 0 on. Use it in a `with` block, which holds its threads.
+
+    `h` has a row for each right-hand side, and may have none. The residual is max weight * |J mean - h|.
+    """
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        h: Floats | None = None,
+        *,
+        schedule: Schedule = None,
+        damping: float = 0.0,
+        weight: Floats | None = None,
+        workers: int | None = None,
+    ) -> None:
+        self.wiring, self.schedule, self.damping = wiring, schedule, damping
+        self.h = wiring.model.h[None] if h is None else h
+        self.weight = wiring.model.scale if weight is None else weight
+        self.messages = new_messages(wiring, self.h)
+        self.team = Team(workers, large=self.messages.work > THREADED_WORK)
+        self.exact = False  # whether one iteration gives the exact marginals
+        self.iteration, self.settled, self.worst = 0, False, 0
+        self.residuals: list[float] = []  # from iterate 0
+        self.changes: list[float] = []  # from iterate 1
+        self._start: tuple[Wiring, Beliefs] | None = None
+
+    def start_from(self, wiring: Wiring, beliefs: Beliefs) -> None:
+        """Take over an earlier run's messages, wherever the same two nodes are still joined on as many rows."""
+        self._start = wiring, beliefs
+
+    def prefer_two_passes(self) -> None:
+        """On a forest, be exact in one iteration."""
+        if self.wiring.leaves_first is not None:
+            self.schedule, self.damping = two_passes(self.wiring, self.wiring.leaves_first), 0.0
+            self.exact, self._start = True, None
+
+    def __enter__(self) -> "Propagation":
+        self.team.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.team.__exit__()
+
+    def begin(self) -> None:
+        """Compute iterate 0."""
+        if self._start is not None:
+            _copy_messages(*self._start, self.wiring, self.messages.view())
+        self.messages.begin(self.team)
+        self._measure()
+
+    def _measure(self) -> None:
+        if not self.settled:
+            self.worst = int(self.messages.status.max(initial=0))
+        self.settled = self.settled or self._has_settled()
+        arguments = self.team, self.weight, self.damping, self.settled, self.schedule is None
+        self.residuals.append(self.messages.residual(*arguments) if len(self.h) else 0.0)
+
+    def _has_settled(self) -> bool:
+        if len(self.changes) < 2:
+            return False
+        before, now = self.changes[-2:]
+        return now <= SETTLED_CHANGE * (1 - self.damping) or before <= now <= STALLED_CHANGE
+
+    def step(self) -> None:
+        if not self.settled:
+            self.messages.status[:] = 0
+        if self.schedule is None:
+            change = self.messages.sweep(self.team, self.damping, self.settled)
+        else:
+            change = self.messages.send(self.team, self.schedule(), self.damping, self.settled)
+        self.iteration += 1
+        self.changes.append(change)
+        self._measure()
+
+    def fault(self, *, signs_matter: bool) -> str | None:
+        """What makes this iterate unusable, if anything."""
+        if self.worst >= (INDEFINITE if signs_matter else SINGULAR):
+            label = self.wiring.nodes.labels[int(self.messages.status.argmax())]
+            kind = "zero" if self.worst == SINGULAR else "negative"
+            return f"the precision of node {label!r} is {kind} at iteration {self.iteration}"
+        if not math.isfinite(self.residuals[-1]):
+            return f"the means overflow at iteration {self.iteration}"
+        return None
+
+    @cached_property
+    def _magnitudes(self) -> Sparse:
+        return abs(self.wiring.model.J)
+
+    def term_size(self) -> float:
+        """The largest sum of the sizes of the terms in a row of the residual, which sets its rounding."""
+        terms = self._magnitudes @ np.abs(self.messages.view().mean.T) + np.abs(self.h.T)
+        return float((terms * self.weight[:, None]).max(initial=0))
+
+    def converge(self, rule: Rule, progress: bool = False) -> str | None:
+        """Iterate until the rule holds. Returns the cause if it never does."""
+        self.begin()
+        size = float((np.abs(self.h) * self.weight).max(initial=0))
+        target = rule.residual_tol if rule.residual_tol is not None else rule.tol * min(size, 1)
+        if size == 0:  # a warm start decays to zero, but never gets there
+            target = max(target, rule.tol * min(self.residuals[0], 1))
+        ceiling = GROWTH_LIMIT * max(size, self.residuals[0])
+        lowest, lowest_at = math.inf, 0
+        with Progress("belief propagation", show=progress) as bar:
+            while True:
+                k, residual = self.iteration, self.residuals[-1]
+                if fault := self.fault(signs_matter=not rule.allow_indefinite):
+                    return fault
+                if residual < lowest:
+                    lowest, lowest_at = residual, k
+                if k and (self.exact or self._has_crossed_forest()):
+                    return self._judge_exact(rule)
+                if k and self.changes[-1] <= rule.tol * (1 - self.damping):
+                    if residual <= target:
+                        return None
+                    stalled = k - lowest_at >= max(20, k // 10) and (k - lowest_at) % 10 == 0
+                    if stalled and rule.residual_tol is None and residual <= ROUNDING_FLOOR * self.term_size():
+                        return None
+                # On an ill-conditioned forest the residual can pass any ceiling on its way to zero.
+                if residual > ceiling and self.wiring.leaves_first is None:
+                    return f"the means diverge: the residual has grown to {residual:.3g} by iteration {k}"
+                if k >= rule.max_iter:
+                    change = self.changes[-1] if k else math.inf
+                    return (
+                        f"after max_iter={k} iterations the residual is {residual:.3g} (goal {target:.3g}) "
+                        f"and the precisions change by {change:.3g} (goal {rule.tol:.3g})"
+                    )
+                self.step()
+                bar.advance()
+
+    def _has_crossed_forest(self) -> bool:
+        """Whether undamped messages have had time to travel every path of a forest, which makes them exact."""
+        return self.iteration > self.wiring.ports.shape[1] and not self.damping and self.wiring.leaves_first is not None
+
+    def _judge_exact(self, rule: Rule) -> str | None:
+        # With positive pivots the passes are a Cholesky solve. With others, a tiny pivot can ruin them.
+        limit = rule.residual_tol
+        if limit is None:
+            limit = rule.tol * self.term_size() if self.worst else math.inf
+        if self.residuals[-1] <= limit:
+            return None
+        return f"rounding leaves a residual of {self.residuals[-1]:.3g} (goal {limit:.3g})"
+
+
+def _copy_messages(old: Wiring, source: Beliefs, new: Wiring, target: Beliefs) -> None:
+    place = np.full(new.ports.shape[1], -1)  # each new vertex's old number
+    if old.nodes.labels == new.nodes.labels and old.ports.shape == new.ports.shape:
+        place = np.arange(len(place))
+    else:
+        found = list(map(old.nodes.find, new.nodes.labels))
+        place[: len(found)] = [-1 if position is None else position for position in found]
+    if len(new.nodes) and place.max() < 0:
+        raise ModelError("init shares no node with this model; pass a result of the same model and clusters")
+    ports = np.flatnonzero(place[new.receivers] >= 0)
+    matches = patterns.look_up(old.ports, place[new.receivers[ports]], place[new.senders[ports]])
+    ports, matches = ports[matches >= 0], matches[matches >= 0]
+    same = np.diff(new.row_starts)[ports] == np.diff(old.row_starts)[matches]
+    ports, matches = ports[same], matches[same]
+    target.Q[gather_runs(new.square_starts, ports)] = source.Q[gather_runs(old.square_starts, matches)]
+    target.v[:, gather_runs(new.row_starts, ports)] = source.v[:, gather_runs(old.row_starts, matches)]

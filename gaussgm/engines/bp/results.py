@@ -1,0 +1,142 @@
+"""What belief propagation returns."""
+
+from collections.abc import Hashable, Sequence
+from copy import deepcopy
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Floats, Ints, read_only
+from gaussgm.core.errors import ModelError
+from gaussgm.dense import small
+from gaussgm.dense.blocks import DEFINITE
+from gaussgm.engines.bp.driver import Propagation
+from gaussgm.engines.bp.storage import Beliefs
+from gaussgm.engines.bp.wiring import Wiring
+from gaussgm.engines.marginals import Marginals
+from gaussgm.gaussian import Gaussian
+
+
+class History(NamedTuple):
+    """One entry for each iteration, from the first on.
+
+    Attributes:
+        residual: max |J mean - h|, with row i divided by sqrt(J_ii) unless `residual_tol` was given.
+        precision_change: The largest relative change in a node's precision.
+    """
+
+    residual: Floats
+    precision_change: Floats
+
+
+class IterativeMarginals(Marginals):
+    """Marginals from an iteration.
+
+    Attributes:
+        converged: Whether the stopping rule held. False for an iterate that was asked for by number.
+        iterations: How many were run.
+    """
+
+    converged: bool
+    iterations: int
+    _record: tuple[Sequence[float], Sequence[float]]
+
+    @property
+    def history(self) -> History:
+        """The residual and the change in precision after each iteration."""
+        return History(
+            *(
+                read_only(np.array(values[-self.iterations :] if self.iterations else [], float))
+                for values in self._record
+            )
+        )
+
+    def _outcome(self) -> str:
+        if self.converged:
+            return f"converged in {display.counted(self.iterations, 'iteration')}"
+        return f"iterate {self.iterations}, not tested or not converged"
+
+
+class BeliefMarginals(IterativeMarginals):
+    """The result of `gabp`: one iterate, with its messages."""
+
+    def __init__(self, run: Propagation, *, converged: bool, copy: bool = False) -> None:
+        beliefs = run.messages.view()
+        self._wiring: Wiring = run.wiring
+        self._beliefs = deepcopy(beliefs) if copy else beliefs
+        self.converged, self.iterations = converged, run.iteration
+        self._record = run.residuals[:], run.changes[:]
+        mean = self._beliefs.mean[0] if len(run.h) else np.zeros(run.wiring.nodes.size)
+        exact = converged and not run.worst and run.wiring.leaves_first is not None
+        super().__init__(run.wiring.nodes, mean, exact_variances=exact)
+
+    def _origin(self) -> str:
+        return f"GaBP, {self._outcome()}"
+
+    def _compute_blocks(self) -> Floats:
+        return self._beliefs.cov
+
+    def _belief(self, position: int) -> tuple[Floats, Floats]:
+        return self._beliefs.z[0, self._nodes.span(position)], self._nodes.block(self._beliefs.P, position)
+
+    def _marginal(self, position: int) -> Gaussian:
+        proper = self._beliefs.status[position] == DEFINITE
+        return Gaussian._of(super()._marginal(position)._moments if proper else None, self._belief(position))
+
+    def _message(self, port: int) -> tuple[Floats, Floats]:
+        wiring = self._wiring
+        dim, stored = self._nodes.dims[wiring.receiver(port)], slice(*wiring.row_starts[port : port + 2])
+        rows, v, Q = wiring.rows[stored], np.zeros(dim), np.zeros((dim, dim))
+        if len(self._beliefs.v):
+            v[rows] = self._beliefs.v[0, stored]
+        Q[np.ix_(rows, rows)] = self._beliefs.Q[slice(*wiring.square_starts[port : port + 2])].reshape(len(rows), -1)
+        return v, Q
+
+    def message(self, i: Hashable, j: Hashable) -> Gaussian:
+        """The message from `i` to `j`, in x_j: the paper's v_ij as `h` and Q_ij as `J`. `i` may name a factor."""
+        return Gaussian._of(information=self._message(self._wiring.port(i, j)))
+
+    def cavity(self, i: Hashable, j: Hashable) -> Gaussian:
+        """Node `i`'s belief without the message from `j`, which many courses call the message from i to j."""
+        return self[i] / self.message(j, i)
+
+    @cached_property
+    def _degrees(self) -> Ints:
+        return np.asarray(np.diff(self._wiring.ports.indptr))
+
+    def _shared_ring(self, positions: Ints) -> list[int]:
+        """The ports of a factor that joins all these nodes."""
+        wiring, wanted = self._wiring, set(positions.tolist())
+        first = positions[self._degrees[positions].argmin()]
+        for port in range(*wiring.ports.indptr[first : first + 2]):
+            if wiring.senders[port] in wanted or wiring.senders[port] >= len(self._nodes):
+                ring = wiring.ring(port)
+                if wanted <= set(map(wiring.receiver, ring)):
+                    return ring
+        raise ModelError(
+            "belief propagation has a joint law only inside one node or supernode, or across one edge or factor, "
+            f"which {checks.listing(self._nodes.labels_at(positions))} are not. Use exact(model).joint, or cluster them"
+        )
+
+    def _covariance(self, rows: Ints) -> Floats:
+        nodes = self._nodes
+        positions = np.unique(nodes.owner[rows])
+        ring = [] if len(positions) == 1 else self._shared_ring(positions)
+        scope = np.array([self._wiring.receiver(port) for port in ring]) if ring else positions
+        scope_rows = nodes.rows(scope)
+        J, start = self._wiring.factor_block(ring[0], scope_rows) if ring else np.zeros((len(scope_rows),) * 2), 0
+        for k, position in enumerate(scope):
+            own = slice(start, start := start + nodes.dims[position])
+            J[own, own] = nodes.block(self._beliefs.P, position) - (self._message(ring[k])[1] if ring else 0)
+        cov = small.inverse(J, "the joint precision of this iterate", "these nodes have no joint law")
+        chosen = np.argsort(scope_rows)[np.searchsorted(np.sort(scope_rows), rows)]
+        return cov[np.ix_(chosen, chosen)]
+
+
+def earlier_run(init: Any) -> tuple[Wiring, Beliefs]:
+    source = getattr(init, "clusters", init)
+    if not isinstance(source, BeliefMarginals):
+        raise ModelError(f"init is a {type(init).__name__}; expected a result of gabp, gabp_m or gabp_steps")
+    return source._wiring, source._beliefs

@@ -1,0 +1,208 @@
+"""The messages and beliefs of a run, and the kernels that update them."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, Ints, pointers
+from gaussgm.dense import strips
+from gaussgm.engines.bp import block_messages, scalar_messages
+from gaussgm.engines.bp.wiring import Wiring
+from gaussgm.runtime import Size, Team, aligned_rows, fixed_size, split_evenly
+
+THREADED_WORK = 150_000
+# A run is judged by the work of this many sweeps, so that one of any length compiles at its start.
+TYPICAL_SWEEPS = 10
+UNROLLED_DIMS = (2, 3, 4)
+UNROLLED_PORTS = 20_000
+
+
+class Beliefs(NamedTuple):
+    """One iterate. Matrices lie one after another; the rows of v, z and mean are the right-hand sides."""
+
+    Q: Floats
+    P: Floats
+    status: Ints  # for each node, the worst of `dense.blocks`'s DEFINITE, INDEFINITE and SINGULAR among its pivots
+    v: Floats
+    z: Floats
+    mean: Floats
+    cov: Floats
+
+
+class Messages(ABC):
+    """Starts from zero. With `settled`, a method leaves the precisions alone, and factorises nothing."""
+
+    work: int
+    status: Ints
+
+    @abstractmethod
+    def view(self) -> Beliefs:
+        """The current iterate, not copied."""
+
+    @abstractmethod
+    def begin(self, team: Team) -> None:
+        """Sum the first messages into beliefs."""
+
+    @abstractmethod
+    def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
+        """max weight * |J mean - h|. The other arguments say how the next iteration will go."""
+
+    @abstractmethod
+    def sweep(self, team: Team, damping: float, settled: bool) -> float:
+        """One synchronous iteration. Returns the largest relative change in a precision."""
+
+    @abstractmethod
+    def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
+        """As `sweep`, but send these messages in turn."""
+
+
+def _pieces(cumulative_work: Ints, team: Team) -> list[tuple[int, int]]:
+    # Each node is computed alone, so the cut does not affect the result. A piece is short enough to hear Ctrl-C.
+    return split_evenly(cumulative_work, team.size * (1 + int(cumulative_work[-1]) // 200_000_000))
+
+
+def _plain_residual(
+    wiring: Wiring, h: Floats, mean: Floats, weight: Floats, team: Team, pieces: list[tuple[int, int]]
+) -> float:
+    J, offsets = wiring.model.J, wiring.nodes.offsets
+    residual = block_messages.residual.for_work(TYPICAL_SWEEPS * J.nnz * len(h))
+    arrays = J.indptr, J.indices, J.data, h, mean, weight
+    return max(team.map(lambda piece: residual(*arrays, offsets[piece[0]], offsets[piece[1]]), pieces))
+
+
+class ScalarMessages(Messages):
+    """The fast path. One pass finds an iterate's residual and the next iterate, so two are kept."""
+
+    def __init__(self, wiring: Wiring, h: Floats) -> None:
+        self._wiring, ports = wiring, wiring.ports
+        self._edges = scalar_messages.Edges(
+            ports.indptr, ports.indices, wiring.following, ports.data, wiring.model.node_blocks, h
+        )
+        self._now, self._next = self._new_iterate(), self._new_iterate()
+        self._gain = np.empty(ports.nnz)
+        self._change: float | None = None  # set while `_next` holds the next iterate
+        self._cuts: list[tuple[int, int]] = []
+        self.work = (ports.nnz + ports.shape[0]) * (1 + len(h))
+        self.status = self._now.status
+
+    def _new_iterate(self) -> scalar_messages.Iterate:
+        (columns, count), ports = self._edges.h.shape, len(self._edges.sender)
+        vectors = np.zeros((columns, ports)), np.zeros((columns, count)), np.zeros((columns, count))
+        return scalar_messages.Iterate(np.zeros(ports), np.zeros(count), np.zeros(count, np.int8), *vectors)
+
+    def view(self) -> Beliefs:
+        with np.errstate(all="ignore"):
+            return Beliefs(*self._now, 1 / self._now.P)
+
+    def begin(self, team: Team) -> None:
+        self._cuts = _pieces(self._wiring.ports.indptr, team)
+        self._gather()
+
+    def _gather(self) -> None:
+        self._change = None
+        scalar_messages.gather.for_work(self.work)(self._edges, self._now)
+
+    def _look_ahead(self, team: Team, weight: Floats, damping: float, settled: bool) -> float:
+        if settled:
+            self._next = scalar_messages.Iterate(*self._now[:3], *self._next[3:])
+        sweep = scalar_messages.sweep.for_work(TYPICAL_SWEEPS * self.work)
+        arguments = self._edges, self._now, self._next, self._gain, weight, damping, settled
+        residuals, changes = zip(*team.map(lambda piece: sweep(*arguments, *piece), self._cuts))
+        self._change = float(max(changes))
+        return float(max(residuals))
+
+    def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
+        if synchronous:
+            return self._look_ahead(team, weight, damping, settled)
+        return _plain_residual(self._wiring, self._edges.h, self._now.mean, weight, team, self._cuts)
+
+    def sweep(self, team: Team, damping: float, settled: bool) -> float:
+        if self._change is None:
+            self._look_ahead(team, self._edges.diagonal, damping, settled)
+        change, self._change = self._change, None
+        self._now, self._next = self._next, self._now
+        self.status = self._now.status
+        return change or 0.0
+
+    def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
+        send, before = scalar_messages.send_in_order.for_work(3 * self.work), self._now.P.copy()
+        send(self._edges, self._now, self._gain, order, damping, settled)
+        self._gather()
+        with np.errstate(all="ignore"):
+            return 0.0 if settled else float(np.abs((self._now.P - before) / self._now.P).max(initial=0))
+
+
+class BlockMessages(Messages):
+    """The general rule."""
+
+    def __init__(self, wiring: Wiring, h: Floats) -> None:
+        self._wiring, nodes, count = wiring, wiring.nodes, wiring.ports.nnz
+        heights, following = np.diff(wiring.row_starts), wiring.following
+        others = heights[following]
+        if wiring.couplings is not None:
+            wide = wiring.senders >= len(nodes)
+            totals = np.bincount(wiring.senders[wide], heights[wide]).astype(np.int64)
+            others[wide] = totals[wiring.senders[wide]] - heights[wide]
+        coupling_starts = pointers(others * heights)
+        self._ports = ports = block_messages.Ports(
+            nodes.offsets, nodes.block_offsets, wiring.ports.indptr, wiring.receivers, following, wiring.row_starts,
+            wiring.square_starts, coupling_starts, wiring.rows, np.zeros(coupling_starts[-1]),
+            wiring.model.node_blocks, h,
+        )  # fmt: skip
+        entries = wiring.entries
+        block_messages.fill_couplings.for_work(10 * len(entries.indices))(
+            ports, wiring.senders, entries.indptr, entries.indices, entries.data, wiring.entry_senders,
+            np.empty(wiring.ports.shape[1], np.int32),
+        )  # fmt: skip
+        squares, vectors, blocks = wiring.square_starts[-1], (len(h), wiring.row_starts[-1]), len(ports.blocks)
+        self.status = np.zeros(len(nodes), np.int8)
+        self._state = block_messages.State(
+            np.zeros(squares), np.empty(blocks), self.status, np.zeros(vectors), np.zeros_like(h), np.zeros_like(h),
+            np.empty(blocks), np.empty(squares), np.empty(vectors), np.empty_like(ports.coupling),
+            np.zeros_like(self.status), np.empty(blocks), np.zeros((1, nodes.size)),
+        )  # fmt: skip
+        port_work = pointers((others + heights) * (others + 4) * (others + len(h)) // 4)
+        self._cumulative_work = port_work[ports.indptr] + pointers(nodes.dims**2 * (nodes.dims + len(h)) // 4 + 5)
+        self._largest = int(max(nodes.dims.max(), others.max(initial=0)))
+        self._cuts: list[tuple[int, int]] = []
+        self.work = int(self._cumulative_work[-1])
+        uniform = wiring.couplings is None and (heights == self._largest).all() and nodes.dims.min() == self._largest
+        unrolled = uniform and self._largest in UNROLLED_DIMS and count > UNROLLED_PORTS
+        self._uniform: Size = fixed_size(self._largest) if unrolled else self._largest * int(uniform)
+
+    def _spare(self) -> Floats:
+        return aligned_rows(block_messages.SPARE_MATRICES, strips.spare_size(self._largest))
+
+    def view(self) -> Beliefs:
+        return Beliefs(*self._state[:7])
+
+    def begin(self, team: Team) -> None:
+        self._cuts = _pieces(self._cumulative_work, team)
+        self._gather(team, False)
+
+    def _gather(self, team: Team, settled: bool) -> float:
+        gather = block_messages.gather.for_work(2 * TYPICAL_SWEEPS * self.work)
+        arguments = self._ports, self._state, settled
+        return float(max(team.map(lambda piece: gather(*arguments, self._spare(), self._uniform, *piece), self._cuts)))
+
+    def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
+        return _plain_residual(self._wiring, self._ports.h, self._state.mean, weight, team, self._cuts)
+
+    def sweep(self, team: Team, damping: float, settled: bool) -> float:
+        send = block_messages.send_all.for_work(2 * TYPICAL_SWEEPS * self.work)
+        arguments = self._ports, self._state, damping, settled
+        team.map(lambda piece: send(*arguments, self._spare(), self._uniform, *piece), self._cuts)
+        return self._gather(team, settled)
+
+    def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
+        stale = np.ones(len(self.status), np.int8)
+        send = block_messages.send_in_order.for_work(10 * self.work)
+        pieces = 1 + self.work // 200_000_000
+        for piece in np.array_split(order, pieces):
+            send(self._ports, self._state, piece, stale, damping, settled, self._spare(), self._uniform)
+        return self._gather(team, settled)
+
+
+def new_messages(wiring: Wiring, h: Floats) -> Messages:
+    return (ScalarMessages if wiring.scalar else BlockMessages)(wiring, h)

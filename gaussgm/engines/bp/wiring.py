@@ -1,0 +1,138 @@
+"""Who sends messages to whom.
+
+A port is the place of one message. Ports are stored by receiving node. A port's sender is another node or, for a factor
+over three or more nodes, a further vertex numbered after the nodes.
+"""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, run_numbers
+from gaussgm.core.checks import canonical
+from gaussgm.core.errors import ModelError
+from gaussgm.models.information import Couplings, Information
+from gaussgm.sparse import forests, patterns
+
+
+class Wiring:
+    def __init__(self, model: Information) -> None:
+        self.model, self.nodes = model, model.nodes
+        self.couplings: Couplings | None = None if model.factors is None else model.factors.couplings
+        self.scalar = self.nodes.all_scalar and self.couplings is None
+        if self.scalar:
+            self.ports: Sparse = model.edge_blocks
+            return
+        count, entries = len(self.nodes), self.couplings or model.edge_blocks
+        self.entries = entries
+        self.entry_senders = self.nodes.owner[entries.indices]
+        vertices = count
+        if self.couplings is not None:
+            self.entry_senders = np.where(self.couplings.group < 0, self.entry_senders, count + self.couplings.group)
+            vertices += self.couplings.scopes.shape[0]
+        touched = patterns.summed(np.ones(len(entries.indices)), self.entry_senders, entries.indptr, vertices)
+        self.ports = patterns.summed(touched.data, touched.indices, touched.indptr[self.nodes.offsets], vertices)
+        row = run_numbers(touched.indptr)
+        node = self.nodes.owner[row]
+        port = patterns.look_up(self.ports, node, touched.indices)
+        shape = (self.ports.nnz, int(self.nodes.dims.max()))
+        self._port_rows = patterns.from_entries(touched.data, port, row - self.nodes.offsets[node], shape)
+
+    @property
+    def senders(self) -> Ints:
+        return np.asarray(self.ports.indices)
+
+    @property
+    def receivers(self) -> Ints:
+        return run_numbers(self.ports.indptr)
+
+    @cached_property
+    def row_starts(self) -> Ints:
+        """Where each port's vectors start."""
+        return np.arange(self.ports.nnz + 1) if self.scalar else self._port_rows.indptr.astype(np.int64)
+
+    @cached_property
+    def square_starts(self) -> Ints:
+        return self.row_starts if self.scalar else pointers(np.diff(self.row_starts) ** 2)
+
+    @cached_property
+    def rows(self) -> Ints:
+        """The rows of its node that each port covers."""
+        return np.zeros(self.ports.nnz, np.int32) if self.scalar else np.asarray(self._port_rows.indices)
+
+    @cached_property
+    def following(self) -> Ints:
+        """The next port of the same factor, round a ring."""
+        if self.couplings is None:
+            return patterns.mirror_entries(self.ports)
+        wide = self.senders >= len(self.nodes)
+        following = np.empty(len(wide), np.int32)
+        following[~wide] = patterns.look_up(self.ports, self.senders[~wide], self.receivers[~wide])
+        ring = np.flatnonzero(wide)[np.argsort(self.senders[wide], kind="stable")]
+        opens = np.diff(self.senders[ring], prepend=-1) > 0
+        following[ring] = np.roll(ring, -1)
+        following[ring[np.roll(opens, -1)]] = ring[opens]
+        return following
+
+    @cached_property
+    def leaves_first(self) -> Ints | None:
+        """Every vertex before its parent, if nodes and factors form a forest."""
+        if self.couplings is None:
+            return forests.leaves_first(self.ports)
+        members = self.ports[:, len(self.nodes) :].T.tocsr()
+        members.resize(members.shape[0], self.ports.shape[1])
+        return forests.leaves_first(canonical(sparse.vstack([self.ports, members], format="csr")))
+
+    def find_port(self, receiver: int, sender: int) -> int:
+        return int(patterns.look_up(self.ports, np.array([receiver]), np.array([sender]))[0])
+
+    def _factor_vertex(self, name: Hashable, receiver: int) -> int:
+        scope = None if self.model.factors is None else self.model.factors.scope(name)
+        if scope is None:
+            return self.nodes.position(name)
+        if receiver not in scope or len(scope) < 2:
+            raise ModelError(
+                f"factor {name!r} sends no message to {self.nodes.labels[receiver]!r}: only a factor that joins it to "
+                "other variables does. A factor over one variable is part of that node"
+            )
+        if len(scope) == 2 or self.couplings is None:
+            return int(scope.sum()) - receiver
+        count, scopes = len(self.nodes), self.couplings.scopes
+        for vertex in self.senders[self.ports.indptr[receiver] : self.ports.indptr[receiver + 1]].tolist():
+            if vertex >= count and np.array_equal(scopes[[vertex - count]].indices, np.sort(scope)):
+                return int(vertex)
+        return -1
+
+    def port(self, sender: Any, receiver: Any) -> int:
+        """From labels. The sender is a node, or the name of a factor."""
+        to = self.nodes.position(receiver)
+        vertex = self.nodes.find(sender)
+        port = self.find_port(to, self._factor_vertex(sender, to) if vertex is None else vertex)
+        if port < 0:
+            hint = "" if self.couplings is None else ". For a factor over three or more variables, give its name"
+            raise KeyError(f"there is no edge between {sender!r} and {receiver!r}{hint}")
+        return port
+
+    def ring(self, port: int) -> list[int]:
+        ring = [port]
+        while (port := int(self.following[port])) != ring[0]:
+            ring.append(port)
+        return ring
+
+    def receiver(self, port: int) -> int:
+        return int(np.searchsorted(self.ports.indptr, np.int32(port), side="right")) - 1
+
+    def factor_block(self, port: int, rows: Ints) -> Floats:
+        """The off-diagonal blocks that a port's factor holds, on these rows of the model."""
+        if self.couplings is None:
+            return patterns.dense_block(self.model.edge_blocks, rows, rows)
+        group = max(int(self.senders[port]) - len(self.nodes), -1)
+        block = np.zeros((len(rows), len(rows)))
+        for k, row in enumerate(rows):
+            stored = slice(*self.couplings.indptr[row : row + 2])
+            mine = self.couplings.data[stored] * (self.couplings.group[stored] == group)
+            block[k] = (rows[:, None] == self.couplings.indices[stored]) @ mine
+        return block

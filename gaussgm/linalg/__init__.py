@@ -1,1 +1,0 @@
-"""Sparse and dense linear algebra: arrays, no labels."""

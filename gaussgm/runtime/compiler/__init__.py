@@ -1,0 +1,1 @@
+"""All that touches Numba. Imported when the first kernel needs it."""

@@ -1,0 +1,1 @@
+"""Sparse matrices: ordering, factors, selected inversion and searches. Arrays, no labels."""

@@ -1,0 +1,85 @@
+"""Telling a definite matrix from a singular or an indefinite one, and finding the direction that offends."""
+
+import numpy as np
+from scipy import sparse
+
+from gaussgm.core.arrays import Floats, Ints, Sparse
+from gaussgm.core.checks import SEMIDEFINITE_TOLERANCE, canonical
+from gaussgm.dense.small import ROUNDING
+from gaussgm.sparse import patterns
+from gaussgm.sparse.cholesky import Cholesky, PivotFailure
+
+# A component this small, against the largest, is not part of a direction.
+NEGLIGIBLE = 1e-4
+
+
+class NotDefinite(Exception):
+    """Carries the rows along which a matrix fails, for a layer with labels to report."""
+
+    def __init__(self, rows: Ints, *, singular: bool) -> None:
+        self.rows, self.singular = rows, singular
+
+    @classmethod
+    def along(cls, unit_free_direction: Floats, *, singular: bool) -> "NotDefinite":
+        size = np.abs(unit_free_direction)
+        return cls(np.flatnonzero(size > NEGLIGIBLE * size.max()), singular=singular)
+
+
+def probe(size: int) -> Floats:
+    """A fixed vector that no direction of a real model is orthogonal to."""
+    return np.random.default_rng(2019).uniform(-1, 1, size)
+
+
+def require_positive_diagonal(matrix: Sparse, diagonal: Floats) -> None:
+    if diagonal.min(initial=1) > 0:
+        return
+    negative = (diagonal < 0) | ((diagonal == 0) & (abs(matrix) @ np.ones(len(diagonal)) > 0))
+    raise NotDefinite(np.flatnonzero(negative if negative.any() else diagonal == 0), singular=not negative.any())
+
+
+def require_curvature(matrix: Sparse, x: Floats, root_diagonal: Floats) -> None:
+    """Raise unless x'Ax is positive by more than the rounding in A."""
+    x = x / np.abs(x * root_diagonal).max()
+    curvature, bound = x @ (matrix @ x), np.abs(x) @ (abs(matrix) @ np.abs(x))
+    if not curvature > 4 * ROUNDING * bound:
+        raise NotDefinite.along(x * root_diagonal, singular=curvature > -SEMIDEFINITE_TOLERANCE * bound)
+
+
+def factor_and_solve(
+    matrix: Sparse, diagonal: Floats, h: Floats, workers: int | None = None, progress: bool = True
+) -> tuple[Cholesky, Floats]:
+    """Factor a matrix that must be definite, and solve for h. Raises `NotDefinite`."""
+    require_positive_diagonal(matrix, diagonal)
+    root = np.sqrt(diagonal)
+    try:
+        factor = Cholesky(matrix, workers, progress)
+    except PivotFailure:
+        raise _explain(matrix, diagonal, workers) from None
+    # Rounding can leave a singular matrix with positive pivots of any size. Inverse iteration cannot miss it.
+    start = probe(len(h)) * root
+    solution, direction = factor.solve(np.stack([h, start]))
+    if len(h) and np.abs(direction * root).max() > 1e6:
+        require_curvature(matrix, direction, root)
+    return factor, solution
+
+
+def _explain(matrix: Sparse, diagonal: Floats, workers: int | None) -> NotDefinite:
+    root = np.sqrt(diagonal)
+    shifted = canonical(matrix + sparse.diags_array(SEMIDEFINITE_TOLERANCE * diagonal))
+    try:
+        factor = Cholesky(shifted, workers)
+    except PivotFailure as failure:
+        rows, last = failure.rows[:-1], failure.rows[-1:]
+        coupling = patterns.dense_block(shifted, last, rows)[0]
+        direction = np.zeros(len(root))
+        direction[last] = 1
+        try:
+            direction[rows] = -Cholesky(patterns.submatrix(shifted, rows), workers).solve(coupling[None])[0]
+        except PivotFailure:  # so close to the edge that another order of elimination tips it over
+            direction[rows] = 1 / root[rows]
+        return NotDefinite.along(direction * root, singular=False)
+    # With weights of one sign, a floating component cannot cancel itself out of the direction.
+    direction = 2 + probe(len(root))
+    for _ in range(3):
+        direction = factor.solve(direction[None] * root)[0] * root
+    return NotDefinite.along(direction, singular=True)

@@ -1,0 +1,82 @@
+"""From an elimination tree to the fronts of a factor, their storage and the tasks that compute them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussgm.core.arrays import Sparse, pointers, run_numbers
+from gaussgm.sparse import symbolic
+from gaussgm.sparse.fronts import Fronts
+from gaussgm.sparse.ordering import Elimination
+
+# Work is counted in multiply-adds, plus a charge for each entry that a front moves and for the front itself.
+ENTRY_WORK, FRONT_WORK = 30, 2000
+SUBTREE_TASKS = 24
+TASK_WORK = (20_000_000, 10_000_000_000)  # enough to repay a thread; little enough to hear Ctrl-C
+SHARED_FRONT_WORK = 40_000_000
+TILE_ROWS = 256
+
+
+class Task(NamedTuple):
+    """Supernodes begin..end, or one front that is shared out in several parts."""
+
+    begin: int
+    end: int
+    parts: int
+    work: int
+    spare: int  # scratch entries that inverting it needs
+
+
+class Plan(NamedTuple):
+    fronts: Fronts
+    subtrees: list[Task]  # independent of each other, heaviest first
+    trunk: list[Task]  # above them, in order
+    arena_size: int
+    largest_front: int
+    work: int
+
+
+def plan_fronts(pattern: Sparse, elimination: Elimination) -> Plan:
+    order, rank, column_parent, _, counts = elimination
+    steps = 3 * pattern.nnz
+    first = np.empty(len(order) + 1, np.int32)
+    first = first[symbolic.find_supernodes.for_work(steps)(column_parent, counts, first) :].copy()
+    count, supernode = len(first) - 1, run_numbers(first)
+    last = first[1:] - 1
+    parent = np.append(supernode, np.int32(-1))[column_parent[last]]
+    width, height = np.diff(first).astype(np.int64), counts[last].astype(np.int64) - 1
+    size = width + height
+
+    row_start = pointers(height)
+    rows, in_parent = np.empty((2, row_start[-1]), np.int32)
+    symbolic.front_rows.for_work(steps)(
+        pattern.indptr, pattern.indices, order, rank, first, supernode, parent, row_start, rows, in_parent,
+        np.empty((2, count), np.int32),
+    )  # fmt: skip
+
+    work = (width + ENTRY_WORK) * size * size + FRONT_WORK
+    done = pointers(work)
+    limit = min(max(int(done[-1]) // SUBTREE_TASKS, TASK_WORK[0]), TASK_WORK[1])
+    task, stack = np.empty((2, count), np.int32)
+    tasks = symbolic.plan_tasks.for_work(steps)(parent, work, limit, task, np.zeros(count, np.int64))
+    child, sibling = np.full((2, count), -1, np.int32)
+    place, (top, peak) = np.empty(count, np.int64), np.zeros((2, 2 * tasks), np.int64)
+    symbolic.plan_stacks.for_work(steps)(parent, row_start, task, child, sibling, stack, place, top, peak)
+    stack_start = pointers(peak)
+    fronts = Fronts(
+        pattern.indptr, pattern.indices, order, rank, first, row_start, rows, in_parent, child, sibling,
+        pointers(width * size), place + stack_start[stack],
+    )  # fmt: skip
+
+    shared = (task == 0) & (work > SHARED_FRONT_WORK)
+    starts = np.ones(count, bool)
+    starts[1:] = (task[1:] != task[:-1]) | shared[1:] | shared[:-1]
+    begins = np.flatnonzero(starts)
+    spares = np.maximum.reduceat(2 * width * size, begins).tolist()
+    subtrees: list[Task] = []
+    trunk: list[Task] = []
+    for begin, end, spare in zip(begins.tolist(), [*begins[1:].tolist(), count], spares):
+        parts = 2 * (int(height[begin]) // (2 * TILE_ROWS) + 1) if shared[begin] else 1
+        (subtrees if task[begin] else trunk).append(Task(begin, end, parts, int(done[end] - done[begin]), spare))
+    subtrees.sort(key=lambda task: -task.work)
+    return Plan(fronts, subtrees, trunk, int(stack_start[-1]), int(size.max(initial=0)), int(done[-1]))
