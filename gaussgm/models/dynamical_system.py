@@ -10,10 +10,9 @@ from gaussgm.core import checks, display
 from gaussgm.core.arrays import Bools, Floats, Seed, read_only, transposed
 from gaussgm.core.errors import ModelError
 from gaussgm.dense import small
-from gaussgm.kalman.kalman_state import Parts
 from gaussgm.models import recurrence
 from gaussgm.models import system_parts as parts
-from gaussgm.models.system_parts import MOVING, OBSERVING, STEP_AXES, PartlyDiffuse
+from gaussgm.models.system_parts import MOVING, OBSERVING, STEP_AXES, PartlyDiffuse, Parts
 from gaussgm.models.validity import require_in_range
 
 STARTS = ("diffuse", "stationary")

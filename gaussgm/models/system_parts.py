@@ -26,6 +26,20 @@ OBSERVING = ("observation", "observation_cov", "observation_offset")
 MOVING = tuple(name for name in STEP_AXES if name not in OBSERVING)
 
 
+class Parts(NamedTuple):
+    """A system as engines read it. Each array has one entry for all steps, or one for each.
+
+    x[t+1] = transition x[t] + shift + N(0, process_cov),   y[t] = observation x[t] + offset + N(0, observation_cov)
+    """
+
+    transition: Floats
+    shift: Floats
+    process_cov: Floats
+    observation: Floats
+    offset: Floats
+    observation_cov: Floats
+
+
 class PartlyDiffuse(NamedTuple):
     """The `initial_cov` of a sum of systems of which only some start diffuse.
 
