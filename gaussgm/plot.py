@@ -9,8 +9,9 @@ from gaussgm.analysis.pruning import PruningStep
 from gaussgm.analysis.unrolling import ComputationTree
 from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats
-from gaussgm.core.errors import GaussGMError, ModelError
+from gaussgm.core.errors import ModelError
 from gaussgm.drawing import layout
+from gaussgm.drawing.axes import axes, band, legend, time_axis
 from gaussgm.drawing.scene import INK, MARK, NEUTRAL, Scene, scene_of
 from gaussgm.engines.bp.results import IterativeMarginals
 from gaussgm.engines.marginals import Marginals
@@ -21,20 +22,10 @@ __all__ = ["convergence", "graph", "marginals", "trajectory", "tree"]
 NAMED_TICKS = 40
 
 
-def _axes(ax: Any, size: tuple[float, float] = (6.4, 3.6)) -> Any:
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError:
-        raise GaussGMError("gaussgm.plot needs Matplotlib: pip install matplotlib") from None
-    return pyplot.subplots(figsize=size, layout="constrained")[1]
-
-
 def _show(scene: Scene, positions: Floats, ax: Any) -> Any:
     low, high = (positions.min(0) - 0.9, positions.max(0) + 0.9) if len(positions) else (np.zeros(2), np.ones(2))
     longest = scene.longest_text
-    ax = _axes(ax, tuple(np.clip((high - low) * max(0.65, 0.11 * longest), 2, 16)))
+    ax = axes(ax, tuple(np.clip((high - low) * max(0.65, 0.11 * longest), 2, 16)))
     from matplotlib.patches import FancyBboxPatch
 
     points_per_unit = (ax.get_window_extent().size * 72 / ax.figure.dpi / (high - low)).min()
@@ -105,19 +96,12 @@ def _named(results: Any, kind: type, expected: str) -> dict[Any, Any]:
     return named
 
 
-def _legend(ax: Any, handles: list[Any], names: list[Any]) -> None:
-    if names != [None]:
-        # Set afterwards, as a legend hides a name that starts with an underscore.
-        for text, name in zip(ax.legend(handles, ["name"] * len(names)).get_texts(), names):
-            text.set(text=str(name), parse_math=False)
-
-
 def convergence(results: Any, ax: Any = None) -> Any:
     """The residual by iteration, on a log scale, for one result or a dict of them.
 
     For one result, the change in the precisions is drawn too.
     """
-    named, ax = _named(results, IterativeMarginals, "the result of an iterative engine"), _axes(ax)
+    named, ax = _named(results, IterativeMarginals, "the result of an iterative engine"), axes(ax)
     curves = {name: result.history.residual for name, result in named.items()}
     if list(named) == [None]:
         curves = {"residual": results.history.residual, "change in precision": results.history.precision_change}
@@ -128,13 +112,13 @@ def convergence(results: Any, ax: Any = None) -> Any:
     if any((values > 0).any() for values in curves.values()):
         ax.set_yscale("log")
     ax.xaxis.get_major_locator().set_params(integer=True)
-    _legend(ax, lines, list(curves))
+    legend(ax, lines, list(curves))
     return ax
 
 
 def marginals(results: Any, ax: Any = None, *, width: float = 2.0) -> Any:
     """Each component's mean, with `width` standard deviations either side, for one result or a dict of them."""
-    named, ax = _named(results, Marginals, "the result of an engine"), _axes(ax)
+    named, ax = _named(results, Marginals, "the result of an engine"), axes(ax)
     nodes, handles = next(iter(named.values()))._nodes, []
     if any(list(result) != list(nodes.labels) or len(result.mean) != nodes.size for result in named.values()):
         raise ModelError("the results have different nodes; expected results for the same model")
@@ -144,21 +128,14 @@ def marginals(results: Any, ax: Any = None, *, width: float = 2.0) -> Any:
             shift = 0.5 * (k - (len(named) - 1) / 2) / len(named)
             handles.append(ax.errorbar(x + shift, result.mean, width * result.std, fmt="o", capsize=3))
         else:
-            handles.append(_band(ax, x, result.mean, width * result.std))
+            handles.append(band(ax, x, result.mean, width * result.std))
     if nodes.size <= NAMED_TICKS:
         pairs = zip(display.label_texts(nodes.labels), nodes.dims.tolist())
         texts = [display.printable(text) + (f"[{k}]" if dim > 1 else "") for text, dim in pairs for k in range(dim)]
         ax.set_xticks(x, texts, parse_math=False, rotation=90 if sum(map(len, texts)) > 60 else 0)
     ax.set(xlabel="node" if nodes.size <= NAMED_TICKS else "component", ylabel=f"mean ± {width:g} sd")
-    _legend(ax, handles, list(named))
+    legend(ax, handles, list(named))
     return ax
-
-
-def _band(ax: Any, x: Any, mean: Floats, spread: Floats) -> Any:
-    mean = np.where(np.isfinite(spread), mean, np.nan)
-    (line,) = ax.plot(x, mean)
-    ax.fill_between(x, mean - spread, mean + spread, color=line.get_color(), alpha=0.25, linewidth=0)
-    return line
 
 
 def trajectory(
@@ -177,17 +154,17 @@ def trajectory(
         raise ModelError(
             f"states is a {type(states).__name__}; expected a Kalman result, or .states or .observations of a forecast"
         )
-    chosen, ax = np.atleast_1d(component), _axes(ax)
+    chosen, ax = np.atleast_1d(component), axes(ax)
     if len(chosen) not in (1, 2) or chosen.dtype.kind != "i" or np.abs(chosen + 0.5).max() > states.mean.shape[1]:
         raise ModelError(f"component is {component!r}; expected one or two numbers below {states.mean.shape[1]}")
-    times = states._times.to_timestamp() if hasattr(states._times, "to_timestamp") else states._times
+    times = time_axis(ax, states._times) if len(chosen) == 1 else None
     if y is not None:
         seen = checks.as_floats(y, "y")
         if seen.size != len(states) * len(chosen):
             raise ModelError(f"y has shape {seen.shape}; expected ({len(states)}, {len(chosen)})")
         ax.plot(*(seen.T if len(chosen) == 2 else (times, seen.ravel())), ".", color=NEUTRAL, markersize=3)
     if len(chosen) == 1:
-        _band(ax, times, states.mean[:, chosen[0]], width * states.std[:, chosen[0]])
+        band(ax, times, states.mean[:, chosen[0]], width * states.std[:, chosen[0]])
         return ax
     known = np.isfinite(states.var[:, chosen]).all(1)
     mean, cov = states.mean[np.ix_(known, chosen)], states.cov[np.ix_(known, chosen, chosen)]

@@ -1,9 +1,9 @@
 """DOT text, and rendering it with Graphviz."""
 
 import os
+import re
 import shutil
 import subprocess
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import GaussGMError, ModelError
 from gaussgm.drawing.layout import positions_for
 from gaussgm.drawing.scene import INK, MARK, NEUTRAL, Scene, Vertex, scene_of
-from gaussgm.files.atomic import replacing
+from gaussgm.files.atomic import replacing, suffix_of
 
 if TYPE_CHECKING:
     import pydot
@@ -125,8 +125,14 @@ class Drawing:
                 "A .dot file, to_pydot and gaussgm.plot work without it"
             )
         done = subprocess.run([program, f"-T{form}"], input=self.source.encode(), capture_output=True, check=False)
+        complaint = done.stderr.decode(errors="replace").strip()
+        if "neato" in complaint and re.search("not recognized|no layout engine", complaint):
+            raise GaussGMError(
+                "this Graphviz lacks its neato layout, which some systems ship apart: on Ubuntu, "
+                "`apt install libgvplugin-neato-layout8`. A .dot file, to_pydot and gaussgm.plot work without it"
+            )
         if done.returncode:
-            raise GaussGMError(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}")
+            raise GaussGMError(f"Graphviz failed: {complaint}")
         return done.stdout
 
     def _repr_svg_(self) -> str:
@@ -144,7 +150,7 @@ def draw(
     if path is None:
         drawing._repr_svg_()  # so that a missing Graphviz is reported here
         return drawing
-    suffix = Path(path).suffix.lower()
+    suffix = suffix_of(path, ".dot")
     if suffix not in RENDERED + TEXT:
         raise ModelError(f"{path}: expected a name that ends in {', '.join(RENDERED + TEXT)}")
     with replacing(path) as file:

@@ -1,7 +1,9 @@
+import os
 import shutil
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from cases import AWKWARD_LABELS, CLUSTERS, awkward_graph, homework
 from matplotlib import pyplot
@@ -62,6 +64,38 @@ def test_without_graphviz(monkeypatch, tmp_path):
         gm.draw(homework(0.3), tmp_path / "graph.svg")
     gm.draw(homework(0.3), tmp_path / "graph.dot")
     assert [path.name for path in tmp_path.iterdir()] == ["graph.dot"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a shell script")
+@pytest.mark.parametrize(
+    "words", ['There is no layout engine support for "neato"', 'Layout type: "neato" not recognized']
+)
+def test_graphviz_without_its_neato_plugin(words, monkeypatch, tmp_path):
+    (tmp_path / "dot").write_text(f"#!/bin/sh\necho '{words}' >&2\nexit 1\n")
+    (tmp_path / "dot").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(gm.GaussGMError, match="apt install libgvplugin-neato-layout8"):
+        gm.draw(homework(0.3))
+
+
+@pytest.mark.parametrize(
+    ("index", "tick"),
+    [
+        (pd.MultiIndex.from_product([[2020, 2021], ["$a", "b"]]), "2021, b"),
+        (pd.interval_range(0, 4), "(3, 4]"),
+        (pd.CategoricalIndex(list("wxyz")), "z"),
+        (pd.Index(["a", "a", "b", "c"]), "c"),
+        (pd.to_timedelta([0, 1, 2, 3], unit="min"), "150"),
+        (pd.Index([10, 20, 30, 40], dtype="Int64"), "40"),
+    ],
+)
+def test_a_trajectory_on_any_index(index, tick):
+    smoothed = gm.kalman_smoother(gm.templates.local_level(1, observation_cov=1), y := pd.Series([1.0, 2, 4, 3], index))
+    ax = gm.plot.trajectory(smoothed, y=y)
+    ax.figure.canvas.draw()
+    assert (ax.lines[1].get_ydata() == smoothed.mean[:, 0]).all()
+    assert (np.diff(ax.lines[1].get_xydata()[:, 0]) > 0).all()
+    assert tick in [label.get_text() for label in ax.get_xticklabels()]
 
 
 def test_too_large_to_read():
