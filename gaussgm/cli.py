@@ -11,8 +11,8 @@ import gaussgm as gm
 from gaussgm.clustering.partition import clustered
 from gaussgm.core import display
 from gaussgm.engines.bp.schedules import NAMES
-from gaussgm.files import persistence, report
-from gaussgm.files.atomic import replacing
+from gaussgm.files import matrices, persistence, report
+from gaussgm.files.atomic import replacing, suffix_of
 from gaussgm.files.labelled import LabelFinder
 from gaussgm.models.information import Model, snapshot
 
@@ -64,7 +64,7 @@ def _in_command_words(text: str) -> str:
 
 
 def _load(arguments: argparse.Namespace) -> tuple[Model, Any]:
-    model = gm.load(arguments.model, arguments.h)
+    model = gm.load(arguments.model, arguments.h, covariance=arguments.covariance, mean=arguments.mean)
     if isinstance(model, gm.LinearDynamicalSystem):
         raise gm.ModelError(
             f"{arguments.model} holds a dynamical system, which needs observations. In Python, use kalman_smoother, "
@@ -79,8 +79,8 @@ def _load(arguments: argparse.Namespace) -> tuple[Model, Any]:
 
 def _require_separate_output(arguments: argparse.Namespace) -> None:
     output = getattr(arguments, "output", None)
-    for source in (arguments.model, arguments.h, arguments.clusters):
-        if output and source and os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
+    for source in (arguments.model, arguments.h, arguments.mean, arguments.clusters):
+        if output and source and os.path.isfile(output) and os.path.exists(source) and os.path.samefile(output, source):
             raise gm.ModelError(f"--output {output} would overwrite an input; choose another name")
 
 
@@ -95,7 +95,7 @@ def _infer(arguments: argparse.Namespace) -> None:
         raise gm.ModelError(f"--{key.replace('_', '-')} is for --engine {takers}, not {name}")
     if name == "gabp-m" and "clusters" not in options:
         raise gm.ModelError("--engine gabp-m needs --clusters SIZE or --clusters FILE")
-    suffix = Path(arguments.output or "out.txt").suffix.lower()
+    suffix = suffix_of(arguments.output or "out.txt", ".txt")
     form = arguments.format or {".csv": "csv", ".json": "json", ".txt": "text"}.get(suffix)
     if form is None:
         raise gm.ModelError(
@@ -111,8 +111,10 @@ def _infer(arguments: argparse.Namespace) -> None:
         sys.stdout.write(text.replace("\r\n", "\n"))
     if arguments.output or form != "text":
         print(result._headline(), file=sys.stderr)
-    if arguments.h is None and Path(arguments.model).suffix.lower() in persistence.MATRIX_SUFFIXES:
-        print("With no --h, h is 0 and so is every mean.", file=sys.stderr)
+    if not (arguments.h or arguments.mean or result.mean.any() or persistence.is_saved_model(Path(arguments.model))):
+        print(
+            f"With no {'--mean,' if arguments.covariance else '--h, h is 0 and so'} every mean is 0.", file=sys.stderr
+        )
 
 
 def _diagnose(arguments: argparse.Namespace) -> None:
@@ -167,9 +169,11 @@ def _parser() -> argparse.ArgumentParser:
         )
         sub.set_defaults(run=run)
         sub.add_argument(
-            "model", metavar="MODEL", help="a saved model (.json, .npz) or a precision matrix (.mtx, .csv, .tsv, .txt)"
+            "model", metavar="MODEL", help=f"a saved model (.json, .npz) or a matrix ({', '.join(matrices.SUFFIXES)})"
         )
         sub.add_argument("--h", metavar="FILE", help="the potential vector")
+        sub.add_argument("--covariance", action="store_true", help="the matrix is a covariance, not a precision")
+        sub.add_argument("--mean", metavar="FILE", help="the mean, with --covariance")
         sub.add_argument(
             "--clusters", metavar="SIZE|FILE", help="merge strongly coupled nodes up to SIZE, or as FILE lists them"
         )

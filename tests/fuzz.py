@@ -1,5 +1,6 @@
 """Feed damaged files to the readers, under caps on memory and processor time: fuzz.py FOLDER COUNT [SEED]."""
 
+import gzip
 import io
 import json
 import random
@@ -64,6 +65,9 @@ TEXTS = {
     "a.mtx": b"%%MatrixMarket matrix array real general\n2 2\n2\n1\n1\n2\n",
     "m.csv": b'Title,,\n"",a,b\na,2,1\nb,1,2\n',
     "e.csv": b"a;b\r\n2,5;1\r\n1;2\r\n",
+    "v.mtx": b"%%MatrixMarket vector coordinate real general\n1 1\n1 2\n",
+    "m.mtx.gz": gzip.compress(b"%%MatrixMarket matrix array integer general\n1 1\n2\n", mtime=0),
+    "p.csv": b"#id,% a,a;b\n% a,2.0,1.0\n# c\na;b,1.0,2.0\n",
     "m.txt": b" 2 1\n 1 2\n",
     "h.csv": b"node,h\na,1\nb,2\nc,3\nd,4\n",
     "h.txt": b"a b c d\n1 2 3 4\n",

@@ -68,15 +68,20 @@ def _with_arrays(value: Any, arrays: dict[str, Any], depth: int) -> Any:
     return arrays[value["array"]]
 
 
+def is_saved_model(path: Path) -> bool:
+    """False for the .npz files of NumPy and SciPy. `read` says what is wrong with one that is neither."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "document.npy" in archive.namelist()
+    except DAMAGE:
+        return True
+
+
 def read(path: Path) -> tuple[Any, int]:
     """The document, and the bytes that it takes unpacked."""
     with path.open("rb") as file:
         try:
             archive = zipfile.ZipFile(file)
-            if "document.npy" not in archive.namelist():
-                raise ValueError(
-                    "gaussgm.save did not write it. Load its arrays yourself, for GaussianGraph.from_information"
-                )
             size = sum(info.file_size for info in archive.infolist())
             limit = min(MAX_ARRAY_BYTES, MAX_COMPRESSION * path.stat().st_size)
             if size > limit or any(

@@ -4,7 +4,8 @@ import csv
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ NUMBER = re.compile(r"[-+\u2212]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eEdD][-
 GROUPED = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 # A spreadsheet's #DIV/0! or #N/A is a bad cell, not a comment.
 COMMENT = re.compile(r"\s*(?:%|#(?![A-Z/0]+[!?]|N/A))|sep=.$")
+DELIMITERS = ";\t|,"  # in order of precedence, before spaces
+SAMPLE_LINES = 200
 _TO_PYTHON = str.maketrans("dD,\u2212", "ee.-")
 
 
@@ -45,22 +48,76 @@ def parse_number(cell: str, place: str, *, decimal_comma: bool = False) -> float
     return number
 
 
-def _delimiter(lines: list[str], ragged: bool) -> str:
-    """Titles and headers can hold any punctuation, so in a table the rows at the end say what separates cells."""
-    sample = [re.sub(r'"[^"]*"', "x", line) for line in (lines if ragged else lines[-3:])]
-    for mark in ";\t|,":
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    except csv.Error:
+        return []
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Whether these are numbers, after what may be a label."""
+    return len(cells) > 1 and all(map(is_number, cells[1:]))
+
+
+def _table_delimiter(lines: list[str]) -> str:
+    """Titles, headers and labels can hold any punctuation, so the numbers at the end say what separates cells."""
+    plain = [line for line in lines if not COMMENT.match(line)]
+    for last, marks in ((plain[-1:], DELIMITERS + " "), (lines[-1:], DELIMITERS)):
+        for line, mark in product(last, marks):
+            if _is_data(_cells(line, mark)):
+                return mark
+    # The last row has one cell, or a bad one.
+    sample = [re.sub(r'"[^"]*"', "x", line) for line in plain[-3:]]
+    for mark in DELIMITERS:
         found = [mark in line for line in sample]
-        if any(found) and (ragged or found[-1] or 2 * sum(found) > len(found)):
+        if any(found) and (found[-1] or 2 * sum(found) > len(found)):
             return mark
     return " "
 
 
-class Sheet:
-    """The rows that hold anything, less comments, empty columns on the left and empty cells on the right."""
+def _list_delimiter(lines: list[str], labels: Container[str]) -> str:
+    """The one that gives the most labels."""
 
-    def __init__(self, text: str, *, ragged: bool = False) -> None:
-        lines = ["" if COMMENT.match(line) else line for line in text.split("\n")]
-        self.delimiter = _delimiter([line for line in lines if line.strip()], ragged)
+    def merit(mark: str) -> tuple[int, bool]:
+        return sum(cell in labels for line in lines for cell in _cells(line, mark)), any(mark in line for line in lines)
+
+    return max(DELIMITERS + " ", key=merit)
+
+
+def _comments(lines: list[str], delimiter: str, labels: Container[str]) -> set[int]:
+    """Which lines are comments. A label may start with # or % too, as "% fat" does."""
+    cells = {k: _cells(line, delimiter) for k, line in enumerate(lines) if "#" in line or "%" in line or "sep=" in line}
+    headings = {cell for row in cells.values() for cell in row[1:]} - {"#", "%"}
+    comments = {k for k in cells if COMMENT.match(lines[k])}
+    comments -= {k for k, row in cells.items() if row and (row[0] in labels or (row[0] in headings and _is_data(row)))}
+    # A header sits on the first row, and is as wide. NumPy starts a comment with "# ", and prose has spaces.
+    top = next((k for k, line in enumerate(lines) if line.strip() and k not in comments), 0)
+    if top - 1 in comments and delimiter != " " and not re.search(rf"^# |{re.escape(delimiter)} ", lines[top - 1]):
+        below = _cells(lines[top], delimiter)
+        if _is_data(below) and below[0] and len(below) == len(cells[top - 1]):
+            comments.remove(top - 1)
+    return comments
+
+
+class Sheet:
+    """The rows that hold anything, less comments, empty columns on the left and empty cells on the right.
+
+    Args:
+        text: The file's.
+        labels: Those that it is known to use.
+        ragged: Whether it holds lists of labels rather than a table of numbers.
+    """
+
+    def __init__(self, text: str, labels: Container[str] = (), *, ragged: bool = False) -> None:
+        lines = text.split("\n")
+        filled = [line for line in lines if line.strip(DELIMITERS + " ")]
+        self.delimiter = _list_delimiter(filled[-SAMPLE_LINES:], labels) if ragged else _table_delimiter(filled)
+        for k in _comments(lines, self.delimiter, labels):
+            lines[k] = ""
         reader = csv.reader(
             io.StringIO("\n".join(lines)), delimiter=self.delimiter, skipinitialspace=True, strict=False
         )

@@ -17,7 +17,7 @@ from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.system_parts import STEP_AXES, PartlyDiffuse
 from gaussgm.sparse import patterns
 
-FORMAT, VERSION = "gaussgm", 1
+FORMAT, VERSION = "gaussgm", 2
 DENSE_ROWS = 20
 SYSTEM_REQUIRED = ("transition", "observation", "process_cov", "observation_cov", "initial_cov")
 

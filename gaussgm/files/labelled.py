@@ -17,12 +17,26 @@ from gaussgm.models.nodes import Nodes
 
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 WRITTEN_AS_FLOAT = re.compile(r"-?[0-9]\.[0-9]+e\+[0-9]{2}")  # as NumPy and MATLAB write even whole numbers
+MIDNIGHT = re.compile(r"[ T]00:00:00(\.0*)?$")  # which a date is written without
 MISSING = {"na", "nan", "n/a", "null", "none", "inf", "-inf", "-", "?"}
 
 
 def _is_numbering(names: Sequence[str]) -> bool:
     """Whether these are the row or column numbers that R or pandas adds unasked."""
     return any(list(names) == [str(k + first) for k in range(len(names))] for first in (0, 1))
+
+
+def _is_float(cell: str) -> bool:
+    """Whether this is a float as Python, and so pandas, writes one."""
+    return (
+        is_number(cell) and "," not in cell and cell.isascii() and "d" not in cell.lower() and repr(float(cell)) == cell
+    )
+
+
+def _could_be_labels(cells: list[str]) -> bool:
+    """Numbers can be labels if they differ, and are all written alike: as 7 and 001 are, or 0.5 and 1.0."""
+    alike = all(re.fullmatch("-?[0-9]+", cell) for cell in cells) or all(map(_is_float, cells))
+    return not all(map(is_number, cells)) or (alike and len(set(cells)) == len(cells))
 
 
 def _is_header(cells: list[str], rows_below: int) -> bool:
@@ -33,7 +47,13 @@ def _is_header(cells: list[str], rows_below: int) -> bool:
         return _is_numbering(cells) or sum(map(is_number, cells)) < len(cells) - 1 or not is_number(cells[-1])
     corner = cells[0].lower()
     plain = corner not in MISSING and not re.search(r"\d", corner.removeprefix("unnamed: 0"))
-    return plain and all(WHOLE.fullmatch(cell) or not is_number(cell) for cell in cells[1:])
+    return plain and len(cells) == rows_below + 1 and _could_be_labels(cells[1:])
+
+
+def _typed(names: list[str]) -> list[Hashable]:
+    if all(map(WHOLE.fullmatch, names)):
+        return list(map(int, names))
+    return list(map(float, names)) if all(map(_is_float, names)) else list(names)
 
 
 def matrix(text: str) -> tuple[Floats, list[Hashable] | None]:
@@ -41,7 +61,8 @@ def matrix(text: str) -> tuple[Floats, list[Hashable] | None]:
     sheet.drop_titles()
     first, *rest = sheet.rows
     short_header = bool(rest) and len(first.cells) == len(rest) == len(rest[0].cells) - 1 and _is_numbering(first.cells)
-    header = first.cells if rest and (short_header or _is_header(first.cells, len(rest))) else None
+    spare_row = len(first.cells) == len(rest) > 1 and first.cells != rest[0].cells and _could_be_labels(first.cells)
+    header = first.cells if rest and (short_header or spare_row or _is_header(first.cells, len(rest))) else None
     body = sheet.rows if header is None else rest
     names = [row.cells[0] for row in body]
     named = len(body[0].cells) == len(body) + 1 and (header is not None or not any(map(is_number, names)))
@@ -73,9 +94,7 @@ def matrix(text: str) -> tuple[Floats, list[Hashable] | None]:
             f"line {body[i].line} has {values[i, j]:.10g} for column {j + 1}, but line {body[j].line} has "
             f"{values[j, i]:.10g} for column {i + 1}: the matrix is not symmetric. Both triangles must be filled in"
         )
-    if labels is None:
-        return values, None
-    return values, [int(label) for label in labels] if all(map(WHOLE.fullmatch, labels)) else list(labels)
+    return values, None if labels is None else _typed(labels)
 
 
 class LabelFinder:
@@ -86,7 +105,12 @@ class LabelFinder:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return dict(zip(display.label_texts(self._nodes.labels), range(len(self._nodes))))
+        texts = display.label_texts(self._nodes.labels)
+        dates = {MIDNIGHT.sub("", text): k for k, text in enumerate(texts) if ":" in text}
+        return dates | dict(zip(texts, range(len(texts))))
+
+    def __contains__(self, text: object) -> bool:
+        return self.find(str(text)) is not None
 
     def find(self, text: str) -> int | None:
         position = None if isinstance(self._nodes.labels, range) else self._positions.get(text)
@@ -130,7 +154,7 @@ def _named_column(sheet: Sheet, size: int) -> tuple[Floats, list[str]]:
 
 def vector(text: str, nodes: Nodes) -> Floats:
     """One row or one column, with or without a header. If it names its entries, they are matched to the nodes."""
-    sheet, size = Sheet(text), nodes.size
+    sheet, size = Sheet(text, LabelFinder(nodes)), nodes.size
     sheet.drop_titles()
     first, last = sheet.rows[0].cells, sheet.rows[-1].cells
     names: list[str] | None = None
@@ -171,7 +195,8 @@ def _by_name(values: Floats, names: list[str], nodes: Nodes) -> Floats:
 
 def clusters(text: str, nodes: Nodes) -> Any:
     """A line of labels for each cluster; or two columns under a header such as node,cluster."""
-    rows, finder = Sheet(text, ragged=True).rows, LabelFinder(nodes)
+    finder = LabelFinder(nodes)
+    rows = Sheet(text, finder, ragged=True).rows
 
     def label(row: Row, cell: str) -> Hashable:
         return finder.label(cell, f"line {row.line}")

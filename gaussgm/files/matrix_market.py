@@ -20,7 +20,9 @@ REFUSED = {
     "hermitian": "the matrix is complex Hermitian; expected a real one",
     "skew-symmetric": "the matrix is skew-symmetric; expected a symmetric one",
 }
-BANNER = re.compile(r"%%matrixmarket matrix (coordinate|array) (real|double|integer) (general|symmetric)")
+BANNER = re.compile(
+    r"%%matrixmarket (matrix|vector) (coordinate|array) (?:real|double|integer|unsigned-integer) (general|symmetric)"
+)
 
 
 def _content(text: str) -> Iterator[tuple[int, int, list[str]]]:
@@ -62,18 +64,20 @@ def read(text: str) -> Sparse:
             f"line 1 is {excerpt(' '.join(words))}; "
             "expected '%%MatrixMarket matrix coordinate real symmetric' or the like"
         )
-    listed, symmetric = banner[1] == "coordinate", banner[3] == "symmetric"
+    listed, symmetric = banner[2] == "coordinate", banner[3] == "symmetric"
     line, start, fields = next(_content(text), (2, 0, []))
-    if len(fields) != 2 + listed or not all(re.fullmatch(r"[0-9]{1,18}", field) for field in fields):
+    # A vector leaves out its number of columns, and each entry's column, though some programs write them anyway.
+    axes = 1 if banner[1] == "vector" and len(fields) != 2 + listed else 2
+    if len(fields) != axes + listed or not all(re.fullmatch(r"[0-9]{1,18}", field) for field in fields):
         raise ModelError(
             f"line {line} is {excerpt(' '.join(fields))}; "
-            f"expected the numbers of rows, columns{' and entries' * listed}"
+            f"expected the numbers of rows{', columns' * (axes - 1)}{' and entries' * listed}"
         )
-    height, width, *claimed = map(int, fields)
+    height, width, *claimed = map(int, fields if axes == 2 else [fields[0], "1", *fields[1:]])
     if symmetric and height != width:
         raise ModelError(f"line {line}: a symmetric matrix cannot be {height} by {width}")
     count = claimed[0] if listed else height * (height + 1) // 2 if symmetric else height * width
-    table = _table(text, start, 3 if listed else 1)
+    table = _table(text, start, axes + 1 if listed else 1)
     if len(table) != count:
         raise ModelError(f"line {line} promises {count:,} entries, but the file holds {len(table):,}")
     if max(height, width) > 2 * count + FREE_ROWS:
@@ -81,7 +85,7 @@ def read(text: str) -> Sparse:
             f"line {line} claims {max(height, width):,} rows or columns, far more than {count:,} entries can fill"
         )
     if listed:
-        places = table[:, :2]
+        places = table[:, :2] if axes == 2 else np.column_stack([table[:, 0], np.ones(count)])
         bad = np.flatnonzero(((places < 1) | (places > [height, width]) | (places % 1 != 0)).any(1))
         if len(bad):
             i, j = places[bad[0]]

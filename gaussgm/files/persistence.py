@@ -11,17 +11,15 @@ from gaussgm.clustering.partition import Partition
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
-from gaussgm.files import archive, documents, label_codec, labelled, matrix_market
-from gaussgm.files.atomic import replacing
+from gaussgm.core.types import ArrayLike, FilePath
+from gaussgm.files import archive, documents, label_codec, labelled, matrices
+from gaussgm.files.atomic import replacing, suffix_of
 from gaussgm.files.documents import AnyModel
-from gaussgm.files.source import parse_json, reading, text_of
+from gaussgm.files.source import FREE_ENTRIES, parse_json, reading, text_of
 from gaussgm.models import tables
 from gaussgm.models.information import Information
 from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.nodes import Nodes
-
-MATRIX_SUFFIXES = (".mtx", ".csv", ".tsv", ".txt")
-FilePath = str | os.PathLike[str]
 
 
 def _json_text(document: dict[str, Any]) -> str:
@@ -43,7 +41,7 @@ def save(model: AnyModel, path: FilePath) -> None:
 
     Numbers are kept bit for bit, and labels keep their types. If saving fails, an existing file is left whole.
     """
-    suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else None
+    suffix = suffix_of(path, ".json") if isinstance(path, str | os.PathLike) else None
     document = documents.encode(model, compact=suffix == ".npz")
     if suffix not in (".json", ".npz"):
         raise ModelError(f"{path}: expected a name that ends in .json or .npz")
@@ -54,59 +52,81 @@ def save(model: AnyModel, path: FilePath) -> None:
             file.write(_json_text(document).encode())
 
 
+def _with_h(graph: GaussianGraph, h: Floats) -> GaussianGraph:
+    graph._arrays = Information(graph._arrays.nodes, h, graph._arrays.J)
+    return graph
+
+
+def is_saved_model(path: Path) -> bool:
+    """Whether `save` might have written this file. Any other holds a matrix."""
+    return path.suffix.lower() == ".json" or (path.suffix.lower() == ".npz" and archive.is_saved_model(path))
+
+
 def _read_model(path: Path) -> AnyModel:
-    suffix = path.suffix.lower()
-    if suffix == ".npz":
+    if path.suffix.lower() == ".npz":
         return documents.decode(*archive.read(path))
-    if suffix not in (".json", *MATRIX_SUFFIXES):
-        raise ModelError(f"expected a name that ends in .json, .npz, {', '.join(MATRIX_SUFFIXES)}")
     text = text_of(path)
-    if suffix == ".json":
-        return documents.decode(parse_json(text), len(text))
-    J, labels = (matrix_market.read(text), None) if _is_matrix_market(path, text) else labelled.matrix(text)
-    return GaussianGraph.from_information(0, J, labels=labels)
+    return documents.decode(parse_json(text), len(text))
 
 
-def _is_matrix_market(path: Path, text: str) -> bool:
-    return path.suffix.lower() == ".mtx" or text[:14].lower() == "%%matrixmarket"
+def _read_matrix(path: Path, covariance: bool) -> GaussianGraph:
+    """The matrix and the vector that came with it, checked. They sit in J and h, whichever form they are in."""
+    found = matrices.read_matrix(path, "cov" if covariance else "J")
+    graph = GaussianGraph.from_information(0, found.values, labels=found.labels)
+    if covariance and len(graph) ** 2 > FREE_ENTRIES + found.values.size:
+        raise ModelError(f"a covariance is inverted as a dense matrix, and {len(graph):,} rows are too many")
+    name, other = ("mean", "h") if covariance else ("h", "mean")
+    if name in found.vectors:
+        return _with_h(graph, matrices.as_column(found.vectors[name], graph._snapshot().nodes, name))
+    if other in found.vectors:
+        raise ModelError(f"the file holds {other!r}. {_FORMS}")
+    return graph
 
 
-def _read_vector(source: FilePath, nodes: Nodes) -> Floats:
-    with reading(source) as path:
-        text = text_of(path)
-        values = parse_json(text) if path.suffix.lower() == ".json" else None
-        if values is None and not _is_matrix_market(path, text):
-            return labelled.vector(text, nodes)
-        if values is None:
-            values = matrix_market.read(text)
-            if sorted(values.shape) != sorted((1, nodes.size)):
-                raise ModelError(
-                    f"the file holds a {values.shape[0]} by {values.shape[1]} matrix; expected {nodes.size} by 1"
-                )
-        return checks.as_vector(values, "h", nodes.size)
+_FORMS = "A precision matrix goes with h, and a covariance (covariance=True, or --covariance) with a mean"
 
 
-def load(path: FilePath, h: Any = None) -> AnyModel:
-    """Load what `save` wrote, or a precision matrix from `.mtx`, `.csv`, `.tsv` or `.txt`.
+def load(
+    path: FilePath,
+    h: FilePath | ArrayLike | None = None,
+    *,
+    covariance: bool = False,
+    mean: FilePath | ArrayLike | None = None,
+) -> AnyModel:
+    """Load what `save` wrote, or a matrix from `.mtx`, `.mtx.gz`, `.csv`, `.tsv`, `.txt`, `.npy`, `.npz` or `.mat`.
 
     Args:
         path: The file.
         h: A graph's potential vector, or a file that holds it. A matrix alone has h = 0.
+        covariance: Whether the matrix is a covariance rather than a precision.
+        mean: With `covariance`, the mean, or a file that holds it. By default 0.
+
+    Returns:
+        The model that was saved, or a `GaussianGraph` for a matrix.
 
     Raises:
         ModelError: If a file is malformed or ambiguous. The message names the file, the place and the cause.
     """
+    name, vector, misplaced = ("mean", mean, h) if covariance else ("h", h, mean)
+    if misplaced is not None:
+        raise ModelError(f"{'h' if covariance else 'a mean'} was given. {_FORMS}")
     with reading(path) as file:
-        model = _read_model(file)
-        if h is None:
-            return model
+        if not is_saved_model(file):
+            model: AnyModel = _read_matrix(file, covariance)
+        elif covariance:
+            raise ModelError("the file holds a whole model; only a matrix can be read as a covariance")
+        else:
+            model = _read_model(file)
         if not isinstance(model, GaussianGraph):
-            raise ModelError(f"the file holds a {type(model).__name__}, which takes no separate h")
-    nodes, J = model._arrays.nodes, model._arrays.J
-    if isinstance(h, str | os.PathLike):
-        h = _read_vector(h, nodes)
-    model._arrays = Information(nodes, checks.as_vector(tables.in_node_order(h, nodes, "h"), "h", nodes.size), J)
-    return model
+            if vector is not None:
+                raise ModelError(f"the file holds a {type(model).__name__}, which takes no separate h")
+            return model
+    nodes = model._snapshot().nodes
+    if isinstance(vector, str | os.PathLike):
+        model = _with_h(model, matrices.read_vector(vector, nodes, name))
+    elif vector is not None:
+        model = _with_h(model, checks.as_vector(tables.in_node_order(vector, nodes, name), name, nodes.size))
+    return GaussianGraph.from_moments(model.h, model.J, labels=nodes.labels) if covariance else model
 
 
 def load_clusters(source: FilePath, nodes: Nodes) -> Any:

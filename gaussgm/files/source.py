@@ -1,7 +1,9 @@
 """What all readers share: the limits, decoding, and naming the file in an error."""
 
+import gzip
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,7 @@ MAX_LABEL_DEPTH = 32
 # A file may imply this many more numbers than it holds, as a scalar covariance or an empty row does.
 FREE_ENTRIES = 2**25
 FREE_ROWS = 2**20
+_PIECE = 2**24
 
 
 @contextmanager
@@ -27,13 +30,21 @@ def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def text_of(path: Path) -> str:
-    size = path.stat().st_size
-    if size > MAX_TEXT_BYTES:
-        raise ModelError(f"the file has {size:,} bytes; the limit for text is {MAX_TEXT_BYTES:,}. Use .npz")
+    too_long = ModelError(f"the file holds more than the limit for text, {MAX_TEXT_BYTES:,} bytes. Use .npz")
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise too_long
+    pieces: list[str] = []
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ModelError(f"byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            while piece := file.read(_PIECE):  # a compressed file or a pipe does not say how long it is
+                pieces.append(piece)
+                if len(pieces) * _PIECE > MAX_TEXT_BYTES:
+                    raise too_long
+    except UnicodeDecodeError:
+        raise ModelError("the file is not UTF-8 text; save it as UTF-8") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ModelError(f"not a usable .gz file: {error}") from None
+    return "".join(pieces)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

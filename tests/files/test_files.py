@@ -259,7 +259,7 @@ BANNER = "%%MatrixMarket matrix coordinate real symmetric\n"
         ("outside.mtx", BANNER + "2 2 1\n3 1 1", r"line 3: \(3, 1\)"),
         ("vast.mtx", BANNER + "2000000000 2000000000 1\n1 1 1", "line 2 claims"),
         ("nan.mtx", BANNER + "1 1 1\n% note\n1 1 nan", "line 4"),
-        ("newer.json", '{"version": 2, "kind": "new"}', "version 2.*upgrade"),
+        ("newer.json", '{"version": 3, "kind": "new"}', "version 3.*upgrade"),
         ("misspelt.json", '{"J": 1, "H": 2}', "unknown key 'H'"),
         ("twice.json", '{"J": 1, "J": 2}', "twice"),
         ("deep.json", "[" * 100_000, "nested"),
