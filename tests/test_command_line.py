@@ -84,6 +84,7 @@ def test_csv_keeps_labels_as_text_and_vector_nodes_whole(run):
         ("c.csv", "b;d\na\nc"),
         ("c.csv", "node,cluster\na,x\nb,y\nd,y"),
         ("c.csv", ",node,cluster\n0,b,0\n1,d,0\n"),
+        ("c.csv", "Cluster,node,note\nx,b,checked\nx,d,\n"),
         ("c.json", '[["b", "d"]]'),
     ],
 )

@@ -72,7 +72,7 @@ def _table_delimiter(lines: list[str]) -> str:
                 return mark
     # The last row has one cell, or a bad one.
     sample = [re.sub(r'"[^"]*"', "x", line) for line in plain[-3:]]
-    for mark in DELIMITERS:
+    for mark in sorted(DELIMITERS, key=lambda mark: -sum(map(is_number, _cells("".join(sample[-1:]), mark)))):
         found = [mark in line for line in sample]
         if any(found) and (found[-1] or 2 * sum(found) > len(found)):
             return mark
@@ -93,7 +93,7 @@ def _comments(lines: list[str], delimiter: str, labels: Container[str]) -> set[i
     cells = {k: _cells(line, delimiter) for k, line in enumerate(lines) if "#" in line or "%" in line or "sep=" in line}
     headings = {cell for row in cells.values() for cell in row[1:]} - {"#", "%"}
     comments = {k for k in cells if COMMENT.match(lines[k])}
-    comments -= {k for k, row in cells.items() if row and (row[0] in labels or (row[0] in headings and _is_data(row)))}
+    comments -= {k for k, row in cells.items() if row and (row[0] in labels or (row[0] in headings and len(row) > 1))}
     # A header sits on the first row, and is as wide. NumPy starts a comment with "# ", and prose has spaces.
     top = next((k for k, line in enumerate(lines) if line.strip() and k not in comments), 0)
     if top - 1 in comments and delimiter != " " and not re.search(rf"^# |{re.escape(delimiter)} ", lines[top - 1]):

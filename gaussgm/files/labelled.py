@@ -202,15 +202,18 @@ def clusters(text: str, nodes: Nodes) -> Any:
         return finder.label(cell, f"line {row.line}")
 
     header = next(
-        (k for k, row in enumerate(rows) if len(row.cells) in (2, 3) and row.cells[-1].lower() == "cluster"), None
+        (k for k, row in enumerate(rows) if len(row.cells) > 1 and "cluster" in map(str.lower, row.cells)), None
     )
-    if header is None or finder.find(rows[header].cells[-1]) is not None:
+    if header is None or all(cell in finder for cell in rows[header].cells if cell.lower() == "cluster"):
         return [[label(row, cell) for cell in row.cells if cell] for row in rows]
+    titles = list(map(str.lower, rows[header].cells))
+    cluster = titles.index("cluster")
+    node = titles.index("node") if "node" in titles else abs(cluster - 1)  # other columns may hold row numbers
     groups: dict[str, list[Hashable]] = {}
     for row in rows[header + 1 :]:
-        if len(row.cells) != len(rows[header].cells):
+        if not max(node, cluster) < len(row.cells) <= len(titles) or not row.cells[cluster]:
             raise ModelError(f"line {row.line} has {len(row.cells)} values; expected a node and its cluster")
-        groups.setdefault(row.cells[-1], []).append(label(row, row.cells[-2]))  # a third column is row numbers
+        groups.setdefault(row.cells[cluster], []).append(label(row, row.cells[node]))
     if not groups:
         raise ModelError(f"line {rows[header].line} is a header with no rows below it")
     return groups
