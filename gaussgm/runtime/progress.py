@@ -1,10 +1,22 @@
 """A progress bar that appears only once work has proved slow."""
 
+import functools
 import sys
+import threading
 import time
 from typing import Any, Self
 
 DELAY_SECONDS = 2.0
+
+
+@functools.cache
+def _bar_type() -> Any:
+    from tqdm import tqdm
+
+    # tqdm's own lock would fix multiprocessing's start method, and its monitor would leave a thread running.
+    bar_type: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+    bar_type.set_lock(threading.RLock())
+    return bar_type
 
 
 class Progress:
@@ -28,8 +40,6 @@ class Progress:
         elif time.monotonic() >= self._due:
             self._due = float("inf")
             if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
-                from tqdm import tqdm
-
-                self._bar = tqdm(
+                self._bar = _bar_type()(
                     desc=self._description, total=self._total, initial=self._done, leave=False, unit_scale=True
                 )

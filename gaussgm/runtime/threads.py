@@ -1,105 +1,95 @@
 """Threads for kernels. Work is cut into the same pieces however many threads there are, so results never vary."""
 
-import functools
+import contextlib
 import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from gaussgm.core.arrays import Ints
 from gaussgm.core.checks import as_count
-from gaussgm.runtime.locks import ProcessLock
+from gaussgm.runtime.blas import one_blas_thread
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-@functools.cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  (loads the BLAS that kernels call)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _SerialBlas:
-    """Holds BLAS to one thread while any team is at work: its own threads would fight ours and reorder sums.
-
-    Only the thread that set a limit can lift it, and the last team to finish need not be the first, so a thread of
-    its own does both.
-    """
-
-    def __init__(self) -> None:
-        self._lock = ProcessLock()
-        self._teams = 0
-
-    def acquire(self) -> None:
-        with self._lock:
-            if self._teams == 0:
-                self._keeper = ThreadPoolExecutor(1, "gaussgm-blas")
-                self._limit = self._keeper.submit(lambda: _blas().limit(limits=1).__enter__()).result()
-            self._teams += 1
-
-    def release(self) -> None:
-        with self._lock:
-            self._teams -= 1
-            if self._teams == 0:
-                self._keeper.submit(self._limit.__exit__, None, None, None)
-                self._keeper.shutdown()
-
-
-_serial_blas = _SerialBlas()
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
+    with one_blas_thread():
+        while job := jobs.get():
+            job()
+
+
 class Team:
-    """The threads of one job. They last for a `with` block, so none is left for a fork to lose."""
+    """The threads of one job. They last for a `with` block, so none is left for a fork to lose.
+
+    They are plain threads, since an executor takes no work once the main thread has ended.
+    """
 
     def __init__(self, workers: int | None = None, *, large: bool = True) -> None:
         requested = None if workers is None else as_count(workers, "workers", 1)
         self.size = (requested or usable_cores()) if large else 1
         self._large = large
-        self._pool: ThreadPoolExecutor | None = None
+        self._threads: list[threading.Thread] = []
 
     def __enter__(self) -> Self:
         if self._large:
-            _serial_blas.acquire()
-        if self.size > 1:
-            self._pool = ThreadPoolExecutor(self.size - 1, "gaussgm")
+            self._blas_limit = one_blas_thread()
+            self._blas_limit.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._pool is not None:
-            self._pool.shutdown()
-            self._pool = None
-        if self._large:
-            _serial_blas.release()
+        try:
+            for _ in self._threads:
+                self._jobs.put(None)
+            while self._threads:
+                self._threads.pop().join()
+        finally:
+            if self._large:
+                self._blas_limit.__exit__(None, None, None)
+
+    def _hire(self, count: int) -> int:
+        """Have up to this many threads beside the caller's. Returns how many there are."""
+        if not self._threads:
+            self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        with contextlib.suppress(RuntimeError):  # a process that may start no more makes do
+            while len(self._threads) < count:
+                thread = threading.Thread(target=_serve, args=(self._jobs,), name="gaussgm", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+        return min(count, len(self._threads))
 
     def map(self, function: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
         """`function` of each piece, in order. The calling thread works too, and hears Ctrl-C between pieces."""
-        if self._pool is None or len(pieces) < 2:
+        if self.size < 2 or len(pieces) < 2:
             return [function(piece) for piece in pieces]
         results: list[Any] = [None] * len(pieces)
-        waiting = iter(range(len(pieces)))
+        waiting, outcomes = iter(range(len(pieces))), SimpleQueue[BaseException | None]()
 
         def work() -> None:
             try:
                 for k in waiting:
                     results[k] = function(pieces[k])
-            finally:
-                for _ in waiting:  # after an error or Ctrl-C, leave the other threads nothing to start
+                outcomes.put(None)
+            except BaseException as error:
+                for _ in waiting:  # leave the other threads nothing to start
                     pass
+                outcomes.put(error)
 
-        others = [self._pool.submit(work) for _ in range(min(self.size, len(pieces)) - 1)]
+        others = self._hire(min(self.size, len(pieces)) - 1)
+        for _ in range(others):
+            self._jobs.put(work)
         work()
-        for other in others:
-            other.result()
+        for error in filter(None, [outcomes.get() for _ in range(others + 1)]):
+            raise error
         return results
 
 

@@ -1,27 +1,17 @@
 import io
 import multiprocessing
-import os
 import signal
-import subprocess
 import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
+from children import python
 from numpy.testing import assert_array_equal
 
 import gaussgm as gm
 from benchmarks import gallery
 from gaussgm.runtime import progress
-
-
-def python(code, **options):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    return subprocess.Popen(
-        [sys.executable, "-c", textwrap.dedent(code)], env=environment, stdout=subprocess.PIPE, text=True, **options
-    )
 
 
 def test_small_jobs_import_no_compiler_until_there_are_many():
