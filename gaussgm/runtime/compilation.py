@@ -2,8 +2,9 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -19,13 +20,11 @@ WORTH_IMPORTING, WORTH_LOADING, WORTH_COMPILING = 0.2, 0.002, 0.5
 # A kernel that is called this often is in a loop, however quick each call.
 LOOP_CALLS = 500
 
-_unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] = []
 _lock = ProcessLock()
 
 
 def _mark(function: F, **options: Any) -> F:
     vars(function)["compiler_options"] = options
-    _unregistered.append((function, options))
     return function
 
 
@@ -52,14 +51,16 @@ def vectorised(function: F) -> F:
 class kernel(Generic[P, R]):
     """An entry point. Callers validate, allocate and read its status.
 
-    It allocates nothing, checks no bounds, and never computes a negative index.
+    It allocates nothing, checks no bounds, raises nothing, and never computes a negative index.
     """
 
     _seconds_in_all = 0.0
+    _functions: ClassVar[list[Callable[..., Any]]] = []
 
     def __init__(self, function: Callable[P, R]) -> None:
         self._function = function
-        self._dispatcher: Callable[P, R] | None = None
+        self._functions.append(function)
+        self._prepared: Callable[P, R] | None = None
         self._compiled: Callable[P, R] | None = None
         self._seconds, self._calls, self._patience = 0.0, 0, WORTH_COMPILING
 
@@ -71,17 +72,23 @@ class kernel(Generic[P, R]):
         if "gaussgm.runtime.compiler" not in sys.modules and kernel._seconds_in_all + expected < WORTH_IMPORTING:
             return self._interpret
         with _lock:
-            if self._dispatcher is None:
-                from gaussgm.runtime.compiler import lowering
-
-                while _unregistered:
-                    lowering.register(*_unregistered.pop())
-                self._dispatcher, cached = lowering.lazily_compiled(self._function)
-                self._patience = WORTH_LOADING if cached else WORTH_COMPILING
+            prepared = self._prepared = self._prepared or self._prepare()
         if self._seconds + expected < self._patience and self._calls < LOOP_CALLS:
             return self._interpret
-        self._compiled = self._dispatcher
-        return self._compiled
+        self._compiled = prepared
+        return prepared
+
+    def _prepare(self) -> Callable[P, R]:
+        try:
+            from gaussgm.runtime.compiler import dispatch
+        except ImportError as error:  # such as a NumPy too new for this Numba
+            warnings.warn(f"Numba cannot be imported ({error}), so large jobs are slow", RuntimeWarning, stacklevel=1)
+            return self._interpret
+        if dispatch.is_disabled():
+            return self._interpret
+        compiled, cached = dispatch.lazily_compiled(self._function, self._functions)
+        self._patience = WORTH_LOADING if cached else WORTH_COMPILING
+        return compiled
 
     def _interpret(self, *args: P.args, **kwargs: P.kwargs) -> R:
         start = time.thread_time()

@@ -40,11 +40,16 @@ def routine_address(name: str) -> int:
 
 
 def fortran(name: str, arguments: tuple[Any, ...]) -> int:
-    """Call SciPy's BLAS or LAPACK. Letters go as their codes. Returns the last argument if it is LAPACK's `info`."""
+    """Call SciPy's BLAS or LAPACK. Letters go as their codes. Returns the last argument if it is LAPACK's `info`.
+
+    SciPy's integers have 32 bits or 64. Each goes as 64, which a little-endian machine reads as either.
+    """
     cells = [
-        value if isinstance(value, np.ndarray) else np.array(value, np.float64 if isinstance(value, float) else np.intc)
+        value
+        if isinstance(value, np.ndarray)
+        else np.array(value, np.float64 if isinstance(value, float) else np.int64)
         for value in arguments
     ]
     routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(cells))(routine_address(name))
     routine(*[cell.ctypes.data for cell in cells])
-    return int(cells[-1])
+    return int(cells[-1].astype(np.int32))

@@ -1,7 +1,6 @@
-"""Compiling kernels and their primitives with Numba. Imported when the first kernel needs it."""
+"""Compiling kernels and their primitives, through Numba's internals. `plain` stands in when one has moved."""
 
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numba
@@ -13,7 +12,6 @@ from numba.extending import intrinsic, overload, register_jitable
 from gaussgm.runtime import primitives
 from gaussgm.runtime.compiler import lane_lowering
 from gaussgm.runtime.compiler.pipeline import KernelCompiler
-from gaussgm.runtime.fingerprint import fingerprint
 
 # Without reference counts (_nrt), taking a view costs nothing; the price is that kernels cannot allocate.
 # Full fastmath would assume away the NaNs that kernels must report.
@@ -21,30 +19,29 @@ OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "error_model": "numpy",
     "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
     "pipeline_class": KernelCompiler,
 }
-
-_SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+HELPER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True}
 
 # Cached code can call a named symbol, but not a ctypes pointer.
 for _name in primitives.ROUTINES:
     binding.add_symbol(f"gaussgm_{_name}", primitives.routine_address(_name))
 
 
-def register(function: Callable[..., Any], options: dict[str, Any]) -> None:
-    register_jitable(**(OPTIONS | options))(function)
+_registered: set[Any] = set()
 
 
-def lazily_compiled(function: Callable[..., Any]) -> tuple[Any, bool]:
-    """A version that compiles on its first call, and whether an earlier process has cached it."""
-    function.__qualname__ = f"{function.__name__}_{fingerprint(function, _SOURCES)}"
-    options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
-    try:
-        dispatcher = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no writable cache folder
-        return numba.njit(**options)(function), False
-    stem = Path(function.__code__.co_filename).stem
-    return dispatcher, any(Path(dispatcher.stats.cache_path).glob(f"{stem}.{function.__qualname__}-*.nbi"))
+def register(functions: Iterable[Any]) -> None:
+    """Make known to Numba those that are marked as helpers."""
+    for function in set(functions) - _registered:
+        if hasattr(function, "compiler_options"):
+            register_jitable(**(HELPER_OPTIONS | function.compiler_options))(function)
+            _registered.add(function)
+
+
+def dispatcher(function: Callable[..., Any], *, cache: bool) -> Any:
+    return numba.njit(cache=cache, nogil=True, **OPTIONS)(function)
 
 
 def _size_of(size: Any) -> Any:
@@ -76,13 +73,13 @@ def _fortran(typing_context: Any, name: Any, arguments: Any) -> Any:
             if isinstance(kind, types.Array):
                 cells.append(context.make_array(kind)(context, builder, value).data)
             else:
-                stored = types.float64 if isinstance(kind, types.Float) else types.intc
+                stored = types.float64 if isinstance(kind, types.Float) else types.int64
                 cells.append(cgutils.alloca_once_value(builder, context.cast(builder, value, kind, stored)))
         routine_type = ir.FunctionType(ir.VoidType(), [cell.type for cell in cells])
         builder.call(
             cgutils.get_or_insert_function(builder.module, routine_type, f"gaussgm_{name.literal_value}"), cells
         )
-        return builder.load(cells[-1])
+        return builder.load(builder.bitcast(cells[-1], ir.IntType(32).as_pointer()))
 
     return types.intc(name, arguments), generate
 
@@ -95,7 +92,7 @@ def _lower_as(primitive: Callable[..., Any], definition: Callable[..., Any]) -> 
     numba.core.typing.templates.infer_global(primitive, context.resolve_value_type(compiled))
 
 
-overload(primitives.size_of, jit_options=OPTIONS | {"forceinline": True}, strict=False)(_size_of)
+overload(primitives.size_of, jit_options=HELPER_OPTIONS | {"forceinline": True}, strict=False)(_size_of)
 _lower_as(primitives.matrix_at, _matrix_at)
 _lower_as(primitives.fortran, _fortran)
 lane_lowering.define_all()

@@ -2,13 +2,17 @@
 
 A row of a sparse graph has a handful of entries. Testing each index for its sign, and unrolling the loop for a length
 that never comes, take longer than the arithmetic.
+
+It also leaves out work that kernels do not need, which shortens the first wait.
 """
 
+import gc
+from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import compiler, compiler_machinery, ir, lowering, typed_passes
+from numba.core import codegen, compiler, compiler_machinery, ir, lowering, typed_passes
 
 
 def _unsigned(index: Any) -> Any:
@@ -43,10 +47,31 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         return result
 
 
+class _HelperLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A helper is only ever linked into kernels and optimised there, so it gets no machine code of its own."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
     _name = "gaussgm_lowering"
     lowering_class = _Lower
+
+    def run_pass(self, state: Any) -> Any:
+        if state.flags.no_cpython_wrapper and state.library is None:
+            state.library = _HelperLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+        return super().run_pass(state)
 
 
 class KernelCompiler(compiler.CompilerBase):  # type: ignore[misc]
@@ -57,3 +82,12 @@ class KernelCompiler(compiler.CompilerBase):  # type: ignore[misc]
         ]
         pipeline.finalize()
         return [pipeline]
+
+    def compile_extra(self, function: Any) -> Any:
+        collecting = gc.isenabled()
+        gc.disable()  # the compiler makes millions of objects, and few become garbage
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()

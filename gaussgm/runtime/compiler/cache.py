@@ -1,0 +1,42 @@
+"""The files in which Numba keeps one kernel."""
+
+import contextlib
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+_PYTHON = f".py{sys.version_info.major}{sys.version_info.minor}"
+
+
+def _stem(function: Any) -> str:
+    return f"{Path(function.__code__.co_filename).stem}.{function.__name__}"
+
+
+def _delete(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+class CacheFiles:
+    """Numba names them module.function.digest-line.pyXY, with an index in .nbi and each signature in a .nbc."""
+
+    def __init__(self, folder: str, function: Any) -> None:
+        self._folder, self._stem = Path(folder), _stem(function)
+        self._prefix = f"{self._stem}.{function.__qualname__.rpartition('.')[2]}-{function.__code__.co_firstlineno}."
+
+    def _in_folder(self) -> list[Path]:
+        return list(self._folder.glob(f"*{_PYTHON}*.nb[ic]"))
+
+    def exist(self) -> bool:
+        return any(path.name.startswith(self._prefix) for path in self._in_folder())
+
+    def delete(self) -> None:
+        _delete(path for path in self._in_folder() if path.name.startswith(self._prefix))
+
+    def delete_stale(self, kernels: Iterable[Any]) -> None:
+        """Earlier versions of this kernel, and kernels that are no more. The folder serves one folder of source."""
+        others = {_stem(function) for function in kernels} - {self._stem}
+        live = (self._prefix, *(f"{stem}." for stem in others))
+        _delete(path for path in self._in_folder() if not path.name.startswith(live))
