@@ -1,6 +1,6 @@
 """How kernels run: compilation, threads and progress."""
 
-from gaussgm.runtime.compilation import helper, inline, kernel, vectorised, viewer
+from gaussgm.runtime.compilation import compiling_everything, helper, inline, kernel, vectorised, viewer
 from gaussgm.runtime.lanes import LANES, aligned_rows, load, prefetch, splat, store, with_lane
 from gaussgm.runtime.primitives import Size, fixed_size, fortran, matrix_at, size_of
 from gaussgm.runtime.progress import Progress
@@ -12,6 +12,7 @@ __all__ = [
     "Size",
     "Team",
     "aligned_rows",
+    "compiling_everything",
     "fixed_size",
     "fortran",
     "helper",

@@ -1,9 +1,11 @@
 """Kernels are plain functions. They run as Python until the work makes compiling them worthwhile."""
 
+import contextlib
+import math
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -54,7 +56,8 @@ class kernel(Generic[P, R]):
     It allocates nothing, checks no bounds, raises nothing, and never computes a negative index.
     """
 
-    _seconds_in_all = 0.0
+    _seconds_in_all: ClassVar[float] = 0.0
+    _eager: ClassVar[bool] = False
     _functions: ClassVar[list[Callable[..., Any]]] = []
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -68,7 +71,7 @@ class kernel(Generic[P, R]):
         """The version to call for a job of about this many inner-loop steps."""
         if self._compiled is not None:
             return self._compiled
-        expected = steps * SECONDS_PER_STEP
+        expected = math.inf if self._eager else steps * SECONDS_PER_STEP
         if "gaussgm.runtime.compiler" not in sys.modules and kernel._seconds_in_all + expected < WORTH_IMPORTING:
             return self._interpret
         with _lock:
@@ -98,3 +101,13 @@ class kernel(Generic[P, R]):
         self._seconds, self._calls = self._seconds + spent, self._calls + 1
         kernel._seconds_in_all += spent
         return result
+
+
+@contextlib.contextmanager
+def compiling_everything() -> Iterator[None]:
+    """Every kernel that is called meanwhile compiles, however small its job."""
+    before, kernel._eager = kernel._eager, True
+    try:
+        yield
+    finally:
+        kernel._eager = before

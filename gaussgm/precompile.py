@@ -1,0 +1,58 @@
+"""Filling the kernel cache ahead of time, by running a small job of each kind."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import sparse
+
+from gaussgm import clustering, templates
+from gaussgm.analysis.diagnostics import diagnose
+from gaussgm.engines.bp.calls import gabp, gabp_m
+from gaussgm.engines.convergent import convergent_gabp
+from gaussgm.engines.exact import exact
+from gaussgm.engines.feedback import fmp
+from gaussgm.kalman.estimates import kalman_filter, kalman_smoother
+from gaussgm.models.markov_graph import GaussianGraph
+from gaussgm.runtime import compiling_everything
+
+
+def _grid(side: int, dim: int = 1) -> GaussianGraph:
+    J = templates.grid((side, side), 0.2).J
+    return GaussianGraph.from_information(1.0, sparse.kron(J, np.eye(dim) + 0.1), dims=dim)
+
+
+def _exact() -> object:
+    return exact(_grid(150)).var, exact(_grid(10, 2)).var
+
+
+def _scalar_messages() -> object:
+    graph = _grid(10)
+    return gabp(graph), gabp(graph, schedule="sequential"), convergent_gabp(graph).var, fmp(graph), diagnose(graph)
+
+
+def _block_messages() -> object:
+    graph = _grid(10)
+    choices = clustering.by_coupling(graph, 5), clustering.to_forest(graph)
+    return [gabp_m(graph, clusters) for clusters in choices], [gabp(_grid(80, dim)) for dim in (2, 3, 4)]
+
+
+def _kalman() -> object:
+    system = templates.constant_velocity(2, 1.0, 1.0, observation_cov=1.0)
+    y = system.simulate(20, rng=0)[1]
+    return kalman_filter(system, y), kalman_smoother(system, y)
+
+
+JOBS: dict[str, Callable[[], object]] = {
+    "exact inference": _exact,
+    "belief propagation": _scalar_messages,
+    "supernodes and vector nodes": _block_messages,
+    "Kalman filtering and smoothing": _kalman,
+}
+
+
+def compile_all() -> Iterator[str]:
+    """Yields the name of each kind of job, then compiles it."""
+    with compiling_everything():
+        for name, job in JOBS.items():
+            yield name
+            job()
