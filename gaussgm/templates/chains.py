@@ -10,9 +10,8 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import LOG_2PI, Bools, Floats, Ints
 from gaussgm.models import measurements
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
-from gaussgm.models.factor_graph import FactorGraph
 from gaussgm.models.factor_rows import EMPTY, Batch, FactorRows, dense_batch
-from gaussgm.models.markov_graph import GaussianGraph
+from gaussgm.models.graphs import FactorGraph, GaussianGraph
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.system_parts import Observations
 

@@ -7,7 +7,7 @@ import numpy as np
 from gaussgm.core import checks
 from gaussgm.core.arrays import Ints, Seed
 from gaussgm.core.errors import ModelError
-from gaussgm.models.markov_graph import GaussianGraph
+from gaussgm.models.graphs import GaussianGraph
 from gaussgm.sparse import patterns
 
 

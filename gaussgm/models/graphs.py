@@ -1,0 +1,139 @@
+"""The two kinds of graph, and the ways to make one model from another."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from gaussgm.core import checks
+from gaussgm.core.errors import ModelError
+from gaussgm.core.labels import align
+from gaussgm.dense import small
+from gaussgm.models import measurements, operations, tables
+from gaussgm.models.factor_builder import FactorBuilder
+from gaussgm.models.information import Information
+from gaussgm.models.nodes import Nodes
+from gaussgm.models.pairwise import PairwiseGraph
+
+
+class GaussianGraph(PairwiseGraph):
+    """A pairwise Markov graph with density proportional to exp(-x'Jx/2 + h'x), and nodes of any dimension.
+
+    Examples:
+        >>> g = GaussianGraph()
+        >>> g.add_node("a", h=3.0, J=4.0)
+        >>> g.add_node("b", h=3.0, J=3.0)
+        >>> g.add_edge("a", "b", J=2.0)
+        >>> g.J.toarray()
+        array([[4., 2.],
+               [2., 3.]])
+    """
+
+    @classmethod
+    def from_information(cls, h: Any, J: Any, *, labels: Any = None, dims: Any = None) -> Self:
+        """From a potential vector and a dense or sparse precision matrix.
+
+        Args:
+            h: A vector, or a scalar that fills one.
+            J: A symmetric matrix.
+            labels: One for each node. By default those of a pandas `h` or `J`, or else 0..n-1.
+            dims: Each node's dimension, or one dimension for all. By default 1.
+        """
+        h, J, labels = align(h, J, labels, dims, ("h", "J"))
+        h = h if sparse.issparse(h) else checks.as_floats(h, "h")
+        if h.ndim == 2 and h.shape[0] == h.shape[1] > 1:
+            raise ModelError(f"h has shape {h.shape}; expected a vector. Are h and J swapped? The order is (h, J)")
+        J = checks.as_sparse(J, "J")
+        if J.shape[0] != J.shape[1]:
+            raise ModelError(f"J has shape {J.shape}; expected a square matrix")
+        nodes = Nodes.checked(J.shape[0], labels, dims)
+        h = checks.as_vector(h, "h", nodes.size)
+        return cls._of(Information(nodes, h, checks.symmetrised_sparse(J, "J", nodes.describe_row)))
+
+    @classmethod
+    def from_moments(cls, mean: Any, cov: Any, *, labels: Any = None, dims: Any = None, tol: float = 1e-12) -> Self:
+        """From a mean and a positive-definite covariance. Partial correlations below `tol` are no edge."""
+        mean, cov, labels = align(mean, cov, labels, dims, ("mean", "cov"))
+        mean, cov = checks.as_vector_and_symmetric(mean, cov, ("mean", "cov"))
+        J = small.inverse(cov, "cov", "there is no precision matrix. Drop a variable that the others determine")
+        weak = np.abs(checks.unit_diagonal(J)[0]) < checks.as_number(tol, "tol", 0)
+        J[weak & ~np.eye(len(J), dtype=bool)] = 0
+        return cls.from_information(J @ mean, J, labels=labels, dims=dims)
+
+    @classmethod
+    def from_data(cls, table: Any, ddof: int = 1) -> Self:
+        """From the sample mean and covariance of a table with a row for each case and a column for each variable."""
+        mean, cov, cases, labels = tables.sample_moments(table, ddof)
+        if cases <= len(mean):
+            raise ModelError(f"table has {cases} rows for {len(mean)} columns; expected more rows than columns")
+        return cls.from_moments(mean, cov, labels=labels)
+
+    @classmethod
+    def from_networkx(cls, G: Any) -> Self:
+        """From an undirected graph whose nodes have attributes "J" and, optionally, "h", and whose edges have "J".
+
+        An edge's block has the rows of whichever of its nodes comes first in `G`, unless the edge's attribute "rows"
+        names the other.
+        """
+        if not hasattr(G, "is_directed") or G.is_directed() or G.is_multigraph():
+            raise ModelError(f"G is a {type(G).__name__}; expected an undirected networkx.Graph")
+        graph = cls()
+        for label, data in G.nodes(data=True):
+            if "J" not in data:
+                raise ModelError(f'node {label!r} has no attribute "J"')
+            graph.add_node(label, h=data.get("h", 0), J=data["J"])
+        for u, v, data in G.edges(data=True):
+            if "J" not in data:
+                raise ModelError(f'the edge ({u!r}, {v!r}) has no attribute "J"')
+            graph.add_edge(*((v, u) if data.get("rows", u) == v else (u, v)), J=data["J"])
+        return graph
+
+    def to_factors(self) -> "FactorGraph":
+        """The same model as a `FactorGraph`, with potentials named ("node", label) and ("edge", u, v)."""
+        return FactorGraph._of_potentials(self._snapshot())
+
+    def condition(self, values: Mapping[Any, Any]) -> Self:
+        """The graph of the other nodes, given `{label: value}`."""
+        return self._of(operations.conditioned(self._snapshot(), values))
+
+    def marginal(self, keep: Any) -> Self:
+        """The graph of these nodes, in this order, with the others integrated out. Fill-in appears as edges."""
+        model = self._snapshot()
+        return self._of(operations.marginalised(model, model.nodes.positions(keep, "keep")))
+
+    def observe(self, terms: Mapping[Any, Any], y: Any, *, cov: Any = None, precision: Any = None) -> Self:
+        """The posterior graph after seeing y = sum of C x + noise, for `terms` `{label: C}`."""
+        rows, _ = measurements.whitened_measurement(terms, y, cov, precision, self.dim, "y")
+        model = self._snapshot()
+        return self._of(operations.observed(model, model.nodes.positions(list(terms), "terms"), rows))
+
+    def split(self) -> Self:
+        """The graph of scalar nodes, in which a node of dimension d > 1 becomes (label, 0), ..., (label, d - 1)."""
+        model = self._snapshot()
+        nodes = model.nodes
+        if not nodes.all_scalar:
+            pairs = zip(nodes.labels, nodes.dims.tolist())
+            labels = [(label, k) if dim > 1 else label for label, dim in pairs for k in range(dim)]
+            nodes = Nodes.checked(nodes.size, labels, None)
+        return self._of(Information(nodes, model.h, model.J))
+
+
+class FactorGraph(FactorBuilder):
+    """Variables, and linear-Gaussian factors over any number of them.
+
+    Noise is given as `cov=` or `precision=`: a scalar is s*I and a flat array is a diagonal. A scalar matrix is a
+    multiple of the identity. Each `add_*` of a factor takes `name=`, by default "f0", "f1", ..., and returns the name.
+
+    Examples:
+        >>> f = FactorGraph()
+        >>> f.add_variables(["a", "b"])
+        >>> f.add_prior("a", 0.0, cov=1.0)
+        'f0'
+        >>> f.add_measurement({"a": -1, "b": 1}, 2.0, cov=0.5, name="odometry")
+        'odometry'
+    """
+
+    def to_graph(self) -> GaussianGraph:
+        """The same density as a pairwise graph, in which each factor's variables form a clique."""
+        return GaussianGraph._of(self._snapshot())
