@@ -14,7 +14,7 @@ from gaussgm.files.source import MAX_DIMENSION, excerpt
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.factor_graph import FactorGraph
 from gaussgm.models.markov_graph import GaussianGraph
-from gaussgm.models.system_parts import STEP_AXES, PartlyDiffuse
+from gaussgm.models.system_parts import STEP_AXES
 from gaussgm.sparse import patterns
 
 FORMAT, VERSION = "gaussgm", 2
@@ -73,8 +73,9 @@ def _decode_graph(document: dict[str, Any]) -> GaussianGraph:
 
 
 def _encode_system(system: LinearDynamicalSystem) -> dict[str, Any]:
-    start = system._given["initial_cov"]
-    return system._given | ({"initial_cov": start._asdict()} if isinstance(start, PartlyDiffuse) else {})
+    cov, diffuse = system._start
+    partly = diffuse.any() and not isinstance(system.initial_cov, str)
+    return system._given | ({"initial_cov": {"cov": cov, "diffuse": diffuse}} if partly else {})
 
 
 def _decode_system(document: dict[str, Any]) -> LinearDynamicalSystem:
@@ -87,7 +88,8 @@ def _decode_system(document: dict[str, Any]) -> LinearDynamicalSystem:
     keywords = dict(document)
     for name, value in document.items():
         if name == "initial_cov" and type(value) is dict:
-            keywords[name] = PartlyDiffuse(**fields(value, name, PartlyDiffuse._fields))
+            diffuse = checks.as_vector(fields(value, name, ("cov", "diffuse"))["diffuse"], "initial_cov.diffuse") != 0
+            keywords[name] = checks.as_square(value["cov"], name, len(diffuse)) + np.diag(np.where(diffuse, np.inf, 0))
         elif name != "initial_cov" or type(value) is not str:
             keywords[name] = array = checks.as_array(value, name)
             step = () if name == "inputs" and array.ndim == 1 else array.shape[-STEP_AXES.get(name, 2) :]

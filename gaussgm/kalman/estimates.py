@@ -1,18 +1,24 @@
 """The Kalman filter, the smoother and the forecast. What is seldom read is computed by a second pass, on first use."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Seed, read_only
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.core.types import ArrayLike
+from gaussgm.dense import small
+from gaussgm.kalman import sensors
 from gaussgm.kalman.kalman_state import PREDICTED
-from gaussgm.kalman.passes import Pass, log_likelihood
+from gaussgm.kalman.passes import Moments, Pass, log_likelihood
 from gaussgm.kalman.trajectory import Trajectory
-from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
-from gaussgm.models.system_parts import Observations
+from gaussgm.models import recurrence
+from gaussgm.models.dynamical_system import LinearDynamicalSystem
+from gaussgm.models.observations import Observations, align
+from gaussgm.models.system_parts import Parts
 
 DRAWS_PER_PASS = 64
 
@@ -24,13 +30,20 @@ class Estimates(Trajectory):
         log_likelihood: log p(y). Under a diffuse start, the integral over a flat prior.
     """
 
-    def __init__(self, system: LinearDynamicalSystem, y: Any, progress: bool, *, smooth: bool) -> None:
-        self._system, self._progress = require_system(system), progress
-        self._y = Observations.of(y, system.observation_dim)
-        run = self._new_pass()
-        moments = run.smooth()[0] if smooth else run.filter()
-        self.log_likelihood = log_likelihood(run.belief)
-        super().__init__(*moments.states(), "Smoothed states" if smooth else "Filtered states", self._y.times)
+    _kind: str
+
+    def __init__(
+        self,
+        system: LinearDynamicalSystem,
+        y: Observations,
+        mean: Floats,
+        cov: Floats,
+        log_likelihood: float,
+        progress: bool = False,
+    ) -> None:
+        """`system` and `y` are as `align` returns them."""
+        self._system, self._y, self._progress, self.log_likelihood = system, y, progress, log_likelihood
+        super().__init__(mean, cov, self._kind, y.times, state_names=system._recipe.state_names)
 
     def _new_pass(self) -> Pass:
         return Pass(self._system, self._y.values[:, None], self._progress)
@@ -42,12 +55,15 @@ class Estimates(Trajectory):
 class FilteredStates(Estimates):
     """The result of `kalman_filter`: the law of x[t] given y[0..t]."""
 
+    _kind = "Filtered states"
+
     @cached_property
     def _predictions(self) -> tuple[Trajectory, Floats, Floats]:
         run = self._new_pass()
         moments = run.filter(PREDICTED)
         mean, cov = moments.observations(run.parts)
-        return Trajectory(*moments.states(), "Predicted states", self._y.times), self._y.values - mean[:, 0], cov
+        states = Trajectory(*moments.states(), "Predicted states", self._y.times, state_names=self._state_names)
+        return states, self._y.values - mean[:, 0], cov
 
     @property
     def predicted(self) -> Trajectory:
@@ -64,9 +80,19 @@ class FilteredStates(Estimates):
         """The covariance of the prediction of y[t], of shape (steps, p, p)."""
         return read_only(self._predictions[2])
 
+    @property
+    def whitened_innovations(self) -> Floats:
+        """The innovations over the Cholesky factor of their covariance: independent N(0, 1) if the system is right.
+
+        Of shape (steps, p). NaN where y is missing, or where its prediction has variance inf or 0.
+        """
+        return read_only(sensors.whitened(self.innovations, self.innovation_cov))
+
 
 class SmoothedStates(Estimates):
     """The result of `kalman_smoother`: the law of x[t] given all of y."""
+
+    _kind = "Smoothed states"
 
     @cached_property
     def _cross_cov(self) -> Floats:
@@ -79,12 +105,34 @@ class SmoothedStates(Estimates):
         return read_only(self._cross_cov)
 
     @cached_property
-    def observations(self) -> Trajectory:
-        """The law of a new observation at each step, noise included. Its mean fills the gaps in y."""
+    def _moments(self) -> tuple[Moments, Parts]:
         run = self._new_pass()
-        return Trajectory(
-            *run.smooth()[0].observations(run.parts), "Smoothed observations", self._y.times, self._y.names
-        )
+        return run.smooth()[0], run.parts
+
+    def _observed_through(self, parts: Parts, kind: str) -> Trajectory:
+        return Trajectory(*self._moments[0].observations(parts), kind, self._y.times, self._y.names)
+
+    @cached_property
+    def observations(self) -> Trajectory:
+        """The law of a new observation at each step, with noise of its own."""
+        return self._observed_through(self._moments[1], "Smoothed observations")
+
+    @cached_property
+    def filled(self) -> Trajectory:
+        """The law of y itself: exact where it was seen, and given all that was seen where it is missing."""
+        return self._observed_through(sensors.given_seen(self._moments[1], self._y.values), "Filled observations")
+
+    @cached_property
+    def components(self) -> Mapping[str, Trajectory]:
+        """For each part of a sum, by its name, the law of its share of y. Sensor noise is in none of them."""
+        parts, shares = self._moments[1], {}
+        for name, (states, offset, _) in self._system._recipe.components.items():
+            C = np.zeros_like(parts.observation)
+            C[..., states] = parts.observation[..., states]
+            offset, noise = np.atleast_2d(offset)[: len(self)], np.zeros((1, 1, 1))
+            share = parts._replace(observation=C, offset=offset, observation_cov=noise)
+            shares[name] = self._observed_through(share, f"Smoothed {name}")
+        return shares
 
     def sample(self, n: int, rng: Seed = None) -> Floats:
         """`n` whole paths from the posterior, of shape (n, steps, d)."""
@@ -106,7 +154,12 @@ class SmoothedStates(Estimates):
         return paths
 
 
-class Forecast(NamedTuple):
+class _Laws(NamedTuple):
+    states: Trajectory
+    observations: Trajectory
+
+
+class Forecast(_Laws):
     """The result of `forecast`.
 
     Attributes:
@@ -114,49 +167,77 @@ class Forecast(NamedTuple):
         observations: The law of y at each future step, noise included.
     """
 
-    states: Trajectory
-    observations: Trajectory
+    _first_cov: Floats  # of the first future state, without the directions that y does not determine
+    _parts: Parts
+
+    def sample(self, n: int, rng: Seed = None) -> Floats:
+        """`n` paths of the future y, of shape (n, steps, p). They show how the steps vary together."""
+        if np.isinf(self.observations.var).any():
+            raise NotPositiveDefiniteError("y does not determine the forecast, so there are no paths to sample")
+        # Departures from the mean, so that the size of the mean costs them no digits.
+        parts = self._parts._replace(shift=np.zeros((1, 1)), offset=np.zeros((1, 1)))
+        start = np.zeros(len(self._first_cov)), small.square_root(self._first_cov)
+        _, y = recurrence.draw(parts, *start, len(self.states), checks.as_count(n, "n"), np.random.default_rng(rng))
+        return self.observations.mean + y.swapaxes(0, 1)
 
 
-def kalman_filter(system: LinearDynamicalSystem, y: Any, *, progress: bool = True) -> FilteredStates:
+def kalman_filter(system: LinearDynamicalSystem, y: ArrayLike, *, progress: bool = True) -> FilteredStates:
     """The law of each state given the observations so far.
 
     `y` has a row for each step, and may be flat if there is one sensor. NaN or a mask marks a missing component.
+
+    Returns:
+        A sequence of `Gaussian`, with the log-likelihood, the predictions and the innovations.
+
+    Examples:
+        >>> from gaussgm import templates
+        >>> kalman_filter(templates.local_level(1, observation_cov=1), [0, 3]).mean.ravel().round(9)
+        array([0., 2.])
     """
-    return FilteredStates(system, y, progress, smooth=False)
+    system, seen = align(system, y)
+    run = Pass(system, seen.values[:, None], progress)
+    return FilteredStates(system, seen, *run.filter().states(), log_likelihood(run.belief), progress)
 
 
-def kalman_smoother(system: LinearDynamicalSystem, y: Any, *, progress: bool = True) -> SmoothedStates:
-    """The law of each state given all the observations. `y` is as for `kalman_filter`."""
-    return SmoothedStates(system, y, progress, smooth=True)
+def kalman_smoother(system: LinearDynamicalSystem, y: ArrayLike, *, progress: bool = True) -> SmoothedStates:
+    """The law of each state given all the observations. `y` is as for `kalman_filter`.
+
+    Returns:
+        A sequence of `Gaussian`, with the log-likelihood, the gaps of y filled, and the share of each part of a sum.
+
+    Examples:
+        >>> from gaussgm import templates
+        >>> kalman_smoother(templates.local_level(1), [0, np.nan, 4]).filled[1]
+        Gaussian(mean=[2.], cov=[[0.5]])
+    """
+    system, seen = align(system, y)
+    run = Pass(system, seen.values[:, None], progress)
+    return SmoothedStates(system, seen, *run.smooth()[0].states(), log_likelihood(run.belief), progress)
 
 
-def _future_times(times: Any, length: int, steps: int) -> Any:
-    """Continue a regular pandas index. Any other gives way to step numbers."""
-    if times is not None and length:
-        import pandas
+def forecast(system: LinearDynamicalSystem, y: ArrayLike, steps: int, *, progress: bool = True) -> Forecast:
+    """The law of the `steps` states and observations that follow `y`. Time-varying parts must reach that far.
 
-        if isinstance(times, pandas.DatetimeIndex | pandas.TimedeltaIndex):
-            step = times.freq or type(times)(times, freq="infer").freq
-            if step is not None:
-                spaced = pandas.date_range if isinstance(times, pandas.DatetimeIndex) else pandas.timedelta_range
-                return spaced(times[-1], periods=steps + 1, freq=step, name=times.name)[1:]
-        elif isinstance(times, pandas.PeriodIndex) or times.dtype.kind in "iuf":
-            gaps = (
-                np.diff(times.asi8 if isinstance(times, pandas.PeriodIndex) else times.to_numpy())
-                if length > 1
-                else np.ones(1, int)
-            )
-            if np.allclose(gaps, gaps[0], rtol=1e-6, atol=0):
-                return pandas.Index([times[-1] + gaps[0] * k for k in range(1, steps + 1)], name=times.name)
-    return range(length, length + steps)
+    Returns:
+        The `states` and the `observations`, on the labels that follow a regular pandas index, and `sample`.
 
-
-def forecast(system: LinearDynamicalSystem, y: Any, steps: int, *, progress: bool = True) -> Forecast:
-    """The law of the `steps` states and observations that follow `y`. Time-varying parts must reach that far."""
-    past, steps = Observations.of(y, require_system(system).observation_dim), checks.as_count(steps, "steps", 1)
+    Examples:
+        >>> from gaussgm import templates
+        >>> forecast(templates.local_level(1, observation_cov=1), [3.0], 2).observations.var.ravel()
+        array([3., 4.])
+    """
+    system, past = align(system, y, checks.as_count(steps, "steps", 1))
     length = len(past.values)
     run = Pass(system, np.vstack([past.values, np.full((steps, system.observation_dim), np.nan)])[:, None], progress)
-    moments, times = run.filter(origin=length), _future_times(past.times, length, steps)
-    observations = Trajectory(*moments.observations(run.parts, length), "Forecast observations", times, past.names)
-    return Forecast(Trajectory(*moments.states(), "Forecast states", times), observations)
+    moments = run.filter(origin=length)
+    observations = moments.observations(run.parts, length)
+    first_cov = moments.cov[0].copy()
+    if len(moments.loadings):
+        first_cov += moments.loadings[0].T @ (moments._known_variances()[0] * moments.loadings[0])
+    result = Forecast(
+        Trajectory(*moments.states(), "Forecast states", past.future, state_names=system.state_names),
+        Trajectory(*observations, "Forecast observations", past.future, past.names),
+    )
+    result._first_cov = first_cov
+    result._parts = Parts(*(part[length:] if len(part) > 1 else part for part in run.parts))
+    return result

@@ -1,19 +1,35 @@
 """A sequence of Gaussians over time."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn, overload
 
 import numpy as np
 
 from gaussgm.core import display
 from gaussgm.core.arrays import Floats, diagonals, read_only
+from gaussgm.core.intervals import central_interval
 from gaussgm.gaussian import Gaussian
+from gaussgm.models import time_index
 
 
 class Trajectory(Sequence[Gaussian]):
-    """A read-only sequence of `Gaussian`, one for each step. A component not yet determined has variance inf."""
+    """A read-only sequence of `Gaussian`, one for each step. A component not yet determined has variance inf.
 
-    def __init__(self, mean: Floats, cov: Floats, kind: str, times: Any = None, names: Any = None) -> None:
+    Whole numbers index it by position. Any other key, such as a date or a slice of dates, is looked up in y's index.
+    """
+
+    def __init__(
+        self,
+        mean: Floats,
+        cov: Floats,
+        kind: str,
+        times: time_index.Index = None,
+        names: Sequence[Hashable] | None = None,
+        *,
+        state_names: Sequence[Hashable] | None = None,
+    ) -> None:
+        self._state_names = state_names
         self._mean, self._cov, self._kind, self._names = mean.reshape(cov.shape[:2]), cov, kind, names
         self._times = range(len(cov)) if times is None else times
 
@@ -26,10 +42,29 @@ class Trajectory(Sequence[Gaussian]):
     @overload
     def __getitem__(self, t: slice) -> "Trajectory": ...
 
-    def __getitem__(self, t: int | slice) -> "Gaussian | Trajectory":
-        if isinstance(t, slice):
-            return Trajectory(self._mean[t], self._cov[t], self._kind, self._times[t], self._names)
-        return Gaussian._of((self._mean[t.__index__()], self._cov[t]))
+    @overload
+    def __getitem__(self, t: Hashable) -> Any: ...
+
+    def __getitem__(self, t: Any) -> "Gaussian | Trajectory":
+        ends = (t.start, t.stop) if isinstance(t, slice) else (t,)
+        if not all(hasattr(end, "__index__") or (end is None and isinstance(t, slice)) for end in ends):
+            t = self._position(t)
+        if isinstance(t, slice) or np.ndim(t):
+            chosen = self._mean[t], self._cov[t], self._kind, self._times[t], self._names
+            return Trajectory(*chosen, state_names=self._state_names)
+        if not -len(self) <= operator.index(t) < len(self):
+            advice = "" if isinstance(self._times, range) else "; whole numbers are positions, not labels of the index"
+            raise IndexError(f"step {t} is out of range for {display.counted(len(self), 'step')}{advice}")
+        return Gaussian._of((self._mean[operator.index(t)], self._cov[operator.index(t)]))
+
+    def _position(self, label: Any) -> Any:
+        if isinstance(self._times, range):
+            raise KeyError(f"{label!r} is not a step number, and these steps have no pandas index to look it up in")
+        try:
+            return time_index.find(self._times, label)
+        except KeyError:
+            span = f", which runs from {self._times[0]} to {self._times[-1]}" if len(self) else ""
+            raise KeyError(f"{label!r} is not in the index{span}") from None
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("a trajectory is a sequence of Gaussians, not an array; use .mean, .var or .cov")
@@ -54,11 +89,25 @@ class Trajectory(Sequence[Gaussian]):
         """The square root of `var`."""
         return read_only(np.sqrt(self.var))
 
-    def to_frame(self) -> Any:
-        """A pandas table on the index that y came with. Its columns are (statistic, component): `frame["mean"][0]`."""
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The central interval that holds each component with probability `level`.
+
+        Returns:
+            The lower and the upper ends, each of shape (steps, d).
+        """
+        return central_interval(self.mean, self.std, level)
+
+    def to_frame(self, named: bool = False) -> Any:
+        """A pandas table on the index that y came with.
+
+        Returns:
+            Columns (statistic, component), as in `frame["mean"][0]`. States are numbered, or with `named` they go by
+            the system's `state_names`. Observations go by the columns of y.
+        """
         import pandas
 
-        columns = pandas.MultiIndex.from_product([["mean", "var", "std"], self._names or range(self._cov.shape[-1])])
+        names = (self._state_names if named else None) or self._names or range(self._cov.shape[-1])
+        columns = pandas.MultiIndex.from_product([["mean", "var", "std"], pandas.Index(names, tupleize_cols=False)])
         return pandas.DataFrame(np.hstack([self.mean, self.var, self.std]), self._times, columns)
 
     def _headline(self) -> str:

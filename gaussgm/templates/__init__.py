@@ -2,13 +2,26 @@
 
 from gaussgm.templates.chains import hmm, kalman, kalman_factors
 from gaussgm.templates.graphs import chain, cycle, diabetes, grid, random_precision
-from gaussgm.templates.systems import autoregressive, constant_velocity, local_level, local_linear_trend, seasonal
+from gaussgm.templates.systems import (
+    arima,
+    autoregressive,
+    constant_velocity,
+    continuous,
+    damped_cycle,
+    local_level,
+    local_linear_trend,
+    regression,
+    seasonal,
+)
 
 __all__ = [
+    "arima",
     "autoregressive",
     "chain",
     "constant_velocity",
+    "continuous",
     "cycle",
+    "damped_cycle",
     "diabetes",
     "grid",
     "hmm",
@@ -17,5 +30,6 @@ __all__ = [
     "local_level",
     "local_linear_trend",
     "random_precision",
+    "regression",
     "seasonal",
 ]

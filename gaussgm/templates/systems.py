@@ -1,49 +1,88 @@
 """Ready-made dynamical systems.
 
-Each takes `observation_cov` (0 by default, so that components can be added), `initial_mean` and `initial_cov`.
+Each takes `observation_cov` (0 by default, so that parts can be added), `initial_mean`, `initial_cov` and the `name`
+that it has as a part of a sum. Each remembers its arguments, which `gaussgm.fit` estimates.
 """
 
 from typing import Any
 
-import numpy as np
-
 from gaussgm.core import checks
+from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
-from gaussgm.models.dynamical_system import LinearDynamicalSystem
+from gaussgm.core.types import ArrayLike, MatrixLike
+from gaussgm.models import system_parts
+from gaussgm.models.dynamical_system import InitialCov, LinearDynamicalSystem
+from gaussgm.models.recipes import Recipe
+from gaussgm.templates.discretisation import Durations, as_durations
+from gaussgm.templates.formulas import TEMPLATES
 
 
 def _system(
-    transition: Any, observation: Any, process_cov: Any, keywords: tuple[Any, Any, Any]
+    template: str,
+    arguments: dict[str, Any],
+    observation_cov: MatrixLike,
+    initial_mean: ArrayLike | None,
+    initial_cov: InitialCov | None,
+    name: str | None,
 ) -> LinearDynamicalSystem:
-    observation_cov, initial_mean, initial_cov = keywords
-    return LinearDynamicalSystem(
-        transition=transition,
-        observation=observation,
-        process_cov=process_cov,
-        observation_cov=observation_cov,
-        initial_mean=initial_mean,
-        initial_cov=initial_cov,
-    )
+    family = TEMPLATES[template]
+    matrices, optional = family.matrices(arguments), {"initial_mean": initial_mean, "name": name}
+    given: dict[str, Any] = {"observation_cov": observation_cov} | {
+        key: value for key, value in optional.items() if value is not None
+    }
+    if initial_cov is not None or "initial_cov" not in matrices:
+        given["initial_cov"] = initial_cov
+    return LinearDynamicalSystem._of(Recipe(system_parts.converted(given), family, arguments, matrices))
+
+
+def _variances(**values: float) -> dict[str, Any]:
+    return {name: checks.as_number(value, name, 0) for name, value in values.items()}
+
+
+def _noise(value: MatrixLike, name: str, size: int) -> Floats:
+    """A constant covariance, left as the scalar, the diagonal or the matrix that says what is to be fitted."""
+    cov = system_parts.checked_covariance(checks.as_array(value, name), name)
+    if cov.shape not in ((), (size,), (size, size)):
+        raise ModelError(f"{name} has shape {cov.shape}; expected a scalar, ({size},) or ({size}, {size})")
+    return cov
 
 
 def local_level(
-    level_var: float, *, observation_cov: Any = 0, initial_mean: Any = None, initial_cov: Any = "diffuse"
+    level_var: float,
+    *,
+    observation_cov: MatrixLike = 0,
+    initial_mean: ArrayLike | None = None,
+    initial_cov: InitialCov = "diffuse",
+    name: str | None = None,
 ) -> LinearDynamicalSystem:
-    """A random walk, observed with noise."""
-    return _system(1.0, 1.0, checks.as_number(level_var, "level_var", 0), (observation_cov, initial_mean, initial_cov))
+    """A random walk, observed with noise.
+
+    Returns:
+        A system with one state, "level".
+
+    Examples:
+        >>> local_level(1.0, observation_cov=4.0)
+        LinearDynamicalSystem(local_level: 1 state, 1 observation, diffuse start)
+    """
+    return _system("local_level", _variances(level_var=level_var), observation_cov, initial_mean, initial_cov, name)
 
 
 def local_linear_trend(
     level_var: float,
     slope_var: float,
     *,
-    observation_cov: Any = 0,
-    initial_mean: Any = None,
-    initial_cov: Any = "diffuse",
+    observation_cov: MatrixLike = 0,
+    initial_mean: ArrayLike | None = None,
+    initial_cov: InitialCov = "diffuse",
+    name: str | None = None,
 ) -> LinearDynamicalSystem:
-    """The states are a level, which is observed, and its slope. Each takes random steps."""
-    variances = [checks.as_number(level_var, "level_var", 0), checks.as_number(slope_var, "slope_var", 0)]
-    return _system([[1, 1], [0, 1]], [1, 0], variances, (observation_cov, initial_mean, initial_cov))
+    """A level, which is observed, and its slope. Each takes random steps.
+
+    Returns:
+        A system with the states "level" and "slope".
+    """
+    arguments = _variances(level_var=level_var, slope_var=slope_var)
+    return _system("local_linear_trend", arguments, observation_cov, initial_mean, initial_cov, name)
 
 
 def seasonal(
@@ -51,60 +90,192 @@ def seasonal(
     harmonics: int | None = None,
     var: float = 0.0,
     *,
-    observation_cov: Any = 0,
-    initial_mean: Any = None,
-    initial_cov: Any = "diffuse",
+    observation_cov: MatrixLike = 0,
+    initial_mean: ArrayLike | None = None,
+    initial_cov: InitialCov = "diffuse",
+    name: str | None = None,
 ) -> LinearDynamicalSystem:
     """A sum of sinusoids whose coefficients drift with variance `var`. The period need not be whole.
 
-    Each harmonic has two states, but one at exactly half the period has one. By default there are period // 2.
+    Returns:
+        A system with two states for each harmonic, but one for a harmonic at exactly half the period. By default
+        there are period // 2 harmonics.
     """
     period = checks.as_number(period, "period", 2)
     harmonics = int(period // 2) if harmonics is None else checks.as_count(harmonics, "harmonics", 1)
     if 2 * harmonics > period:
         raise ModelError(f"harmonics is {harmonics}; expected at most period / 2 = {period / 2:g}")
-    angles, first = 2 * np.pi * np.arange(1, harmonics + 1) / period, 2 * np.arange(harmonics)
-    A = np.diag(np.repeat(np.cos(angles), 2))
-    A[first, first + 1], A[first + 1, first] = np.sin(angles), -np.sin(angles)
-    d = 2 * harmonics - (2 * harmonics == period)
-    keywords = observation_cov, initial_mean, initial_cov
-    return _system(A[:d, :d], np.arange(d) % 2 == 0, checks.as_number(var, "var", 0), keywords)
+    if 2 * harmonics > system_parts.LARGEST_EXPANSION:
+        raise ModelError(f"{harmonics:,} harmonics make too many states; give a smaller number as harmonics")
+    arguments = {"period": period, "harmonics": harmonics} | _variances(var=var)
+    return _system("seasonal", arguments, observation_cov, initial_mean, initial_cov, name)
+
+
+def damped_cycle(
+    period: float,
+    damping: float,
+    var: float,
+    *,
+    observation_cov: MatrixLike = 0,
+    initial_mean: ArrayLike | None = None,
+    initial_cov: InitialCov = "stationary",
+    name: str | None = None,
+) -> LinearDynamicalSystem:
+    """An oscillation that shrinks by the factor `damping`, from 0 to 1, at each step, and that noise keeps alive.
+
+    Returns:
+        A system with two states, of which the first, "cycle", is observed. Its variance is var / (1 - damping^2).
+    """
+    damping = checks.as_number(damping, "damping", 0)
+    if damping > 1:
+        raise ModelError(f"damping is {damping:g}; expected at most 1")
+    arguments = {"period": checks.as_number(period, "period", 2), "damping": damping} | _variances(var=var)
+    return _system("damped_cycle", arguments, observation_cov, initial_mean, initial_cov, name)
+
+
+def regression(
+    X: ArrayLike,
+    var: MatrixLike = 0.0,
+    *,
+    observation_cov: MatrixLike = 0,
+    initial_mean: ArrayLike | None = None,
+    initial_cov: InitialCov = "diffuse",
+    name: str | None = None,
+) -> LinearDynamicalSystem:
+    """y[t] = X[t] @ coefficients, where the coefficients take random steps with variance `var`, or one each.
+
+    `X` has a row for each step, a forecast's included, and may be flat. A pandas object is matched to y by label.
+
+    Returns:
+        A system with a state for each column, named after it.
+
+    Examples:
+        >>> from gaussgm import kalman_smoother
+        >>> line = regression([[1, 0], [1, 1], [1, 2]], observation_cov=1)
+        >>> kalman_smoother(line, [1, 3, 5]).mean[-1].round(9)
+        array([1., 2.])
+    """
+    values = checks.as_array(system_parts.undated(X), "X")
+    values = values[:, None] if values.ndim == 1 else values
+    if values.ndim != 2 or not 0 < values.shape[1] <= system_parts.LARGEST_EXPANSION:
+        raise ModelError(f"X has shape {values.shape}; expected a row for each step and a column for each regressor")
+    arguments = {"X": system_parts.dated_like(values, X), "var": _noise(var, "var", values.shape[1])}
+    system = _system("regression", arguments, observation_cov, initial_mean, initial_cov, name)
+    columns = list(X.columns) if hasattr(X, "columns") else [getattr(X, "name", None)]
+    named = len(set(columns) - {None, ""}) == values.shape[1] and columns != list(range(len(columns)))
+    return system.replace(state_names=columns) if named else system
+
+
+def autoregressive(
+    coefficients: ArrayLike,
+    var: float,
+    *,
+    observation_cov: MatrixLike = 0,
+    initial_mean: ArrayLike | None = None,
+    initial_cov: InitialCov = "stationary",
+    name: str | None = None,
+) -> LinearDynamicalSystem:
+    """u[t] = coefficients @ (u[t-1], u[t-2], ...) + noise.
+
+    Returns:
+        A system with the states u[t], u[t-1], ..., of which the first is observed.
+    """
+    coefficients = checks.as_vector(coefficients, "coefficients")
+    if not len(coefficients):
+        raise ModelError("coefficients is empty; expected at least one")
+    arguments = {"coefficients": coefficients} | _variances(var=var)
+    return _system("autoregressive", arguments, observation_cov, initial_mean, initial_cov, name)
+
+
+def arima(
+    ar: ArrayLike = (),
+    ma: ArrayLike = (),
+    var: float = 1.0,
+    *,
+    differences: int = 0,
+    seasonal_ar: ArrayLike = (),
+    seasonal_ma: ArrayLike = (),
+    seasonal_differences: int = 0,
+    period: int | None = None,
+    observation_cov: MatrixLike = 0,
+    initial_mean: ArrayLike | None = None,
+    initial_cov: InitialCov | None = None,
+    name: str | None = None,
+) -> LinearDynamicalSystem:
+    """A seasonal ARIMA process. With L the lag, s the period, and d and D the differences and seasonal differences:
+
+        (1 - ar[0] L - ...) (1 - seasonal_ar[0] L^s - ...) (1 - L)^d (1 - L^s)^D y
+            = (1 + ma[0] L + ...) (1 + seasonal_ma[0] L^s + ...) noise,   noise ~ N(0, var)
+
+    By default the differenced series starts stationary and the rest diffuse, so the likelihood of a series with no
+    gaps is that of its differences. For a mean, add `regression(np.ones(steps))`.
+
+    Returns:
+        A system whose first state, "arma", is the differenced series.
+
+    Examples:
+        >>> airline = arima(ma=[-0.4], differences=1, seasonal_ma=[-0.6], seasonal_differences=1, period=12)
+        >>> airline.state_dim
+        27
+    """
+    polynomials = {"ar": ar, "ma": ma, "seasonal_ar": seasonal_ar, "seasonal_ma": seasonal_ma}
+    counts = {"differences": differences, "seasonal_differences": seasonal_differences}
+    arguments = _variances(var=var) | {key: checks.as_vector(value, key) for key, value in polynomials.items()}
+    arguments |= {key: checks.as_count(value, key) for key, value in counts.items()}
+    arguments["period"] = None if period is None else checks.as_count(period, "period", 2)
+    if period is None and (seasonal_differences or len(arguments["seasonal_ar"]) or len(arguments["seasonal_ma"])):
+        raise ModelError("a seasonal term needs period=, the number of steps in a season")
+    return _system("arima", arguments, observation_cov, initial_mean, initial_cov, name)
 
 
 def constant_velocity(
     dim: int,
-    dt: Any,
+    dt: ArrayLike | Durations,
     acceleration_var: float,
     *,
-    observation_cov: Any = 0,
-    initial_mean: Any = None,
-    initial_cov: Any = "diffuse",
+    observation_cov: MatrixLike = 0,
+    initial_mean: ArrayLike | None = None,
+    initial_cov: InitialCov = "diffuse",
+    name: str | None = None,
 ) -> LinearDynamicalSystem:
-    """`dim` positions, which are observed, then their velocities, driven by continuous white acceleration.
+    """Motion that is driven by continuous white acceleration.
 
-    `dt` is a scalar, or the time from each step to the next.
+    `dt` is a number, or the time from each step to the next. Timedeltas count in seconds.
+
+    Returns:
+        A system of `dim` positions, which are observed, and then their velocities.
     """
-    identity, dt = np.eye(checks.as_count(dim, "dim", 1)), checks.as_array(dt, "dt")
-    if dt.ndim > 1 or (dt < 0).any():
-        raise ModelError("dt must be a number, or one for each step, and not negative")
-    dt, variance = dt[..., None, None], checks.as_number(acceleration_var, "acceleration_var", 0)
-    A = np.kron(np.eye(2) + dt * np.eye(2, k=1), identity)
-    Q = np.kron(variance * dt ** np.array([[3, 2], [2, 1]]) / [[3, 2], [2, 1]], identity)
-    return _system(A, np.eye(dim, 2 * dim), Q, (observation_cov, initial_mean, initial_cov))
+    arguments = {"dim": checks.as_count(dim, "dim", 1), "dt": as_durations(dt)}
+    arguments |= _variances(acceleration_var=acceleration_var)
+    return _system("constant_velocity", arguments, observation_cov, initial_mean, initial_cov, name)
 
 
-def autoregressive(
-    coefficients: Any,
-    var: float,
+def continuous(
+    drift: MatrixLike,
+    noise_density: MatrixLike,
+    observation: MatrixLike,
+    dt: ArrayLike | Durations,
     *,
-    observation_cov: Any = 0,
-    initial_mean: Any = None,
-    initial_cov: Any = "stationary",
+    observation_cov: MatrixLike = 0,
+    initial_mean: ArrayLike | None = None,
+    initial_cov: InitialCov = "diffuse",
+    name: str | None = None,
 ) -> LinearDynamicalSystem:
-    """u[t] = coefficients @ (u[t-1], u[t-2], ...) + noise. The state is (u[t], u[t-1], ...), and u[t] is observed."""
-    coefficients = checks.as_vector(coefficients, "coefficients")
-    if not len(coefficients):
-        raise ModelError("coefficients is empty; expected at least one")
-    A, first = np.eye(len(coefficients), k=-1), np.eye(len(coefficients))[0]
-    A[0] = coefficients
-    return _system(A, first, checks.as_number(var, "var", 0) * first, (observation_cov, initial_mean, initial_cov))
+    """dx = drift x dt + noise, where the noise has covariance `noise_density` dt, observed at intervals of `dt`.
+
+    `dt` is a number, or the time from each step to the next. Timedeltas count in seconds.
+
+    Returns:
+        The system that has exactly the same law at those times.
+
+    Examples:
+        >>> from math import log
+        >>> decay = continuous(-log(2), 1.0, 1.0, dt=[1, 3])
+        >>> decay.transition.ravel().round(9)
+        array([0.5  , 0.125])
+    """
+    F, C = checks.as_array(drift, "drift"), checks.as_array(observation, "observation")
+    sized = [array for array in (F, C, checks.as_array(noise_density, "noise_density")) if array.ndim]
+    F = checks.as_square(F, "drift", sized[0].shape[-1] if sized else 1)
+    arguments = {"drift": F, "noise_density": _noise(noise_density, "noise_density", len(F)), "observation": C}
+    return _system("continuous", arguments | {"dt": as_durations(dt)}, observation_cov, initial_mean, initial_cov, name)

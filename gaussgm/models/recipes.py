@@ -1,0 +1,210 @@
+"""How a dynamical system was made: from matrices, from a template, or as a sum.
+
+A system keeps its recipe, so that whatever is derived, such as a stationary start, is derived again when a keyword, a
+parameter or the dates change.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaussgm.core import checks
+from gaussgm.core.arrays import Bools, Floats
+from gaussgm.models import stacking, system_parts
+from gaussgm.models.system_parts import STEP_AXES, Dated, undated
+
+
+def numbered(names: list[str]) -> list[str]:
+    """The names made distinct: "seasonal", "seasonal_2", ..."""
+    distinct: list[str] = []
+    for name in names:
+        candidates = (f"{name}_{k}" for k in count(2) if f"{name}_{k}" not in names)
+        distinct.append(next(text for text in chain([name], candidates) if text not in distinct))
+    return distinct
+
+
+class Template(NamedTuple):
+    """A family of systems.
+
+    Attributes:
+        name: That of its public function.
+        formula: From checked arguments to keywords. It may add "stationary", a mask of the states that start so.
+        parameters: For each argument that can be fitted, its kind and then the keywords that it moves.
+        by_step: The keywords that vary with time if an argument does.
+    """
+
+    name: str
+    formula: Callable[..., dict[str, Any]]
+    parameters: dict[str, tuple[str, ...]]
+    by_step: tuple[str, ...] = ()
+
+    def matrices(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The formula's keywords. Those that vary with time are on the dates of the argument that does."""
+        made = self.formula(**{name: undated(value) for name, value in arguments.items()})
+        for dated in (value for value in arguments.values() if isinstance(value, Dated)):
+            made |= {name: Dated(made[name], dated.times) for name in self.by_step}
+        return made
+
+
+class Start(NamedTuple):
+    """What is said of x[0], by state. The rest follows from the state equation."""
+
+    mean: Floats
+    has_mean: Bools
+    cov: Floats  # inf on the diagonal for a diffuse state, and zero for a stationary one
+    stationary: Bools
+
+
+class Component(NamedTuple):
+    """A term of a sum."""
+
+    states: slice
+    offset: Floats  # its share of observation_offset
+    recipe: "Recipe"
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A template's matrices, or the sum of some terms, or neither; and then `keywords`, which have the last word.
+
+    Attributes:
+        keywords: As `system_parts.converted` gives them.
+        template: The template, if there is one.
+        arguments: Its checked arguments.
+        matrices: What it made of them.
+        terms: The recipes that are added, if this is a sum.
+    """
+
+    keywords: dict[str, Any]
+    template: Template | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    matrices: dict[str, Any] = field(default_factory=dict)
+    terms: tuple["Recipe", ...] = ()
+
+    def plus(self, other: "Recipe") -> "Recipe":
+        """The sum, kept flat unless a side is a sum with keywords of its own."""
+        sides = (side.terms if side.terms and not side.keywords else (side,) for side in (self, other))
+        return Recipe({}, terms=sum(sides, ()))
+
+    @cached_property
+    def given(self) -> dict[str, Any]:
+        """Every keyword that has a value, not yet at full shape."""
+        base = stacking.stacked([term.values for term in self.terms]) if self.terms else self.matrices
+        return {name: undated(value) for name, value in (base | self.keywords).items() if value is not None}
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """The keywords of the two equations, at full shape."""
+        return system_parts.full_shapes(self.given)
+
+    @property
+    def state_dim(self) -> int:
+        return int(self.values["transition"].shape[-1])
+
+    @cached_property
+    def start(self) -> Start:
+        d, given = self.state_dim, self.given
+        if self.terms:
+            means, have_means, covs, masks = zip(*(term.start for term in self.terms))
+            mean, has_mean, stationary = np.concatenate(means), np.concatenate(have_means), np.concatenate(masks)
+            cov = stacking.block_diagonal(covs)
+        else:
+            mean, has_mean = np.zeros(d), np.zeros(d, bool)
+        if "initial_mean" in self.keywords or not has_mean.any():
+            mean, has_mean = given.get("initial_mean", 0.0), np.full(d, "initial_mean" in given)
+        if word := self.start_word:
+            cov, stationary = np.array(np.inf if word == "diffuse" else 0.0), np.full(d, word == "stationary")
+        elif "initial_cov" in given:
+            mask = 0.0 if "initial_cov" in self.keywords else given.get("stationary", 0.0)
+            cov, stationary = given["initial_cov"], checks.as_vector(mask, "the template's start", d) != 0
+        cov = system_parts.square(cov, "initial_cov", d)
+        return Start(checks.as_vector(mean, "initial_mean", d), has_mean, cov, stationary)
+
+    @property
+    def start_word(self) -> str | None:
+        """The word for the start, if every state was given the same one."""
+        if "initial_cov" in self.given:
+            return self.given["initial_cov"] if isinstance(self.given["initial_cov"], str) else None
+        words = {term.start_word for term in self.terms}
+        return words.pop() if len(words) == 1 else None
+
+    # Names
+
+    @property
+    def name(self) -> str:
+        return str(self.keywords.get("name") or (self.template.name if self.template else "system"))
+
+    @property
+    def _splits(self) -> bool:
+        """Whether it is a sum whose terms still account for its states."""
+        return sum(term.state_dim for term in self.terms) == self.state_dim
+
+    def _components(self, first: int) -> Iterator[Component]:
+        if not self._splits or self.keywords.get("name"):
+            yield Component(slice(first, first + self.state_dim), self.values["observation_offset"], self)
+            return
+        for term in self.terms:
+            for component in term._components(first):
+                own = "observation_offset" not in self.keywords and component.offset.any()
+                yield component if own else component._replace(offset=np.zeros(1))
+            first += term.state_dim
+
+    @cached_property
+    def components(self) -> dict[str, Component]:
+        """The terms of a sum, and of the unnamed sums within it."""
+        found = list(self._components(0))
+        return dict(zip(numbered([component.recipe.name for component in found]), found))
+
+    @cached_property
+    def state_names(self) -> tuple[Hashable, ...]:
+        """A term's own names for its states, with its name in front if another term uses any of them."""
+        names = self.given.get("state_names", ())
+        if len(names) == self.state_dim:
+            return tuple(names)
+        if not self._splits:
+            return tuple(f"x{k}" for k in range(self.state_dim))
+        components = Recipe({}, terms=self.terms).components
+        uses = Counter(name for component in components.values() for name in component.recipe.state_names)
+        return tuple(
+            f"{part}.{name}" if any(uses[own] > 1 for own in component.recipe.state_names) else name
+            for part, component in components.items()
+            for name in component.recipe.state_names
+        )
+
+    # Dates
+
+    def dated(self, hidden: Collection[str] = ()) -> Iterator[tuple[str, Dated]]:
+        """The keywords that came on a pandas index, but for the `hidden` ones and those that were replaced."""
+        for name, value in (self.matrices | self.keywords).items():
+            if isinstance(value, Dated) and name not in hidden:
+                yield name, value
+        for term in self.terms:
+            yield from term.dated({*hidden, *self.keywords})
+
+    def looked_up(self, rows: Callable[[str, Dated, bool], Floats], hidden: Collection[str] = ()) -> "Recipe":
+        """With each `Dated` turned into `rows(its name, it, whether it describes the moves between steps)`."""
+        if not any(self.dated(hidden)):
+            return self
+
+        def plain(values: dict[str, Any], skipped: Collection[str]) -> dict[str, Any]:
+            return values | {
+                name: rows(name, value, name in system_parts.MOVING if name in STEP_AXES else moving)
+                for name, value in values.items()
+                if isinstance(value, Dated) and name not in skipped
+            }
+
+        covered = {*hidden, *self.keywords}
+        made = [name for name in (self.template.by_step if self.template else ()) if name not in covered]
+        moving = any(name in system_parts.MOVING for name in made)
+        return replace(
+            self,
+            arguments=plain(self.arguments, () if made else self.arguments),
+            matrices=plain(self.matrices, covered),
+            keywords=plain(self.keywords, hidden),
+            terms=tuple(term.looked_up(rows, covered) for term in self.terms),
+        )
