@@ -170,7 +170,7 @@ class Diagnosis:
 
     def _first_return(self, position: int) -> float:
         """The number of edges from the root of the node's computation tree to its first copy."""
-        adjacency = self._model.adjacency
+        adjacency = self._wiring.graph
         depth = forests.breadth_first(adjacency, np.array([position]))[1]
         edges = adjacency.tocoo()
         here, there = depth[edges.row], depth[edges.col]

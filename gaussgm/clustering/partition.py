@@ -1,29 +1,29 @@
 """From clusters of labels to the graph of supernodes."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from gaussgm.core.arrays import Ints, pointers
+from gaussgm.core import checks
+from gaussgm.core.arrays import Ints, pointers, run_numbers
 from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import as_labels
+from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information, Model, snapshot
-from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
 
+LISTED_SUPERNODES = 6
 
-@dataclass(frozen=True, eq=False)
-class Partition:
-    """Supernode k has the original nodes order[starts[k]:starts[k + 1]]."""
 
-    original: Nodes
-    supernodes: Nodes
-    order: Ints
-    starts: Ints
+class Partition(Nodes):
+    """Supernodes that know their members. Supernode k has the original nodes order[starts[k]:starts[k + 1]]."""
+
+    def __init__(self, original: Nodes, names: Sequence[Hashable], order: Ints, starts: Ints) -> None:
+        super().__init__(names, np.diff(pointers(original.dims[order])[starts]))
+        self.original, self.order, self.starts = original, order, starts
 
     @classmethod
     def of(cls, nodes: Nodes, clusters: Any) -> "Partition":
@@ -56,21 +56,46 @@ class Partition:
                 raise ModelError(f"{clashes[0]!r} names a cluster and also a node that is in none; rename the cluster")
         order = np.concatenate([listed, rest])
         starts = pointers(np.array([*map(len, groups.values()), *[1] * len(rest)], np.int64))
-        return cls(nodes, Nodes(names, np.diff(pointers(nodes.dims[order])[starts])), order, starts)
+        return cls(nodes, names, order, starts)
 
     @property
-    def rows(self) -> Ints:
+    def original_rows(self) -> Ints:
         """The original row behind each row of the merged model."""
         return self.original.rows(self.order)
 
     def members(self) -> dict[Hashable, list[Hashable]]:
-        return dict(zip(self.supernodes.labels, grouped_labels(self.original, self.order, self.starts)))
+        return dict(zip(self.labels, grouped_labels(self.original, self.order, self.starts)))
 
-    def apply(self, model: Information) -> Information:
-        rows = self.rows
+    def members_at(self, position: int) -> list[Hashable]:
+        return self.original.labels_at(self.order[self.starts[position] : self.starts[position + 1]])
+
+    def spelled_out(self, position: int) -> str:
+        return f"{self.labels[position]!r} = [{checks.listing(self.members_at(position))}]"
+
+    def position(self, label: Any) -> int:
+        if (position := self.find(label)) is not None:
+            return position
+        shown = "; ".join(map(self.spelled_out, range(min(len(self), LISTED_SUPERNODES))))
+        more = f"; and {len(self) - LISTED_SUPERNODES:,} more" * (len(self) > LISTED_SUPERNODES)
+        text = f"no supernode is named {label!r}. The supernodes and their members are {shown}{more}"
+        if (node := self.original.find(label)) is not None:
+            home = run_numbers(self.starts)[self.order == node][0]
+            text += f". Node {label!r} is in supernode {self.labels[home]!r}"
+        raise KeyError(text)
+
+    def apply(self, model: Information, nodes: Nodes | None = None) -> Information:
+        """The model on these supernodes, or on `nodes` of the same sizes."""
+        rows, nodes = self.original_rows, self if nodes is None else nodes
         if (np.diff(rows) > 0).all():
-            return Information(self.supernodes, model.h, model.J)
-        return Information(self.supernodes, model.h[rows], patterns.submatrix(model.J, rows))
+            return Information(nodes, model.h, model.J)
+        return Information(nodes, model.h[rows], patterns.submatrix(model.J, rows))
+
+
+def describe(nodes: Nodes, position: int) -> str:
+    """A node, or a supernode with its members, for a message."""
+    if isinstance(nodes, Partition):
+        return f"supernode {nodes.spelled_out(position)}"
+    return f"node {nodes.labels[position]!r}"
 
 
 def grouped_labels(nodes: Nodes, order: Ints, starts: Ints) -> list[list[Hashable]]:
@@ -96,4 +121,5 @@ def merge(graph: Model, clusters: Any) -> GaussianGraph:
             Or a dict from a name to such a list, in which case the nodes left out keep their labels.
     """
     model = snapshot(graph)
-    return GaussianGraph._of(Partition.of(model.nodes, clusters).apply(model))
+    partition = Partition.of(model.nodes, clusters)
+    return GaussianGraph._of(partition.apply(model, Nodes(partition.labels, partition.dims)))

@@ -113,7 +113,7 @@ def _model_scene(model: Any, clusters: Any, around: Any, hops: int) -> Scene:
     if clusters is not None:
         partition = Partition.of(information.nodes, clusters)
         place = {label: k for k, label in enumerate(labels)}
-        for k, (text, members) in enumerate(zip(_texts(partition.supernodes.labels), partition.members().values())):
+        for k, (text, members) in enumerate(zip(_texts(partition.labels), partition.members().values())):
             inside = [place[label] for label in members if label in place]
             boxes += [(text, inside)] if inside else []
             for position in inside:

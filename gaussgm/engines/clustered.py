@@ -24,7 +24,7 @@ class ClusteredMarginals(IterativeMarginals):
     def __init__(self, clusters: IterativeMarginals, partition: Partition) -> None:
         self.clusters, self._partition = clusters, partition
         self.converged, self.iterations, self._record = clusters.converged, clusters.iterations, clusters._record
-        self._merged_row = inverse_permutation(partition.rows)
+        self._merged_row = inverse_permutation(partition.original_rows)
         super().__init__(partition.original, clusters._mean[self._merged_row], exact_variances=clusters.exact_variances)
 
     def _origin(self) -> str:
@@ -40,7 +40,7 @@ class ClusteredMarginals(IterativeMarginals):
         return MappingProxyType(self._members)
 
     def _compute_blocks(self) -> Floats:
-        merged = self._partition.supernodes
+        merged = self._partition
         rows, columns = (self._merged_row[index] for index in self._nodes.block_entries())
         owner = merged.owner[rows]
         start = merged.offsets[owner]
@@ -50,7 +50,7 @@ class ClusteredMarginals(IterativeMarginals):
 
     def _marginal(self, position: int) -> Gaussian:
         marginal = super()._marginal(position)
-        home = self._partition.supernodes.owner[self._merged_row[self._nodes.offsets[position]]]
+        home = self._partition.owner[self._merged_row[self._nodes.offsets[position]]]
         if self.clusters._marginal(home)._moments is not None:
             return marginal
         # The supernode's belief is indefinite, so this is no law. Like the belief, it has only an information form.

@@ -92,7 +92,10 @@ class Marginals(Mapping[Hashable, Gaussian]):
         return Gaussian._of((self._mean[rows], self._covariance(rows) if len(rows) else np.zeros((0, 0))))
 
     def to_frame(self) -> Any:
-        """A pandas table of `mean`, `var` and `std`, indexed by node, and by component too if any node is a vector."""
+        """A pandas table of `mean`, `var` and `std`, indexed by node, and by component too if any node is a vector.
+
+        `std` is NaN where an iterate's variance is negative.
+        """
         import pandas
 
         nodes = self._nodes
@@ -100,7 +103,8 @@ class Marginals(Mapping[Hashable, Gaussian]):
         if not nodes.all_scalar:
             levels, within = [index, np.arange(nodes.dims.max())], np.arange(nodes.size) - nodes.offsets[nodes.owner]
             index = pandas.MultiIndex(levels, [nodes.owner, within], names=["node", "component"])
-        return pandas.DataFrame({"mean": self.mean, "var": self.var, "std": self.std}, index=index)
+        std = np.sqrt(np.where(self.var < 0, np.nan, self.var))
+        return pandas.DataFrame({"mean": self.mean, "var": self.var, "std": std}, index=index)
 
     def _headline(self) -> str:
         variances = "exact" if self.exact_variances else "approximate"

@@ -95,3 +95,16 @@ def test_compare():
     assert comparison.max_mean_error == pytest.approx(np.abs(approximate.mean - truth.mean).max())
     with pytest.raises(gm.ModelError, match="different nodes"):
         gm.compare(approximate, gm.exact(homework(0.1)))
+
+
+@pytest.mark.parametrize("other", [{"a": 1, "b": -1}, {"a": 1, "b": 1}, {"a": 1, "b": -1, "d": 0}])
+def test_the_bound_sees_cycles_of_factors_that_j_hides(mode, other):
+    f = gm.FactorGraph()
+    f.add_variables(["a", "b", "c", "d"])
+    for label in f.variables:
+        f.add_prior(label, 0, cov=1)
+    for terms in ({"a": 1, "b": -1, "c": 0}, other):
+        f.add_measurement(terms, 0, cov=0.1)
+    report, error = gm.diagnose(f), np.abs(gm.gabp(f).var - gm.exact(f).var)
+    assert report.covariance_bound("a") >= error[0] > 0.01
+    assert report.covariance_bound("c") == error[2] == 0

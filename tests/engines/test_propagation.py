@@ -255,3 +255,26 @@ def test_a_huge_passing_residual_on_a_tree_is_not_divergence(schedule, seed):
     result = gm.gabp(gm.GaussianGraph.from_information(h, J, dims=dims), schedule=schedule)
     mean = np.linalg.solve(J, h)
     assert_allclose(result.mean, mean, atol=1e-15 * np.linalg.cond(J) * np.abs(mean).max())
+
+
+def test_a_failed_iterate_makes_a_table(mode):
+    with pytest.raises(gm.ConvergenceError) as caught:
+        gm.gabp(gm.templates.diabetes())
+    table = caught.value.result.to_frame()
+    assert (table["var"] < 0).any()
+    assert_array_equal(table["std"].isna(), table["var"] < 0)
+
+
+def test_an_unknown_supernode_is_called_one():
+    model, clusters = gm.templates.diabetes(), {"x": [0, 1], "y": [2, 3], "z": [4, 5]}
+    result = gm.gabp_m(model, clusters)
+    for ask in (
+        lambda: result.message(3, "x"),
+        lambda: result.cavity(3, "x"),
+        lambda: result.clusters[3],
+        lambda: gm.gabp_m(model, clusters, schedule=[("x", 3)]),
+        lambda: gm.computation_tree(model, 3, layers=2, clusters=clusters),
+        lambda: gm.diagnose(model, clusters).covariance_bound(3),
+    ):
+        with pytest.raises(KeyError, match=r"no supernode is named 3.*'y' = \[2, 3\].*Node 3 is in supernode 'y'"):
+            ask()

@@ -78,13 +78,18 @@ class Wiring:
         return following
 
     @cached_property
-    def leaves_first(self) -> Ints | None:
-        """Every vertex before its parent, if nodes and factors form a forest."""
+    def graph(self) -> Sparse:
+        """The symmetric pattern of who is joined to whom, over all vertices."""
         if self.couplings is None:
-            return forests.leaves_first(self.ports)
+            return self.ports
         members = self.ports[:, len(self.nodes) :].T.tocsr()
         members.resize(members.shape[0], self.ports.shape[1])
-        return forests.leaves_first(canonical(sparse.vstack([self.ports, members], format="csr")))
+        return canonical(sparse.vstack([self.ports, members], format="csr"))
+
+    @cached_property
+    def leaves_first(self) -> Ints | None:
+        """Every vertex before its parent, if nodes and factors form a forest."""
+        return forests.leaves_first(self.graph)
 
     def find_port(self, receiver: int, sender: int) -> int:
         return int(patterns.look_up(self.ports, np.array([receiver]), np.array([sender]))[0])
