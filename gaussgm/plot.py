@@ -1,7 +1,7 @@
 """Pictures in Matplotlib (the `plot` extra), without Graphviz. Each function takes and returns `ax`."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -10,83 +10,103 @@ from gaussgm.analysis.unrolling import ComputationTree
 from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
-from gaussgm.drawing import layout
-from gaussgm.drawing.axes import axes, band, legend, time_axis
-from gaussgm.drawing.scene import INK, MARK, NEUTRAL, Scene, scene_of
+from gaussgm.core.types import ArrayLike, Clusters, Label, Values
+from gaussgm.drawing.axes import axes, band, legend, pyplot, time_axis
+from gaussgm.drawing.geometry import geometry_of
+from gaussgm.drawing.marks import NEUTRAL
+from gaussgm.drawing.options import Colors, Drawable, EdgeLabels, scene_of
 from gaussgm.engines.bp.results import IterativeMarginals
 from gaussgm.engines.marginals import Marginals
+from gaussgm.gaussian import Gaussian
 from gaussgm.kalman.trajectory import Trajectory
 
-__all__ = ["convergence", "graph", "marginals", "trajectory", "tree"]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["convergence", "ellipse", "graph", "marginals", "trajectory", "tree"]
 
 NAMED_TICKS = 40
 
 
-def _show(scene: Scene, positions: Floats, ax: Any) -> Any:
-    low, high = (positions.min(0) - 0.9, positions.max(0) + 0.9) if len(positions) else (np.zeros(2), np.ones(2))
-    longest = scene.longest_text
-    ax = axes(ax, tuple(np.clip((high - low) * max(0.65, 0.11 * longest), 2, 16)))
-    from matplotlib.patches import FancyBboxPatch
-
-    points_per_unit = (ax.get_window_extent().size * 72 / ax.figure.dpi / (high - low)).min()
-    font = float(np.clip(points_per_unit / max(2.4, 0.6 * longest + 1), 3, 11))
-    for text, members in scene.boxes:
-        corner, size = positions[members].min(0), np.ptp(positions[members], axis=0)
-        ax.add_patch(
-            FancyBboxPatch(
-                corner, size[0], size[1], boxstyle="round,pad=0.45,rounding_size=0.2", fill=False, color=NEUTRAL
-            )
-        )
-        above = positions[members, 1].mean() >= positions[:, 1].mean()  # the outer side, where no edges run
-        place = corner[0] - 0.4, corner[1] + (size[1] + 0.5 if above else -0.5)
-        ax.text(*place, text, color=NEUTRAL, size=font, va="bottom" if above else "top", parse_math=False)
-    for link in scene.links:
-        ends = positions[[link.first, link.second]].T
-        ax.plot(
-            *ends, color=link.colour, linewidth=link.width * font / 11, linestyle="--" if link.dashed else "-", zorder=1
-        )
-    for vertex, position in zip(scene.vertices, positions):
-        factor, marked = vertex.role == "factor", vertex.role in ("parent", "removed")
-        box = {
-            "boxstyle": "square,pad=0.2" if factor else "circle,pad=0.3" if len(vertex.text) <= 2 else "round,pad=0.4",
-            "facecolor": vertex.fill,
-            "edgecolor": MARK if marked else INK,
-            "linewidth": {"parent": 2.5, "removed": 1.5}.get(vertex.role, 0.8),
-            "linestyle": "--" if vertex.role == "removed" else "-",
-        }
-        style = {"color": "white" if factor else INK, "size": font * (0.7 if factor else 1), "bbox": box}
-        ax.text(*position, vertex.text, ha="center", va="center", parse_math=False, **style)
-    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-    ax.set_axis_off()
-    return ax
-
-
 def graph(
-    model: Any,
-    ax: Any = None,
+    model: Drawable,
+    ax: "Axes | None" = None,
     *,
-    clusters: Any = None,
-    around: Any = None,
+    clusters: Clusters | None = None,
+    around: Label = None,
     hops: int = 2,
-    pos: Mapping[Any, Any] | None = None,
-) -> Any:
-    """Draw a graph or a factor graph, with the options and colours of `to_pydot`.
+    pos: Values | None = None,
+    edge_labels: EdgeLabels = None,
+    colors: Colors = None,
+) -> "Axes":
+    """Draw a graph, a factor graph or an engine's result, with the options and marks of `to_pydot`.
 
-    `pos` gives every label, and every factor's name, an (x, y); neighbours look best about 1 apart.
+    Returns:
+        The axes. Their data coordinates are those of `pos`.
     """
-    scene = scene_of(model, clusters, around, hops)
-    if pos is None:
-        return _show(scene, layout.positions_for(scene), ax)
-    return _show(scene, np.array([checks.as_vector(pos[v.label], f"pos[{v.label!r}]", 2) for v in scene.vertices]), ax)
+    scene = scene_of(model, clusters, around, hops, edge_labels, colors)
+    pyplot()
+    from gaussgm.drawing import canvas
+
+    return cast("Axes", canvas.show(scene, geometry_of(scene, pos), ax))
 
 
-def tree(x: ComputationTree | PruningStep, ax: Any = None) -> Any:
-    """Draw a computation tree, or one of its pruning steps, in layers."""
+def tree(x: ComputationTree | PruningStep, ax: "Axes | None" = None, *, edge_labels: EdgeLabels = None) -> "Axes":
+    """Draw a computation tree, or one of its pruning steps, in layers.
+
+    Returns:
+        The axes.
+    """
     if not isinstance(x, ComputationTree | PruningStep):
         raise ModelError(
             f"x is a {type(x).__name__}; expected a result of computation_tree, or one of its pruning steps"
         )
-    return graph(x, ax)
+    return graph(x, ax, edge_labels=edge_labels)
+
+
+def _outline(mean: Floats, cov: Floats, width: float) -> Floats:
+    """The points at this Mahalanobis distance. In standard units they are (cos t, cos(t - a)), where cos a = r."""
+    angles, std = np.linspace(0, 2 * np.pi, 121), np.sqrt(np.diag(cov))
+    lag = np.arccos(np.clip(cov[0, 1] / std[0] / std[1], -1, 1)) if std.all() else 0
+    return np.asarray(mean[:, None] + width * std[:, None] * np.cos([angles, angles - lag]))
+
+
+def ellipse(
+    gaussian: Gaussian,
+    ax: "Axes | None" = None,
+    *,
+    components: tuple[int, int] = (0, 1),
+    width: float | Sequence[float] = 2.0,
+    **style: object,
+) -> "Axes":
+    """A contour of the density of two components, with a dot at their mean.
+
+    Args:
+        gaussian: It may be singular, and is then a line or a point.
+        ax: Where to draw.
+        components: Which to draw across and up.
+        width: The contour's distance from the mean, in standard deviations; or several. It holds 1 - exp(-width² / 2)
+            of the probability: 86% at 2, and 95% at 2.45.
+        **style: For the contour's line, such as `color` or `label`.
+
+    Returns:
+        The axes.
+    """
+    if not isinstance(gaussian, Gaussian):
+        raise ModelError(f"gaussian is a {type(gaussian).__name__}; expected a Gaussian, such as result.joint([a, b])")
+    if gaussian.dim < 2 or np.shape(components) != (2,):
+        raise ModelError(f"an ellipse needs two components; this has {gaussian.dim}, and components is {components!r}")
+    plane, widths = gaussian.marginal(list(components)), checks.as_vector(width, "width")
+    if not np.isfinite(plane.cov).all() or not len(widths) or widths.min() <= 0:
+        raise ModelError("an ellipse needs finite variances and a positive width")
+    ax, look = axes(ax, (4.4, 4)), dict[str, Any](style)
+    for distance in widths:
+        outline = _outline(plane.mean, plane.cov, distance)
+        (line,) = ax.plot(*outline, **look)
+        ax.fill(*outline, color=line.get_color(), alpha=0.1, linewidth=0)
+        look = {key: value for key, value in look.items() if key not in ("label", "c")} | {"color": line.get_color()}
+    ax.scatter(plane.mean[0], plane.mean[1], color=line.get_color(), s=12)
+    return ax
 
 
 def _named(results: Any, kind: type, expected: str) -> dict[Any, Any]:
@@ -96,28 +116,35 @@ def _named(results: Any, kind: type, expected: str) -> dict[Any, Any]:
     return named
 
 
-def convergence(results: Any, ax: Any = None) -> Any:
+def convergence(results: IterativeMarginals | Mapping[Any, IterativeMarginals], ax: "Axes | None" = None) -> "Axes":
     """The residual by iteration, on a log scale, for one result or a dict of them.
 
     For one result, the change in the precisions is drawn too.
+
+    Returns:
+        The axes.
     """
     named, ax = _named(results, IterativeMarginals, "the result of an iterative engine"), axes(ax)
     curves = {name: result.history.residual for name, result in named.items()}
     if list(named) == [None]:
-        curves = {"residual": results.history.residual, "change in precision": results.history.precision_change}
+        curves = dict(zip(("residual", "change in precision"), named[None].history))
     lines = [
         ax.plot(np.arange(len(values)) + 1, np.where(values > 0, values, np.nan), ".-")[0] for values in curves.values()
     ]
     ax.set(xlabel="iteration", ylabel="" if list(named) == [None] else "residual")
     if any((values > 0).any() for values in curves.values()):
         ax.set_yscale("log")
-    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.locator_params("x", integer=True)
     legend(ax, lines, list(curves))
     return ax
 
 
-def marginals(results: Any, ax: Any = None, *, width: float = 2.0) -> Any:
-    """Each component's mean, with `width` standard deviations either side, for one result or a dict of them."""
+def marginals(results: Marginals | Mapping[Any, Marginals], ax: "Axes | None" = None, *, width: float = 2.0) -> "Axes":
+    """Each component's mean, with `width` standard deviations either side, for one result or a dict of them.
+
+    Returns:
+        The axes.
+    """
     named, ax = _named(results, Marginals, "the result of an engine"), axes(ax)
     nodes, handles = next(iter(named.values()))._nodes, []
     if any(list(result) != list(nodes.labels) or len(result.mean) != nodes.size for result in named.values()):
@@ -139,8 +166,13 @@ def marginals(results: Any, ax: Any = None, *, width: float = 2.0) -> Any:
 
 
 def trajectory(
-    states: Trajectory, ax: Any = None, *, component: int | tuple[int, int] = 0, y: Any = None, width: float = 2.0
-) -> Any:
+    states: Trajectory,
+    ax: "Axes | None" = None,
+    *,
+    component: int | tuple[int, int] = 0,
+    y: ArrayLike | None = None,
+    width: float = 2.0,
+) -> "Axes":
     """Filtered, smoothed or forecast values, with `width` standard deviations around them.
 
     Args:
@@ -149,6 +181,9 @@ def trajectory(
         component: One, to draw against time; or two, to draw a path in the plane with ellipses.
         y: Observations to show as dots: a value, or a pair, for each step.
         width: In standard deviations.
+
+    Returns:
+        The axes.
     """
     if not isinstance(states, Trajectory):
         raise ModelError(
@@ -169,10 +204,7 @@ def trajectory(
     known = np.isfinite(states.var[:, chosen]).all(1)
     mean, cov = states.mean[np.ix_(known, chosen)], states.cov[np.ix_(known, chosen, chosen)]
     (line,) = ax.plot(*mean.T)
-    angles = np.linspace(0, 2 * np.pi, 60)
     for t in range(0, len(mean), 1 + len(mean) // 40):
-        values, vectors = np.linalg.eigh(cov[t])
-        outline = mean[t, :, None] + width * (vectors * np.sqrt(values.clip(0))) @ [np.cos(angles), np.sin(angles)]
-        ax.fill(*outline, color=line.get_color(), alpha=0.15, linewidth=0)
+        ax.fill(*_outline(mean[t], cov[t], width), color=line.get_color(), alpha=0.15, linewidth=0)
     ax.set_aspect("equal", "datalim")
     return ax

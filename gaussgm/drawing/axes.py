@@ -20,7 +20,7 @@ def pyplot() -> Any:
     return pyplot
 
 
-def axes(ax: "Axes | None", size: tuple[float, float] = (6.4, 3.6)) -> Any:
+def axes(ax: "Axes | None", size: tuple[float, float] = (6.4, 3.6)) -> "Axes":
     """The user's axes, or new ones of this size in inches."""
     return pyplot().subplots(figsize=size, layout="constrained")[1] if ax is None else ax
 

@@ -32,6 +32,8 @@ def test_awkward_labels_come_out_as_typed(tmp_path):
     assert sorted(svg_texts((tmp_path / "graph.svg").read_bytes())) == sorted(AS_TYPED)
     tree = gm.computation_tree(graph, "node", layers=9)
     assert set(svg_texts(gm.draw(tree)._repr_svg_())) == set(AS_TYPED)
+    awkward = {("a:b", "node"): '<b>\\N"&amp;\\'}
+    assert {*awkward.values()} <= set(svg_texts(gm.draw(graph, edge_labels=awkward)._repr_svg_()))
     boxed = gm.draw(graph.to_factors(), clusters={'<i>"\\G': AWKWARD_LABELS})._repr_svg_()
     assert {'<i>"\\G', "('node', '<b>')", *AS_TYPED} <= set(svg_texts(boxed))
 
@@ -68,7 +70,7 @@ def test_without_graphviz(monkeypatch, tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a shell script")
 @pytest.mark.parametrize(
-    "words", ['There is no layout engine support for "neato"', 'Layout type: "neato" not recognized']
+    "words", ['There is no layout engine support for "neato"', 'Layout type: "nop2" not recognized']
 )
 def test_graphviz_without_its_neato_plugin(words, monkeypatch, tmp_path):
     (tmp_path / "dot").write_text(f"#!/bin/sh\necho '{words}' >&2\nexit 1\n")
