@@ -15,6 +15,7 @@ from gaussgm.drawing.axes import axes, band, legend, pyplot, time_axis
 from gaussgm.drawing.geometry import geometry_of
 from gaussgm.drawing.marks import NEUTRAL
 from gaussgm.drawing.options import Colors, Drawable, EdgeLabels, scene_of
+from gaussgm.drawing.series import components, diagnostics
 from gaussgm.engines.bp.results import IterativeMarginals
 from gaussgm.engines.marginals import Marginals
 from gaussgm.gaussian import Gaussian
@@ -23,7 +24,7 @@ from gaussgm.kalman.trajectory import Trajectory
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["convergence", "ellipse", "graph", "marginals", "trajectory", "tree"]
+__all__ = ["components", "convergence", "diagnostics", "ellipse", "graph", "marginals", "trajectory", "tree"]
 
 NAMED_TICKS = 40
 
