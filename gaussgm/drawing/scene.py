@@ -104,7 +104,7 @@ def factor_scene(factors: FactorRows, around: Hashable, hops: int, show: str | N
 
 def add_boxes(scene: Scene, partition: Partition) -> None:
     place = {vertex.label: k for k, vertex in enumerate(scene.vertices[: scene.node_count])}
-    for k, (text, members) in enumerate(zip(wording.labels(partition.supernodes.labels), partition.members().values())):
+    for k, (text, members) in enumerate(zip(wording.labels(partition.labels), partition.members().values())):
         inside = [place[label] for label in members if label in place]
         scene.boxes += [(text, inside)] if inside else []
         for position in inside:

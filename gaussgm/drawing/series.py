@@ -10,7 +10,7 @@ from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.intervals import central_interval
 from gaussgm.drawing.axes import band, pyplot, time_axis
-from gaussgm.drawing.scene import MARK, NEUTRAL
+from gaussgm.drawing.marks import MARK, NEUTRAL
 from gaussgm.kalman.estimates import Estimates, FilteredStates, SmoothedStates
 
 if TYPE_CHECKING:
