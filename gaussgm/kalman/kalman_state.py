@@ -9,6 +9,7 @@ independent, with means q and variances D. D is inf where nothing is known, and 
 from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats
+from gaussgm.models.system_parts import Parts as Parts
 from gaussgm.runtime import matrix_at, viewer
 
 # Fields of `totals`. UNKNOWNS is k, until the loadings have decayed to nothing. UNRESOLVED is the last step at which
@@ -24,17 +25,6 @@ SPARE_MATRICES = 11
 # Against the terms that each is the sum of.
 ZERO_VARIANCE, ZERO_LOADING = 1e-14, 1e-11
 FOUR_DIGITS_LEFT = 1e-12
-
-
-class Parts(NamedTuple):
-    """Each has one entry for all steps, or one for each."""
-
-    transition: Floats
-    shift: Floats
-    process_cov: Floats
-    observation: Floats
-    offset: Floats
-    observation_cov: Floats
 
 
 class Belief(NamedTuple):
