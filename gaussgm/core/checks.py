@@ -61,9 +61,13 @@ def as_floats(value: Any, name: str) -> Floats:
     return floats
 
 
-def require_finite(array: Floats, name: str, *, allow_nan: bool = False) -> None:
+def all_finite(array: Floats) -> bool:
     # Summing a short list is several times quicker than a NumPy reduction, and models are built from short ones.
-    if array.size <= 32 and math.isfinite(sum(array.ravel().tolist())):
+    return (array.size <= 64 and math.isfinite(sum(array.ravel().tolist()))) or bool(np.isfinite(array).all())
+
+
+def require_finite(array: Floats, name: str, *, allow_nan: bool = False) -> None:
+    if all_finite(array):
         return
     bad = np.isinf(array) if allow_nan else ~np.isfinite(array)
     if bad.any():

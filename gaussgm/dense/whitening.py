@@ -1,12 +1,15 @@
-"""Checking noise covariances, and dividing linear measurements by them."""
+"""Checking noise covariances, and making their components independent."""
 
 import math
 
-from gaussgm.core.arrays import LOG_2PI, Floats
-from gaussgm.core.checks import ASYMMETRY_TOLERANCE, SEMIDEFINITE_TOLERANCE
-from gaussgm.dense.blocks import cholesky, copy, multiply, solve_triangle
-from gaussgm.dense.strips import ZERO_PIVOT
-from gaussgm.runtime import inline, kernel, matrix_at
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, ROUNDING, SEMIDEFINITE_TOLERANCE
+from gaussgm.dense.blocks import cholesky, copy
+from gaussgm.runtime import helper, inline, kernel, matrix_at
+
+# Rows are eliminated in their own order, as in a Cholesky factor, unless a pivot is this small against its diagonal
+# entry. It might then be a zero that rounding has amplified, which only taking the largest pivots first can tell.
+PIVOT_BELOW = 1e-8
 
 
 @inline
@@ -22,35 +25,75 @@ def _averaged(matrix: Floats) -> bool:
     return True
 
 
-@kernel
-def whiten(noise: Floats, is_precision: bool, rows: Floats, constants: Floats, spare: Floats) -> int:
-    """Give rows[k] unit noise in place, and record its log constant. Returns the first bad noise, or -1.
+@helper
+def _share(rest: Floats, matrix: Floats, i: int) -> float:
+    """How much of a diagonal entry the rows eliminated so far leave unexplained."""
+    return float(rest[i, i] / matrix[i, i]) if matrix[i, i] > 0.0 else 0.0
 
-    `noise` is a stack of covariances or precisions: one for each k, or one for all. It is overwritten.
+
+@helper
+def _is_rounding(rest: Floats, matrix: Floats, rows: Ints) -> bool:
+    for i in rows:
+        for j in rows:
+            if not abs(rest[i, j]) <= SEMIDEFINITE_TOLERANCE * math.sqrt(abs(matrix[i, i])) * math.sqrt(
+                abs(matrix[j, j])
+            ):
+                return False
+    return True
+
+
+@helper
+def _eliminate(
+    matrix: Floats, is_precision: bool, pivoting: bool, transform: Floats, pivots: Floats, rest: Floats, order: Ints
+) -> bool:
+    """matrix = L diag(pivots) L'. `transform` becomes inv(L), or L' for a precision. Returns whether that worked."""
+    size = len(matrix)
+    for i in range(size):
+        order[i], pivots[i] = i, 0.0
+        for j in range(size):
+            rest[i, j], transform[i, j] = matrix[i, j], 1.0 if i == j else 0.0
+    for step in range(size):
+        for k in range(step + 1, size if pivoting else 0):
+            if _share(rest, matrix, order[k]) > _share(rest, matrix, order[step]):
+                order[k], order[step] = order[step], order[k]
+        p = order[step]
+        if not _share(rest, matrix, p) > (4 * size * ROUNDING if pivoting else PIVOT_BELOW):
+            return pivoting and _is_rounding(rest, matrix, order[step:])
+        pivots[p] = rest[p, p]
+        for i in order[step + 1 :]:
+            multiplier = rest[p, i] / rest[p, p]
+            for j in range(size):
+                rest[i, j] -= multiplier * rest[p, j]
+            if is_precision:
+                transform[p, i] = multiplier
+            else:
+                for j in range(size):
+                    transform[i, j] -= multiplier * transform[p, j]
+    return True
+
+
+@kernel
+def decorrelate(
+    noise: Floats, is_precision: bool, transforms: Floats, pivots: Floats, rest: Floats, order: Ints
+) -> int:
+    """For each noise in a stack, find a T of determinant 1 that makes its components independent.
+
+    The pivots are their variances, or their precisions, and may be zero. No square root is taken, so that what should
+    cancel in T A does. Returns the first noise that is not symmetric and semidefinite, or -1.
     """
-    _, size, width = rows.shape
-    for k in range(len(rows)):
-        root = matrix_at(noise, (k if len(noise) > 1 else 0) * size * size, size, size)
-        own = matrix_at(rows, k * size * width, size, width)
-        if k < len(noise):
-            for i in range(size):
-                spare[i, 0] = root[i, i]
-            if not _averaged(root) or cholesky(root) >= 0:
+    size = len(rest)
+    for k in range(len(noise)):
+        matrix, transform = (
+            matrix_at(noise, k * size * size, size, size),
+            matrix_at(transforms, k * size * size, size, size),
+        )
+        if not _averaged(matrix):
+            return k
+        for attempt in range(2):
+            if _eliminate(matrix, is_precision, attempt > 0, transform, pivots[k], rest, order):
+                break
+            if attempt > 0:
                 return k
-            for i in range(size):
-                for j in range(i):
-                    root[i, j] = 0.0
-                if not root[i, i] ** 2 > 4 * size * ZERO_PIVOT * spare[i, 0]:
-                    return k
-        total = 0.0
-        for i in range(size):
-            total += 2 * math.log(root[i, i])
-        constants[k] = -0.5 * (size * LOG_2PI + (-total if is_precision else total))
-        if is_precision:
-            multiply(spare, root, own, 1.0, 0.0)
-            copy(own, spare)
-        else:
-            solve_triangle(root, own, True)
     return -1
 
 

@@ -5,15 +5,35 @@ from typing import Any
 import numpy as np
 
 from gaussgm.core import checks
+from gaussgm.core.arrays import LOG_2PI, pointers
 from gaussgm.core.errors import GaussGMError, ModelError
+from gaussgm.core.labels import index_labels
 from gaussgm.files import label_codec
 from gaussgm.files.fields import entries, fields, whole_numbers
 from gaussgm.files.source import FREE_ENTRIES, FREE_ROWS
 from gaussgm.models import measurements
-from gaussgm.models.factor_graph import FactorGraph
-from gaussgm.models.factor_rows import MEASURED, Batch, FactorRows
+from gaussgm.models.batches import EMPTY, Batch, Kind
+from gaussgm.models.factor_rows import FactorRows
+from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
+
+MEASURED = -1
+KEYS = ("heights", "constants", "scope_sizes", "scopes", "widths", "targets", "joint_rows", "columns", "values")
+
+
+def _whitened(rows: FactorRows) -> FactorRows:
+    """With unit noise, and each density's constant in `constants`."""
+    batch, measured = rows.batch, rows.joint_rows == MEASURED
+    variances = np.where(measured, batch.variances, 1.0)
+    if rows.constant or batch.centres.any() or not (0 < variances.min(initial=1) <= variances.max(initial=1) < np.inf):
+        raise ModelError("this format cannot hold singular noise, sparse priors or a constant")
+    scale, factor = 1 / np.sqrt(variances), np.repeat(np.arange(len(batch.kinds)), batch.heights)
+    constants = batch.constants - np.bincount(factor, measured * (LOG_2PI + np.log(variances)), len(batch.kinds)) / 2
+    values = batch.values * np.repeat(scale, batch.widths)
+    return FactorRows(
+        rows.nodes, rows.names, batch._replace(constants=constants, targets=batch.targets * scale, values=values)
+    )
 
 
 def _listed(rows: FactorRows) -> list[dict[str, Any]]:
@@ -24,7 +44,7 @@ def _listed(rows: FactorRows) -> list[dict[str, Any]]:
             patterns.dense_block(rows.matrix, own, nodes.rows(scope)),
             label_codec.encode_all(nodes.labels_at(scope)),
         )
-        if batch.joint_rows[own[0]] == MEASURED:
+        if batch.kinds[k] == Kind.MEASUREMENT:
             terms = list(zip(labels, np.split(block, np.cumsum(nodes.dims[scope]), axis=1)))
             factor = {"terms": terms, "z": batch.targets[own], "log_constant": batch.constants[k]}
         else:
@@ -34,10 +54,9 @@ def _listed(rows: FactorRows) -> list[dict[str, Any]]:
 
 
 def encode(graph: FactorGraph, *, compact: bool) -> dict[str, Any]:
-    rows = graph._rows()
-    factors: Any = (
-        {"names": label_codec.encode_all(list(rows.names))} | rows.batch._asdict() if compact else _listed(rows)
-    )
+    rows = _whitened(graph._rows())
+    arrays = {key: rows.joint_rows if key == "joint_rows" else getattr(rows.batch, key) for key in KEYS}
+    factors: Any = {"names": label_codec.encode_all(list(rows.names))} | arrays if compact else _listed(rows)
     return {
         "variables": label_codec.encode_all(rows.nodes.labels),
         "dims": np.array(rows.nodes.dims),
@@ -80,12 +99,13 @@ def _add(graph: FactorGraph, factor: Any, budget: _Budget) -> None:
         )
     else:
         rows = measurements.measurement_rows(terms, z, graph.dim, "terms")
-        graph._add_single(terms, rows, checks.as_number(factor["log_constant"], "log_constant"), name)
+        constant = checks.as_number(factor["log_constant"], "log_constant") + len(z) * LOG_2PI / 2
+        graph._add_single(Kind.MEASUREMENT, terms, rows, np.ones(len(z)), constant, name)
 
 
 def _from_arrays(nodes: Nodes, stored: Any) -> FactorGraph:
     """Kernels check no bounds, so every index is checked here."""
-    fields(stored, "factors", ("names", *Batch._fields))
+    fields(stored, "factors", ("names", *KEYS))
     names = label_codec.decode_all(stored["names"], "names")
     targets, values = checks.as_vector(stored["targets"], "targets"), checks.as_vector(stored["values"], "values")
     heights = whole_numbers(stored["heights"], "heights", 1, len(targets) + 1, len(names))
@@ -108,9 +128,16 @@ def _from_arrays(nodes: Nodes, stored: Any) -> FactorGraph:
     if members.nnz != len(scopes) or (patterns.look_up(members, *touched) < 0).any():
         raise ModelError("a factor has entries outside its scope, or names a variable twice")
     constants = checks.as_vector(stored["constants"], "constants", len(names))
-    graph = FactorGraph._of(
-        nodes, names, Batch(heights, constants, sizes, scopes, widths, targets, joint_rows, columns, values)
-    )
+    kinds = np.where(potential[pointers(heights)[:-1]], Kind.POTENTIAL, Kind.MEASUREMENT)
+    if (
+        not np.array_equal(joint_rows[potential], nodes.rows(scopes[np.repeat(kinds == Kind.POTENTIAL, sizes)]))
+        or (potential != (kinds == Kind.POTENTIAL)[factor]).any()
+    ):
+        raise ModelError("a potential must have one row for each component of its scope")
+    constants += (kinds == Kind.MEASUREMENT) * heights * LOG_2PI / 2
+    variances, centres = np.where(potential, np.inf, 1.0), np.zeros(len(targets))
+    batch = Batch(kinds, heights, constants, sizes, scopes, widths, targets, variances, centres, columns, values)
+    graph = FactorGraph._of(FactorRows(nodes, index_labels(names, "names"), batch))
     row = np.repeat(np.arange(len(widths)), widths)
     entry = np.flatnonzero(potential[row])
     listed = np.column_stack([factor[row[entry]], joint_rows[row[entry]], columns[entry], values[entry]])
@@ -129,7 +156,7 @@ def decode(document: dict[str, Any], file_bytes: int) -> FactorGraph:
     nodes = Nodes(labels, dims)
     if type(document["factors"]) is dict:
         return _from_arrays(nodes, document["factors"])
-    graph, budget = FactorGraph._of(nodes, [], Batch.joined([])), _Budget(file_bytes)
+    graph, budget = FactorGraph._of(FactorRows(nodes, {}, EMPTY)), _Budget(file_bytes)
     for k, factor in enumerate(entries(document["factors"], "factors")):
         try:
             _add(graph, factor, budget)

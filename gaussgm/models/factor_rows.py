@@ -1,85 +1,51 @@
-"""Factors as flat arrays, and their assembly into h and J.
+"""An immutable set of factors, and the views of it that engines read."""
 
-Every factor is some rows over all the variables. A measurement's rows are its whitened [A z]. A potential's are the
-rows of its [J h], and each says which row of the joint J it adds to.
-"""
-
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gaussgm.core.arrays import Floats, Ints, Sparse, gather_runs, pointers, read_only, run_numbers
-from gaussgm.core.checks import canonical
+from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, read_only, run_numbers
+from gaussgm.core.checks import canonical, listing
+from gaussgm.core.errors import NotPositiveDefiniteError
+from gaussgm.models import densities
+from gaussgm.models.batches import Batch, Kind
 from gaussgm.models.information import Couplings, Information
 from gaussgm.models.nodes import Nodes
-from gaussgm.models.validity import require_in_range
 from gaussgm.sparse import patterns
+from gaussgm.sparse.problem import Potential, Problem
 
-MEASURED = -1
-
-
-class Batch(NamedTuple):
-    """Consecutive factors."""
-
-    heights: Ints  # for each factor: its rows,
-    constants: Floats  # the log of its density's constant,
-    scope_sizes: Ints  # and how many variables it names
-    scopes: Ints
-    widths: Ints  # for each row: its entries,
-    targets: Floats  # its z or h,
-    joint_rows: Ints  # and the row of J that it adds to, or MEASURED
-    columns: Ints
-    values: Floats
-
-    @classmethod
-    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
-        if len(batches) == 1:
-            return batches[0]
-        return cls(*map(np.concatenate, zip(EMPTY, *batches)))
-
-    def take(self, chosen: Ints) -> "Batch":
-        rows = gather_runs(pointers(self.heights), chosen)
-        entries = gather_runs(pointers(self.widths), rows)
-        scopes = self.scopes[gather_runs(pointers(self.scope_sizes), chosen)]
-        return Batch(
-            self.heights[chosen], self.constants[chosen], self.scope_sizes[chosen], scopes,
-            self.widths[rows], self.targets[rows], self.joint_rows[rows], self.columns[entries], self.values[entries],
-        )  # fmt: skip
+# A message from one factor costs the cube of its size. Past this many variables, a sparse one is read as its edges.
+JOINT_MESSAGE_LIMIT = 32
 
 
-_NO_INTS, _NO_FLOATS = np.zeros(0, np.int64), np.zeros(0)
-EMPTY = Batch(_NO_INTS, _NO_FLOATS, _NO_INTS, _NO_INTS, _NO_INTS, _NO_FLOATS, _NO_INTS, _NO_INTS, _NO_FLOATS)
-
-
-def dense_batch(
-    offsets: Ints, scope_sizes: Ints, scopes: Ints, heights: Ints, rows: Floats, constants: Floats
-) -> Batch:
-    """From dense [A z] or [J h] over each factor's scope, flattened in a row. A NaN constant marks a potential."""
-    columns = gather_runs(offsets, scopes)
-    column_starts = pointers(offsets[scopes + 1] - offsets[scopes])[pointers(scope_sizes)]
-    factor = np.repeat(np.arange(len(heights)), heights)
-    widths = np.diff(column_starts)[factor]
-    ends = np.cumsum(widths + 1) - 1
-    potentials = np.isnan(constants)
-    joint_rows = np.full(len(factor), MEASURED)
-    joint_rows[potentials[factor]] = columns[gather_runs(column_starts, np.flatnonzero(potentials))]
-    return Batch(
-        heights, np.where(potentials, 0.0, constants), scope_sizes, scopes,
-        widths, rows[ends], joint_rows, columns[gather_runs(column_starts, factor)], np.delete(rows, ends),
-    )  # fmt: skip
+def addressed(name: Hashable, names: Mapping[Hashable, int], groups: Mapping[Hashable, int]) -> list[Hashable]:
+    """The factor with this name, or else what is left of those that were added under it together."""
+    if name in names:
+        return [name]
+    return [member for member in zip(repeat(name), range(groups.get(name, 0))) if member in names]
 
 
 @dataclass(frozen=True, eq=False)
 class FactorRows:
-    """An immutable set of factors. `names` maps each name to its number in `batch`."""
+    """exp(constant) times the factors of `batch`.
+
+    `names` maps each name to its number, in order. `groups` says how many factors (name, 0), (name, 1), ... were added
+    together under each name.
+    """
 
     nodes: Nodes
     names: Mapping[Hashable, int]
     batch: Batch
+    groups: Mapping[Hashable, int] = field(default_factory=dict)
+    constant: float = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FactorRows, (self.nodes, self.names, self.batch, self.groups, self.constant)
 
     @cached_property
     def row_starts(self) -> Ints:
@@ -96,36 +62,110 @@ class FactorRows:
         return canonical(sparse.csr_array((batch.values, batch.columns, pointers(batch.widths)), shape, copy=True))
 
     @cached_property
-    def _left(self) -> Sparse:
-        """The L for which J = L' matrix and h = L' targets."""
-        measured = self.batch.joint_rows == MEASURED
-        if measured.all():
-            return self.matrix
-        rows = np.flatnonzero(~measured)
-        selector = patterns.from_entries(np.ones(len(rows)), rows, self.batch.joint_rows[rows], self.matrix.shape)
-        return canonical(sparse.diags_array(measured.astype(float)) @ self.matrix + selector)
-
-    def assemble(self) -> Information:
-        left = self._left.T.tocsr()
-        J = canonical(left @ self.matrix)
-        require_in_range(J.data, "the factors' precisions")
-        return Information(self.nodes, require_in_range(left @ self.batch.targets, "the factors' potentials"), J, self)
+    def exact(self) -> Bools:
+        """Whether each factor has a row without noise."""
+        return np.diff(pointers(self.batch.variances == 0)[self.row_starts]) > 0
 
     def scope(self, name: Hashable) -> Ints | None:
         k = self.names.get(name)
         return None if k is None else self.batch.scopes[self.scope_starts[k] : self.scope_starts[k + 1]]
 
+    def names_at(self, numbers: Ints) -> list[Hashable]:
+        return list(map(list(self.names).__getitem__, numbers.tolist()))
+
+    # The residual form
+
+    @cached_property
+    def joint_rows(self) -> Ints:
+        """For each row of a potential, the row of J that it adds to; -1 for the rows of measurements."""
+        batch = self.batch
+        potential, rows = batch.kinds == Kind.POTENTIAL, np.full(len(batch.widths), -1)
+        rows[np.repeat(potential, batch.heights)] = self.nodes.rows(
+            batch.scopes[np.repeat(potential, batch.scope_sizes)]
+        )
+        return rows
+
+    def moved(self, centres: Floats) -> Batch:
+        """The same factors, with each row of a potential about another centre."""
+        batch, factor = self.batch, run_numbers(self.row_starts).astype(np.int64)
+        step = centres - batch.centres
+        rows = np.flatnonzero(step)
+        if not len(rows):
+            return batch
+        # J is symmetric, so the entries of the rows that move say how each row of the same factor is pulled.
+        entries, size = self.matrix[rows].tocoo(), self.nodes.size + 1
+        keys = factor * size + self.joint_rows + 1
+        order = np.argsort(keys, kind="stable")
+        pulled = order[np.searchsorted(keys[order], factor[rows[entries.row]] * size + entries.col + 1)]
+        pull = np.bincount(pulled, entries.data * step[rows[entries.row]], len(step))
+        constants = batch.constants + np.bincount(factor, (batch.targets - pull / 2) * step, len(batch.kinds))
+        return batch._replace(constants=constants, targets=batch.targets - pull, centres=centres)
+
+    @cached_property
+    def problem(self) -> Problem:
+        batch, potential, size = self.batch, None, self.nodes.size
+        rows = np.flatnonzero(self.joint_rows >= 0)
+        if len(rows):
+            joint, centre, far = self.joint_rows[rows], np.zeros(size), batch.centres != 0
+            centre[self.joint_rows[far]] = batch.centres[far]
+            batch = self.moved(np.where(self.joint_rows >= 0, centre[self.joint_rows], 0.0))
+            summing = patterns.from_entries(np.ones(len(rows)), joint, rows, (size, len(far)))
+            potential = Potential(canonical(summing @ self.matrix), summing @ batch.targets, centre)
+        said = batch.variances < np.inf
+        A = self.matrix if said.all() else canonical(self.matrix[said])
+        return Problem(A, batch.targets[said], batch.variances[said], potential, self.constant + batch.constants.sum())
+
+    def names_of_rows(self, rows: Ints) -> list[Hashable]:
+        """The factors that hold these rows of `problem`."""
+        return self.names_at(np.unique(run_numbers(self.row_starts)[self.batch.variances < np.inf][rows]))
+
     def log_product(self, x: Floats) -> float:
-        """The log of the product of all the factors at x, with the measurements' constants."""
-        batch, products = self.batch, self.matrix @ x
-        measured = batch.joint_rows == MEASURED
-        misfit = (products - batch.targets)[measured]
-        potential = (batch.targets - products / 2)[~measured] @ x[batch.joint_rows[~measured]]
-        return float(batch.constants.sum() - misfit @ misfit / 2 + potential)
+        return densities.log_density(self.problem, x)
+
+    # The information form
+
+    def assemble(self) -> Information:
+        if self.exact.any():
+            raise NotPositiveDefiniteError(
+                f"the model has no J, because the cov of {listing(self.names_at(np.flatnonzero(self.exact)))} is "
+                "singular. Use exact, which takes exact factors as they are, or give them some noise",
+                self.nodes.labels_at(np.unique(self.batch.scopes[np.repeat(self.exact, self.batch.scope_sizes)])),
+            )
+        return Information.of(self.nodes, self.problem, self)
+
+    def information_of(self, chosen: Bools) -> tuple[Floats, Sparse]:
+        """h and J of the chosen factors alone."""
+        return densities.information(FactorRows(self.nodes, {}, self.batch.take(np.flatnonzero(chosen))).problem)
+
+    def own_information(self, numbers: Iterable[int]) -> tuple[Ints, Floats, Floats]:
+        """The sorted rows of J that some factors name, and their h and dense J on those."""
+        batch, chosen = self.batch, np.fromiter(numbers, np.int64)
+        columns = self.nodes.rows(np.unique(batch.scopes[gather_runs(self.scope_starts, chosen)]))
+        rows = gather_runs(self.row_starts, chosen)
+        block = patterns.dense_block(self.matrix, rows, columns)
+        left = block / batch.variances[rows, None] + (self.joint_rows[rows, None] == columns)
+        J = left.T @ block
+        return columns, left.T @ batch.targets[rows] + block.T @ batch.centres[rows], (J + J.T) / 2
+
+    def _halves(self) -> tuple[Sparse, Sparse]:
+        """L and R, with a row for each of the batch's, such that J = L'R."""
+        whitened = densities.scaled_rows(self.matrix, 1 / np.sqrt(self.batch.variances))
+        rows = np.flatnonzero(self.joint_rows >= 0)
+        if not len(rows):
+            return whitened, whitened
+        selector = patterns.from_entries(np.ones(len(rows)), rows, self.joint_rows[rows], whitened.shape)
+        return whitened + selector, whitened + densities.scaled_rows(self.matrix, (self.joint_rows >= 0).astype(float))
+
+    @cached_property
+    def _joint_sizes(self) -> Ints:
+        """How many variables each factor's messages join: its scope, or two if it is large and sparse."""
+        sizes = self.batch.scope_sizes
+        widest = np.maximum.reduceat(np.diff(self.matrix.indptr), self.row_starts[:-1]) if len(sizes) else sizes
+        return np.where((sizes > JOINT_MESSAGE_LIMIT) & (2 * widest < sizes), 2, sizes)
 
     def _group_wide_factors(self) -> tuple[Ints, Sparse]:
         """The group of each factor over three or more variables (else -1), and the groups' scopes."""
-        sizes = self.batch.scope_sizes
+        sizes = self._joint_sizes
         group, members, counts = np.full(len(sizes), -1), [], list[int]()
         for size in np.unique(sizes[sizes > 2]).tolist():
             chosen = np.flatnonzero(sizes == size)
@@ -141,17 +181,18 @@ class FactorRows:
 
     @cached_property
     def couplings(self) -> Couplings | None:
-        if self.batch.scope_sizes.max(initial=0) < 3:
+        if self._joint_sizes.max(initial=0) < 3:
             return None
         size, owner = self.nodes.size, self.nodes.owner
         group, scopes = self._group_wide_factors()
         row_group = np.repeat(group, self.batch.heights)
         # With a private copy of the rows of J for each group, one product keeps the groups apart.
-        left = self._left.tocoo()
+        left, right = self._halves()
+        left = left.tocoo()
         keys, copies = np.unique(
             left.col.astype(np.int64) * (scopes.shape[0] + 1) + row_group[left.row] + 1, return_inverse=True
         )
-        product = (patterns.from_entries(left.data, copies, left.row, (len(keys), left.shape[0])) @ self.matrix).tocoo()
+        product = (patterns.from_entries(left.data, copies, left.row, (len(keys), left.shape[0])) @ right).tocoo()
         rows, groups = np.divmod(keys[product.row], scopes.shape[0] + 1)
         off = (owner[rows] != owner[product.col]) & (product.data != 0)
         indptr = pointers(np.bincount(rows[off], minlength=size)).astype(np.int32)
@@ -161,18 +202,21 @@ class FactorRows:
 
 
 class Residuals(Mapping[Hashable, Floats]):
-    """The whitened A x - z of each measurement, by name."""
+    """The whitened A x - z of each measurement, by name. An exact row has no noise, and is left as it is."""
 
     def __init__(self, factors: FactorRows, x: Floats) -> None:
-        self._factors = factors
-        self._values = read_only(factors.matrix @ x - factors.batch.targets)
-        self._measured = factors.batch.joint_rows[factors.row_starts[:-1]] == MEASURED
+        self._factors, batch = factors, factors.batch
+        self._values = (factors.matrix @ x - batch.targets) / np.sqrt(np.where(batch.variances > 0, batch.variances, 1))
+        self._measured = batch.kinds == Kind.MEASUREMENT
 
     def __getitem__(self, name: Hashable) -> Floats:
-        k = self._factors.names.get(name)
-        if k is None or not self._measured[k]:
+        factors = self._factors
+        numbers = [factors.names[member] for member in addressed(name, factors.names, factors.groups)]
+        if not numbers or not self._measured[numbers[0]]:
             raise KeyError(f"no measurement is named {name!r}")
-        return self._values[self._factors.row_starts[k] : self._factors.row_starts[k + 1]]
+        if len(numbers) == 1:
+            return read_only(self._values[factors.row_starts[numbers[0]] : factors.row_starts[numbers[0] + 1]])
+        return read_only(self._values[gather_runs(factors.row_starts, np.array(numbers))])
 
     def __iter__(self) -> Iterator[Hashable]:
         return (name for name, measured in zip(self._factors.names, self._measured.tolist()) if measured)
@@ -182,14 +226,3 @@ class Residuals(Mapping[Hashable, Floats]):
 
     def __repr__(self) -> str:
         return repr(dict(self)) if len(self) <= 20 else f"Residuals({len(self):,} measurements)"
-
-
-def sparse_batch(nodes: Nodes, rows: Sparse, targets: Floats, height: int, constants: Floats) -> Batch:
-    """From whitened sparse measurements of `height` rows each."""
-    count = len(constants)
-    factor = run_numbers(rows.indptr[::height])
-    scopes = patterns.from_entries(np.ones(rows.nnz), factor, nodes.owner[rows.indices], (count, len(nodes)))
-    return Batch(
-        np.full(count, height), constants, np.diff(scopes.indptr), scopes.indices,
-        np.diff(rows.indptr), targets, np.full(len(targets), MEASURED), rows.indices, rows.data,
-    )  # fmt: skip

@@ -1,6 +1,7 @@
 """The two kinds of graph, and the ways to make one model from another."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +9,16 @@ from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.errors import ModelError
-from gaussgm.core.labels import align
+from gaussgm.core.labels import align, index_labels
 from gaussgm.dense import small
 from gaussgm.models import measurements, operations, tables
+from gaussgm.models.batches import pairwise_batch
 from gaussgm.models.factor_builder import FactorBuilder
+from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.pairwise import PairwiseGraph
+from gaussgm.sparse.problem import Potential
 
 
 class GaussianGraph(PairwiseGraph):
@@ -91,7 +95,13 @@ class GaussianGraph(PairwiseGraph):
 
     def to_factors(self) -> "FactorGraph":
         """The same model as a `FactorGraph`, with potentials named ("node", label) and ("edge", u, v)."""
-        return FactorGraph._of_potentials(self._snapshot())
+        model = self._snapshot()
+        nodes, upper = model.nodes, sparse.triu(model.adjacency, format="coo")
+        origin = np.zeros(nodes.size)
+        batch = pairwise_batch(nodes, upper.row, upper.col, Potential(model.J, model.h, origin))
+        ends = nodes.labels_at(upper.row), nodes.labels_at(upper.col)
+        names = index_labels([*zip(repeat("node"), nodes.labels), *zip(repeat("edge"), *ends)], "names")
+        return FactorGraph._of(FactorRows(nodes, names, batch, constant=model.log_density(origin)))
 
     def condition(self, values: Mapping[Any, Any]) -> Self:
         """The graph of the other nodes, given `{label: value}`."""
@@ -104,9 +114,9 @@ class GaussianGraph(PairwiseGraph):
 
     def observe(self, terms: Mapping[Any, Any], y: Any, *, cov: Any = None, precision: Any = None) -> Self:
         """The posterior graph after seeing y = sum of C x + noise, for `terms` `{label: C}`."""
-        rows, _ = measurements.whitened_measurement(terms, y, cov, precision, self.dim, "y")
+        seen = measurements.independent_rows(terms, y, cov, precision, self.dim, "y")
         model = self._snapshot()
-        return self._of(operations.observed(model, model.nodes.positions(list(terms), "terms"), rows))
+        return self._of(operations.observed(model, model.nodes.positions(list(terms), "terms"), *seen))
 
     def split(self) -> Self:
         """The graph of scalar nodes, in which a node of dimension d > 1 becomes (label, 0), ..., (label, d - 1)."""
@@ -116,7 +126,7 @@ class GaussianGraph(PairwiseGraph):
             pairs = zip(nodes.labels, nodes.dims.tolist())
             labels = [(label, k) if dim > 1 else label for label, dim in pairs for k in range(dim)]
             nodes = Nodes.checked(nodes.size, labels, None)
-        return self._of(Information(nodes, model.h, model.J))
+        return self._of(model.rearranged(nodes))
 
 
 class FactorGraph(FactorBuilder):

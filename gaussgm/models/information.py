@@ -1,17 +1,20 @@
 """What every engine reads: an immutable snapshot of a model, as flat arrays."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints, Sparse
+from gaussgm.core.arrays import Bools, Floats, Ints, Sparse
 from gaussgm.core.errors import ModelError
+from gaussgm.models import densities
+from gaussgm.models.batches import Batch
 from gaussgm.models.nodes import Nodes
 from gaussgm.runtime.locks import ProcessLock
 from gaussgm.sparse import patterns
+from gaussgm.sparse.problem import Problem
 
 # Reading a model folds in its latest additions, and several threads may read it at once.
 SNAPSHOT_LOCK = ProcessLock()
@@ -35,24 +38,66 @@ class Factors(Protocol):
     """What engines ask of the factors behind a snapshot."""
 
     @property
+    def names(self) -> Mapping[Hashable, int]: ...
+
+    @property
+    def batch(self) -> Batch: ...
+
+    @property
     def couplings(self) -> Couplings | None: ...
 
     def scope(self, name: Hashable) -> Ints | None: ...
 
     def log_product(self, x: Floats) -> float: ...
 
+    def own_information(self, numbers: Iterable[int]) -> tuple[Ints, Floats, Floats]: ...
+
+    def information_of(self, chosen: Bools) -> tuple[Floats, Sparse]: ...
+
 
 @dataclass(frozen=True, eq=False)
 class Information:
-    """The density exp(-x'Jx/2 + h'x). J is symmetric, and canonical as `checks.canonical` defines."""
+    """The density exp(-x'Jx/2 + h'x). J is symmetric, and canonical as `checks.canonical` defines.
+
+    h and J cannot hold a constant, the digits of a mean far from the origin, or a vague factor beside a stiff one. So a
+    model that came from factors or moments keeps them as its `source`.
+    """
 
     nodes: Nodes
     h: Floats
     J: Sparse
     factors: Factors | None = None
+    source: Problem | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Information, (self.nodes, self.h, self.J, self.factors)
+        return Information, (self.nodes, self.h, self.J, self.factors, self.source)
+
+    @classmethod
+    def of(cls, nodes: Nodes, source: Problem, factors: Factors | None = None) -> "Information":
+        return cls(nodes, *densities.information(source), factors, source)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The same density, in the most accurate form that is known."""
+        return self.source or densities.of_potential(self.h, self.J)
+
+    def names_of_rows(self, rows: Ints) -> list[Hashable]:
+        """A Markov graph has no factors to name."""
+        return []
+
+    def gradient(self, x: Floats) -> Floats:
+        """h - J x."""
+        return densities.gradient(self.problem, x)
+
+    def log_density(self, x: Floats) -> float:
+        return densities.log_density(self.problem, x)
+
+    def rearranged(self, nodes: Nodes, rows: Ints | None = None) -> "Information":
+        """The same density over other nodes, whose rows are these, or are in the same order."""
+        if rows is None:
+            return Information(nodes, self.h, self.J, source=self.source)
+        source = self.source and densities.restricted(self.source, rows, np.zeros(nodes.size))
+        return Information(nodes, self.h[rows], patterns.submatrix(self.J, rows), source=source)
 
     @cached_property
     def diagonal(self) -> Floats:
@@ -107,17 +152,41 @@ class Information:
         return Information(self.nodes.take(positions), self.h[rows], patterns.submatrix(self.J, rows))
 
 
+class Posed(Protocol):
+    """A model as `exact` reads it, without forming J."""
+
+    @property
+    def nodes(self) -> Nodes: ...
+
+    @property
+    def problem(self) -> Problem: ...
+
+    def names_of_rows(self, rows: Ints) -> list[Hashable]: ...
+
+
 class Model(Protocol):
     """A `GaussianGraph` or a `FactorGraph`."""
 
     def _snapshot(self) -> Information: ...
 
+    def _posed(self) -> Posed: ...
+
+
+def _require_graph(model: Model) -> Model:
+    if hasattr(model, "_snapshot"):
+        return model
+    advice = (
+        "Pass its .graph, as in exact(tree.graph)"
+        if hasattr(type(model), "graph") or "graph" in getattr(type(model), "__annotations__", ())
+        else "Build one from matrices with GaussianGraph.from_information(h, J), "
+        "or from a dynamical system with templates.kalman(system, y)"
+    )
+    raise ModelError(f"the model is a {type(model).__name__}; expected a GaussianGraph or a FactorGraph. {advice}")
+
 
 def snapshot(model: Model) -> Information:
-    if not hasattr(model, "_snapshot"):
-        raise ModelError(
-            f"the model is a {type(model).__name__}; expected a GaussianGraph or a FactorGraph. "
-            "Build one from matrices "
-            "with GaussianGraph.from_information(h, J), or from a dynamical system with templates.kalman(system, y)"
-        )
-    return model._snapshot()
+    return _require_graph(model)._snapshot()
+
+
+def posed(model: Model) -> Posed:
+    return _require_graph(model)._posed()

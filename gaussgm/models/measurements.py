@@ -1,17 +1,54 @@
-"""Linear measurements z = A x + noise. Every way of adding one goes through `whiten`."""
+"""Linear measurements z = A x + noise. Every way of adding one ends in independent rows with their variances."""
 
-import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gaussgm.core import checks
-from gaussgm.core.arrays import Floats
-from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
-from gaussgm.dense import small, whitening
+from gaussgm.core.arrays import Floats, Sparse, diagonals
+from gaussgm.core.errors import ModelError
+from gaussgm.core.tolerances import CANCELLED
+from gaussgm.dense import whitening
 
-NO_INFORMATION_FORM = "it has no information form. Give it some noise, or use condition() for a value known exactly"
+_PLAIN = {float, int, np.float64}
+
+
+class Noise(NamedTuple):
+    """Noises e[k] such that transforms[k] e[k] has independent components with variances[k].
+
+    A singular precision is normalised by the product of its other eigenvalues, for which `constants` makes up.
+    """
+
+    transforms: Floats | None  # None if they are independent as they stand
+    variances: Floats
+    constants: Floats
+
+    def applied(self, rows: Floats) -> Floats:
+        """The independent rows of a stack of [A z]."""
+        if self.transforms is None:
+            return rows
+        mixed = self.transforms @ rows
+        if not self.variances.all():
+            # An exact row turns any trace of rounding into a constraint.
+            rounding = np.abs(mixed) <= CANCELLED * (np.abs(self.transforms) @ np.abs(rows))
+            rounding[..., -1] &= rounding[..., :-1].all(-1)
+            mixed[rounding] = 0
+        return mixed
+
+    def applied_to_sparse(self, A: Sparse, z: Floats) -> tuple[Sparse, Floats]:
+        if self.transforms is None:
+            return A, z
+        count = len(self.transforms)
+        transform = sparse.bsr_array(
+            (self.transforms, np.arange(count), np.arange(count + 1)), (len(z), len(z))
+        ).tocsr()
+        mixed, targets = transform @ A, transform @ z
+        if not self.variances.all():
+            mixed = checks.canonical(mixed.multiply(abs(mixed) - CANCELLED * (abs(transform) @ abs(A)) > 0).tocsr())
+            targets[(np.diff(mixed.indptr) == 0) & (np.abs(targets) <= CANCELLED * (abs(transform) @ np.abs(z)))] = 0
+        return checks.canonical(mixed), targets
 
 
 def noise_argument(cov: Any, precision: Any) -> tuple[Any, str]:
@@ -20,50 +57,75 @@ def noise_argument(cov: Any, precision: Any) -> tuple[Any, str]:
     return (cov, "cov") if precision is None else (precision, "precision")
 
 
-def side_by_side(blocks: list[Floats], count: int, size: int) -> Floats:
-    """A stack of rows [A z] from its blocks, each one for all or one for each. It is row-major, as kernels need."""
-    rows = np.empty((count, size, sum(block.shape[-1] for block in blocks)))
-    return np.concatenate([np.broadcast_to(block, (count, size, block.shape[-1])) for block in blocks], 2, out=rows)
-
-
-def whiten(rows: Floats, noise: Floats, name: str, consequence: str = NO_INFORMATION_FORM) -> Floats:
-    """Give a stack of rows [A z] unit noise, in place. Returns the log of each density's constant.
-
-    `noise` is a stack of covariances, or of precisions if that is its name: one for each, or one for all.
-    """
-    count, size, width = rows.shape
-    constants = np.empty(count)
-    failed = whitening.whiten.for_work(size * (rows.size + 4))(
-        noise.copy(), name == "precision", rows, constants, np.empty((size, width))
-    )
-    if failed >= 0:
-        where = f"{name}[{failed}]" if len(noise) > 1 else name
-        culprit = checks.symmetrised(noise[failed], where)
-        checks.require_semidefinite(culprit, where)
-        small.inverse_root(culprit, where, consequence)
-        raise NotPositiveDefiniteError(f"{where} is singular to rounding, so {consequence}")
-    return constants
+def independent(stack: Floats, name: str) -> Noise:
+    """From a stack of covariances, or of precisions if that is its name. They may be singular."""
+    count, size = stack.shape[:2]
+    transforms, pivots, constants = None, diagonals(stack).copy(), np.zeros(count)
+    if np.count_nonzero(stack) > np.count_nonzero(pivots) or (pivots < 0).any():
+        transforms = np.empty(stack.shape)
+        failed = whitening.decorrelate.for_work(stack.size * (size + 4))(
+            stack.copy(), name == "precision", transforms, pivots, np.empty((size, size)), np.empty(size, np.int64)
+        )
+        if failed >= 0:
+            where = f"{name}[{failed}]" if count > 1 else name
+            checks.require_semidefinite(checks.symmetrised(stack[failed], where), where)
+            raise ModelError(f"{where} has entries too large for its diagonal; it must be positive semidefinite")
+    if name != "precision":
+        return Noise(transforms, pivots, constants)
+    if transforms is not None and not pivots.all():
+        # With L the columns that count, the product of the eigenvalues is det(L'L) times that of the pivots.
+        for k in np.flatnonzero(~pivots.all(1)):
+            constants[k] = np.log(np.linalg.svd(transforms[k][pivots[k] > 0], compute_uv=False)).sum()
+    with np.errstate(divide="ignore", over="ignore"):
+        return Noise(transforms, 1 / np.abs(pivots), constants)
 
 
 def measurement_rows(terms: Any, z: Floats, dim_of: Callable[[Any], int], name: str) -> Floats:
     """[A_1 ... A_k z] for terms {label: A}."""
     if type(terms) is not dict and not isinstance(terms, Mapping):
         raise ModelError(f"{name} is a {type(terms).__name__}; expected a dict from labels to matrices")
-    blocks = [A for label, A in terms.items() if checks.is_ready(A, (len(z), dim_of(label)))]
-    if len(blocks) == len(terms):  # the usual case in a loop, where checking each block would take most of the time
-        rows = np.concatenate([*blocks, z[:, None]], axis=1)
-        if rows.flags.c_contiguous and rows.size < 200 and math.isfinite(sum(rows.ravel().tolist())):
-            return rows
-    blocks = [checks.as_matrix(A, f"the matrix for {label!r}", len(z), dim_of(label)) for label, A in terms.items()]
-    return np.ascontiguousarray(np.concatenate([*blocks, z[:, None]], axis=1))
+    # In a loop, or over a million terms, checking each block would take most of the time.
+    if len(z) == 1 and _PLAIN.issuperset(map(type, terms.values())) and sum(map(dim_of, terms)) == len(terms):
+        rows = checks.as_floats([[*terms.values(), z[0]]], name)
+    else:
+        blocks = [
+            A if checks.is_ready(A, (len(z), dim_of(label))) else _block(label, A, len(z), dim_of(label))
+            for label, A in terms.items()
+        ]
+        rows = np.ascontiguousarray(np.concatenate([*blocks, z[:, None]], axis=1))
+    if not checks.all_finite(rows):
+        for label, A in terms.items():
+            _block(label, A, len(z), dim_of(label))
+    return rows
 
 
-def whitened_measurement(
+def _block(label: Any, A: Any, height: int, width: int) -> Floats:
+    return checks.as_matrix(A, f"the matrix for {label!r}", height, width)
+
+
+def diagonal_variances(noise: Any, name: str, size: int) -> Floats | None:
+    """The variances, if a noise is given as a scalar or a diagonal."""
+    if type(noise) in _PLAIN and 0 < noise < 1e308:
+        return np.full(size, float(noise) if name == "cov" else 1 / float(noise))
+    if sparse.issparse(noise):
+        return None
+    values = checks.as_array(noise, name)
+    if values.shape not in ((), (size,)) or values.min() < 0:
+        return None
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.full(size, np.abs(values) if name == "cov" else 1 / np.abs(values))
+
+
+def independent_rows(
     terms: Any, z: Any, cov: Any, precision: Any, dim_of: Callable[[Any], int], z_name: str
-) -> tuple[Floats, float]:
-    """One measurement's rows [A z] with unit noise, and the log of its density's constant."""
+) -> tuple[Floats, Floats, float]:
+    """One measurement's independent rows [A z], their variances, and its log constant."""
     rows = measurement_rows(terms, checks.as_vector(z, z_name), dim_of, "terms")
     if not terms or not len(rows):
         raise ModelError(f"a measurement needs at least one variable, and at least one number in {z_name}")
-    noise, name = noise_argument(cov, precision)
-    return rows, float(whiten(rows[None], checks.as_square(noise, name, len(rows))[None], name)[0])
+    given, name = noise_argument(cov, precision)
+    variances = None if checks.is_ready(given, (len(rows), len(rows))) else diagonal_variances(given, name, len(rows))
+    if variances is not None:
+        return rows, variances, 0.0
+    noise = independent(checks.as_square(given, name, len(rows))[None], name)
+    return noise.applied(rows[None])[0], noise.variances[0], float(noise.constants[0])

@@ -8,19 +8,23 @@ from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, run_numbers
-from gaussgm.core.errors import ModelError
+from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.models import densities
 from gaussgm.models.information import Information
+from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import factorise
 from gaussgm.sparse import forests, patterns
+from gaussgm.sparse.problem import Problem
 
 SOLVE_ENTRIES = 2**24
 MAX_FILL = 200_000_000
 
 
-def conditioned(model: Information, values: Any) -> Information:
+def given_values(nodes: Nodes, values: Any) -> tuple[Ints, Floats]:
+    """The positions of the nodes in {label: value}, and a vector of their values with zeros elsewhere."""
     if not isinstance(values, Mapping) and not (checks.is_pandas(values) and values.ndim == 1):
         raise ModelError(f"values is a {type(values).__name__}; expected a dict from labels to values")
-    nodes, pairs = model.nodes, dict(values.items())
+    pairs = dict(values.items())
     given = nodes.positions(list(pairs), "values")
     x = np.zeros(nodes.size)
     plain = nodes.all_scalar and set(map(type, pairs.values())) <= {int, float, np.float64}
@@ -29,7 +33,13 @@ def conditioned(model: Information, values: Any) -> Information:
     if not (plain and np.isfinite(x).all()):  # one at a time, which also names a bad value
         for position, (label, value) in zip(given.tolist(), pairs.items()):
             x[nodes.span(position)] = checks.as_vector(value, f"the value of {label!r}", nodes.dims[position])
-    return Information(nodes, model.h - model.J @ x, model.J).restricted(nodes.others(given))
+    return given, x
+
+
+def conditioned(model: Information, values: Any) -> Information:
+    given, x = given_values(model.nodes, values)
+    kept = model.nodes.others(given)
+    return Information.of(model.nodes.take(kept), densities.restricted(model.problem, model.nodes.rows(kept), x))
 
 
 def marginalised(model: Information, kept: Ints) -> Information:
@@ -78,12 +88,29 @@ def _fill_in(coupling: Sparse, piece: Ints, solve: Any) -> Sparse:
     return patterns.from_entries(values, touching.indices[run_numbers(starts)], columns, (kept, kept))
 
 
-def observed(model: Information, positions: Ints, whitened: Floats) -> Information:
-    rows, A, z = model.nodes.rows(positions), whitened[:, :-1], whitened[:, -1]
-    h = model.h.copy()
-    h[rows] += A.T @ z
-    gain = patterns.from_entries((A.T @ A).ravel(), np.repeat(rows, len(rows)), np.tile(rows, len(rows)), model.J.shape)
-    return Information(model.nodes, h, checks.canonical(model.J + gain))
+def observed(model: Information, positions: Ints, rows: Floats, variances: Floats, constant: float) -> Information:
+    if not variances.all():
+        raise NotPositiveDefiniteError(
+            "cov is singular, so the result has no J. Use condition() for a value that is known, "
+            "or add the measurement to to_factors() and use exact"
+        )
+    said = variances < np.inf
+    seen = Problem(checks.as_sparse(rows[said, :-1], "A"), rows[said, -1], variances[said], None, constant)
+    seen = densities.widened(seen, model.nodes.rows(positions), model.nodes.size)
+    h, J = densities.information(seen)
+    source = densities.product(model.problem, seen)
+    return Information(model.nodes, model.h + h, checks.canonical(model.J + J), source=source)
+
+
+def extended(model: Information, nodes: Nodes, new_h: list[float], added: Sparse) -> Information:
+    """With further nodes after its own, and further entries of J."""
+    size, J = nodes.size, model.J
+    J = sparse.csr_array((J.data, J.indices, np.pad(J.indptr, (0, len(new_h)), "edge")), (size, size))
+    source = model.source and densities.product(
+        densities.widened(model.source, np.arange(model.nodes.size), size),
+        densities.of_potential(np.append(np.zeros(model.nodes.size), new_h), added),
+    )
+    return Information(nodes, np.append(model.h, new_h), checks.canonical(J + added) if J.nnz else added, source=source)
 
 
 def separated(model: Information, first: Ints, second: Ints, given: Ints) -> bool:

@@ -16,6 +16,7 @@ from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
 
 _PLAIN = (float, int, np.float64)
+_NO_EDGES = np.zeros((0, 2), np.int64)
 _EMPTY = Information(Nodes(range(0)), np.zeros(0), checks.canonical(sparse.csr_array((0, 0))))
 
 
@@ -23,7 +24,7 @@ class PairwiseGraph:
     """The part of `GaussianGraph` that builds a graph node by node, and reads it."""
 
     def __init__(self) -> None:
-        self._set_arrays(_EMPTY, np.zeros((0, 2), np.int64))
+        self._set_arrays(_EMPTY, _NO_EDGES)
 
     def _set_arrays(self, model: Information, added_edges: Ints) -> None:
         self._arrays = model
@@ -36,10 +37,13 @@ class PairwiseGraph:
         self._new_edges: dict[tuple[int, int], Any] = {}
 
     @classmethod
-    def _of(cls, model: Information) -> Self:
+    def _of(cls, model: Information, added_edges: Ints = _NO_EDGES) -> Self:
         graph = cls()
-        graph._arrays = model if model.factors is None else Information(model.nodes, model.h, model.J)
+        graph._set_arrays(model if model.factors is None else model.rearranged(model.nodes), added_edges)
         return graph
+
+    def _posed(self) -> Information:
+        return self._snapshot()
 
     def _snapshot(self) -> Information:
         with SNAPSHOT_LOCK:
@@ -59,20 +63,18 @@ class PairwiseGraph:
         if len(values) < len(rows):
             values = np.concatenate(values, axis=None)
         own_rows, own_columns = block_entries(starts[new], dims[new], starts[new], dims[new])
-        before = old.J.tocoo()
-        J = patterns.from_entries(
-            np.concatenate([before.data, self._new_blocks, values, values]),
-            np.concatenate([before.row, own_rows, rows, columns]),
-            np.concatenate([before.col, own_columns, columns, rows]),
+        added = patterns.from_entries(
+            np.concatenate([self._new_blocks, values, values]),
+            np.concatenate([own_rows, rows, columns]),
+            np.concatenate([own_columns, columns, rows]),
             (nodes.size, nodes.size),
         )
-        model = Information(nodes, np.concatenate([old.h, self._new_h]), J)
-        self._set_arrays(model, np.concatenate([self._added_edges, pairs]))
+        self._set_arrays(
+            operations.extended(old, nodes, self._new_h, added), np.concatenate([self._added_edges, pairs])
+        )
 
     def __copy__(self) -> Self:
-        twin = self._of(self._snapshot())
-        twin._added_edges = self._added_edges
-        return twin
+        return self._of(self._snapshot(), self._added_edges)
 
     def copy(self) -> Self:
         """An independent copy."""

@@ -1,0 +1,144 @@
+"""Factors as flat arrays. Every factor is some sparse rows over all the variables.
+
+A measurement is exp(constant) times the product over its rows of N(target; row x, variance). The rows are independent
+and are not whitened, so a variance may be 0, for an exact row, or inf, for one that says nothing and counts as 1.
+
+A potential is exp(constant - (x - c)' J (x - c) / 2 + h'(x - c)). It has the rows of J, one for each component of its
+scope in turn, with h as their targets and c as their centres. Their variances are inf.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, Ints, Sparse, gather_runs, pointers, run_numbers
+from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import patterns
+from gaussgm.sparse.problem import Potential
+
+
+class Kind(IntEnum):
+    MEASUREMENT = 0
+    POTENTIAL = 1
+
+
+class Batch(NamedTuple):
+    """Consecutive factors."""
+
+    # For each factor
+    kinds: Ints
+    heights: Ints  # how many rows it has
+    constants: Floats
+    scope_sizes: Ints  # how many variables it names
+    scopes: Ints  # and their positions, factor after factor
+    # For each row
+    widths: Ints  # how many entries it has
+    targets: Floats
+    variances: Floats
+    centres: Floats
+    # For each entry
+    columns: Ints
+    values: Floats
+
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        return batches[0] if len(batches) == 1 else cls(*map(np.concatenate, zip(EMPTY, *batches)))
+
+    def take(self, chosen: Ints) -> "Batch":
+        rows = gather_runs(pointers(self.heights), chosen)
+        entries = gather_runs(pointers(self.widths), rows)
+        return Batch(
+            self.kinds[chosen], self.heights[chosen], self.constants[chosen], self.scope_sizes[chosen],
+            self.scopes[gather_runs(pointers(self.scope_sizes), chosen)],
+            self.widths[rows], self.targets[rows], self.variances[rows], self.centres[rows],
+            self.columns[entries], self.values[entries],
+        )  # fmt: skip
+
+
+_INTS, _FLOATS = np.zeros(0, np.int64), np.zeros(0)
+EMPTY = Batch(_INTS, _INTS, _FLOATS, _INTS, _INTS, _INTS, _FLOATS, _FLOATS, _FLOATS, _INTS, _FLOATS)
+
+
+class Single(NamedTuple):
+    """One factor, which is quicker to make than a batch of one. `rows` is the dense [A z] or [J h] over its scope."""
+
+    kind: Kind
+    scope: list[int]
+    rows: Floats
+    variances: Floats
+    constant: float
+
+
+def dense_batch(
+    nodes: Nodes,
+    kinds: Ints,
+    heights: Ints,
+    constants: Floats,
+    sizes: Ints,
+    scopes: Ints,
+    rows: Floats,
+    variances: Floats,
+) -> Batch:
+    """From each factor's dense [A z] or [J h], flattened one after another."""
+    column_starts = pointers(nodes.dims[scopes])[pointers(sizes)]
+    factor = np.repeat(np.arange(len(heights)), heights)
+    widths = np.diff(column_starts)[factor]
+    ends = np.cumsum(widths + 1) - 1
+    columns = nodes.rows(scopes)[gather_runs(column_starts, factor)]
+    return Batch(
+        kinds, heights, constants, sizes, scopes,
+        widths, rows[ends], variances, np.zeros(len(widths)), columns, np.delete(rows, ends),
+    )  # fmt: skip
+
+
+def batch_of_singles(nodes: Nodes, singles: Sequence[Single]) -> Batch:
+    kinds, scopes, rows, variances, constants = zip(*singles)
+    heights, sizes = np.array(list(map(len, rows))), np.array(list(map(len, scopes)))
+    members, flat = np.fromiter(chain.from_iterable(scopes), np.int64), np.concatenate(rows, axis=None)
+    return dense_batch(
+        nodes, np.array(kinds, np.int64), heights, np.array(constants), sizes, members, flat, np.concatenate(variances)
+    )
+
+
+def sparse_batch(nodes: Nodes, A: Sparse, z: Floats, variances: Floats, heights: Ints, constants: Floats) -> Batch:
+    """From measurements with independent rows. Each names the variables that it has entries for."""
+    count, factor = len(heights), run_numbers(A.indptr[pointers(heights)])
+    scopes = patterns.from_entries(np.ones(A.nnz), factor, nodes.owner[A.indices], (count, len(nodes)))
+    return Batch(
+        np.full(count, Kind.MEASUREMENT), heights, constants, np.diff(scopes.indptr), scopes.indices,
+        np.diff(A.indptr), z, variances, np.zeros(len(z)), A.indices, A.data,
+    )  # fmt: skip
+
+
+def one_measurement(
+    scope: Ints, columns: Ints, A: Sparse, z: Floats, variances: Floats, constant: float = 0.0
+) -> Batch:
+    """From sparse rows over `columns`, which are those of the scope."""
+    return Batch(
+        np.array([Kind.MEASUREMENT]), np.array([len(z)]), np.array([constant]), np.array([len(scope)]), scope,
+        np.diff(A.indptr), z, variances, np.zeros(len(z)), columns[A.indices], A.data,
+    )  # fmt: skip
+
+
+def one_potential(scope: Ints, columns: Ints, potential: Potential, constant: float = 0.0) -> Batch:
+    batch = one_measurement(scope, columns, potential.J, potential.h, np.full(len(columns), np.inf), constant)
+    return batch._replace(kinds=np.array([Kind.POTENTIAL]), centres=potential.centre)
+
+
+def pairwise_batch(nodes: Nodes, first: Ints, second: Ints, potential: Potential) -> Batch:
+    """A potential for each node, then one for each of these edges, whose product is `potential`."""
+    count, edges = len(nodes), np.column_stack([first, second])
+    scopes = np.concatenate([np.arange(count), edges.ravel()])
+    heights = np.concatenate([nodes.dims, nodes.dims[edges].sum(1)])
+    # A node's rows hold its own block. An edge's rows are those of each end, and hold the other end's columns.
+    rows, partner = nodes.rows(scopes), np.repeat(np.append(np.arange(count), edges[:, ::-1]), nodes.dims[scopes])
+    widths, columns = nodes.dims[partner], nodes.rows(partner)
+    return Batch(
+        np.full(len(heights), Kind.POTENTIAL), heights, np.zeros(len(heights)),
+        np.repeat([1, 2], [count, len(edges)]), scopes,
+        widths, np.pad(potential.h, (0, len(rows) - nodes.size)), np.full(len(rows), np.inf), potential.centre[rows],
+        columns, patterns.values_at(potential.J, np.repeat(rows, widths), columns),
+    )  # fmt: skip
