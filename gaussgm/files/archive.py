@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gaussgm.core.errors import ModelError
-from gaussgm.files.source import MAX_ARRAY_BYTES, excerpt, parse_json
+from gaussgm.files.source import MAX_ARRAY_BYTES, parse_json
 
 # The most that deflate can shrink anything.
 MAX_COMPRESSION = 1032
@@ -58,16 +58,6 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
         return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran_order else "C")
 
 
-def _with_arrays(value: Any, arrays: dict[str, Any], depth: int) -> Any:
-    if type(value) is not dict or depth > 2:
-        return value
-    if list(value) != ["array"]:
-        return {key: _with_arrays(inner, arrays, depth + 1) for key, inner in value.items()}
-    if type(value["array"]) is not str or value["array"] not in arrays:
-        raise ModelError(f"the archive has no array {excerpt(value['array'])}")
-    return arrays[value["array"]]
-
-
 def is_saved_model(path: Path) -> bool:
     """False for the .npz files of NumPy and SciPy. `read` says what is wrong with one that is neither."""
     try:
@@ -94,4 +84,4 @@ def read(path: Path) -> tuple[Any, int]:
             text = arrays.pop("document").tobytes().decode()
         except DAMAGE as error:
             raise ModelError(f"not a usable .npz model: {error}") from None
-    return _with_arrays(parse_json(text), arrays, 0), size
+    return parse_json(text, arrays), size

@@ -8,18 +8,16 @@ from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.errors import ModelError
-from gaussgm.files import factor_documents, label_codec
+from gaussgm.files import factor_documents, label_codec, system_documents
 from gaussgm.files.fields import fields, whole_numbers
-from gaussgm.files.source import MAX_DIMENSION, excerpt
+from gaussgm.files.source import excerpt
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.factor_graph import FactorGraph
 from gaussgm.models.markov_graph import GaussianGraph
-from gaussgm.models.system_parts import STEP_AXES
 from gaussgm.sparse import patterns
 
 FORMAT, VERSION = "gaussgm", 2
 DENSE_ROWS = 20
-SYSTEM_REQUIRED = ("transition", "observation", "process_cov", "observation_cov", "initial_cov")
 
 AnyModel = GaussianGraph | FactorGraph | LinearDynamicalSystem
 
@@ -72,41 +70,13 @@ def _decode_graph(document: dict[str, Any]) -> GaussianGraph:
     return graph
 
 
-def _encode_system(system: LinearDynamicalSystem) -> dict[str, Any]:
-    cov, diffuse = system._start
-    partly = diffuse.any() and not isinstance(system.initial_cov, str)
-    return system._given | ({"initial_cov": {"cov": cov, "diffuse": diffuse}} if partly else {})
-
-
-def _decode_system(document: dict[str, Any]) -> LinearDynamicalSystem:
-    fields(
-        document,
-        "the model",
-        SYSTEM_REQUIRED,
-        ("initial_mean", *(name for name in STEP_AXES if name not in SYSTEM_REQUIRED)),
-    )
-    keywords = dict(document)
-    for name, value in document.items():
-        if name == "initial_cov" and type(value) is dict:
-            diffuse = checks.as_vector(fields(value, name, ("cov", "diffuse"))["diffuse"], "initial_cov.diffuse") != 0
-            keywords[name] = checks.as_square(value["cov"], name, len(diffuse)) + np.diag(np.where(diffuse, np.inf, 0))
-        elif name != "initial_cov" or type(value) is not str:
-            keywords[name] = array = checks.as_array(value, name)
-            step = () if name == "inputs" and array.ndim == 1 else array.shape[-STEP_AXES.get(name, 2) :]
-            if max(step, default=0) > MAX_DIMENSION:
-                raise ModelError(
-                    f"{name} has shape {array.shape}; the limit in a file is {MAX_DIMENSION} states or sensors"
-                )
-    return LinearDynamicalSystem(**keywords)
-
-
 def encode(model: AnyModel, *, compact: bool) -> dict[str, Any]:
     if isinstance(model, GaussianGraph):
         kind, body = "graph", _encode_graph(model)
     elif isinstance(model, FactorGraph):
         kind, body = "factor_graph", factor_documents.encode(model, compact=compact)
     elif isinstance(model, LinearDynamicalSystem):
-        kind, body = "dynamical_system", _encode_system(model)
+        kind, body = "dynamical_system", system_documents.encode(model, compact=compact)
     else:
         raise ModelError(
             f"the model is a {type(model).__name__}; "
@@ -133,7 +103,7 @@ def decode(document: Any, file_bytes: int) -> AnyModel:
     decoders: dict[str, Callable[[dict[str, Any]], AnyModel]] = {
         "graph": _decode_graph,
         "factor_graph": lambda body: factor_documents.decode(body, file_bytes),
-        "dynamical_system": _decode_system,
+        "dynamical_system": system_documents.decode,
     }
     if type(kind) is not str or kind not in decoders:
         raise ModelError(f'"kind" is {excerpt(kind)}; expected one of {checks.listing(list(decoders))}')

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,8 @@ def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield Path(path)
     except (GaussGMError, KeyError) as error:
         raise ModelError(f"{os.fspath(path)}: {error.args[0]}") from None
+    except RecursionError:
+        raise ModelError(f"{os.fspath(path)}: the file is nested too deeply") from None
 
 
 def text_of(path: Path) -> str:
@@ -47,22 +50,25 @@ def text_of(path: Path) -> str:
     return "".join(pieces)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in entries:
-            raise ValueError(f"the key {key!r} appears twice in one object")
-        entries[key] = value
-    return entries
+def parse_json(text: str, arrays: dict[str, Any] | None = None) -> Any:
+    """In an archive, {"array": name} stands for one of `arrays`."""
 
+    def as_object(pairs: list[tuple[str, Any]]) -> Any:
+        entries = dict(pairs)
+        if len(entries) < len(pairs):
+            raise ValueError(
+                f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice in one object"
+            )
+        if arrays is None or list(entries) != ["array"]:
+            return entries
+        if type(entries["array"]) is not str or entries["array"] not in arrays:
+            raise ValueError(f"the archive has no array {excerpt(entries['array'])}")
+        return arrays[entries["array"]]
 
-def parse_json(text: str) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=as_object)
     except ValueError as error:
         raise ModelError(f"not valid JSON: {error}") from None
-    except RecursionError:
-        raise ModelError("the JSON is nested too deeply") from None
 
 
 def excerpt(value: Any) -> str:
