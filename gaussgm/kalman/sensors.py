@@ -5,32 +5,44 @@ import numpy as np
 from gaussgm.core.arrays import Bools, Floats, diagonals
 from gaussgm.core.tolerances import CANCELLED
 from gaussgm.models.system_parts import Parts
+from gaussgm.runtime import kernel
 
 
-def _regressed(cov: Floats, used: Bools, sides: Floats) -> tuple[Floats, Floats, Floats]:
-    """For stacks: take out of each component its regression on the `used` ones, which go in order.
+@kernel
+def regress(rows: Floats, used: Bools, variances: Floats) -> None:
+    """At each step, take out of every row of [cov, more] its regression on the `used` components, in their order.
 
-    Returns the covariance that is left, `sides` after the same row operations, and the variance that each used
-    component had left at its turn, which is 0 if the earlier ones determine it.
+    `variances` comes in as the diagonal of cov. A used component leaves with what it had left at its turn, or 0 if
+    the earlier ones determine it. A used row is left alone after its turn.
     """
-    cov, floors, pivots = cov.copy(), CANCELLED * diagonals(cov), np.zeros(used.shape)
-    for j in range(used.shape[1]):
-        informative = used[:, j] & (cov[:, j, j] > floors[:, j])
-        pivots[:, j] = np.where(informative, cov[:, j, j], 0)
-        gain = cov[:, :, j] / np.where(informative, pivots[:, j], np.inf)[:, None]
-        gain[:, j] = 0
-        if gain.any():
-            cov, sides = cov - gain[..., None] * cov[:, None, j], sides - gain[..., None] * sides[:, None, j]
-        cov[used[:, j], j] = cov[used[:, j], :, j] = 0
-    return cov, sides, pivots
+    steps, size, width = rows.shape
+    for t in range(steps):
+        for j in range(size):
+            pivot = rows[t, j, j]
+            variances[t, j] = pivot if used[t, j] and pivot > CANCELLED * variances[t, j] else 0.0
+            for i in range(size if variances[t, j] else 0):
+                if rows[t, i, j] != 0.0 and (i > j or not used[t, i]):
+                    gain = rows[t, i, j] / pivot
+                    for k in range(width):
+                        rows[t, i, k] -= gain * rows[t, j, k]
+
+
+def _regressed(cov: Floats, more: Floats, used: Bools) -> tuple[Floats, Floats, Floats]:
+    """What `regress` leaves of cov, of `more`, and of the variances."""
+    steps, size = used.shape
+    rows = np.empty((steps, size, size + more.shape[-1]))
+    rows[..., :size], rows[..., size:] = cov, more
+    variances = diagonals(rows).copy()
+    regress.for_work(rows.size * size)(rows, used, variances)
+    return rows[..., :size], rows[..., size:], variances
 
 
 def whitened(errors: Floats, cov: Floats) -> Floats:
     """inv(L) errors at each step, with L L' = cov. NaN where an error is missing, or has variance inf or 0."""
     used = ~np.isnan(errors) & np.isfinite(diagonals(cov))
     cov = np.where(used[:, :, None] & used[:, None, :], cov, 0.0)
-    _, sides, variances = _regressed(cov, used, np.where(used, errors, 0.0)[..., None])
-    return sides[..., 0] / np.sqrt(np.where(variances > 0, variances, np.nan))
+    _, independent, variances = _regressed(cov, errors[..., None], used)
+    return independent[..., 0] / np.sqrt(np.where(variances > 0, variances, np.nan))
 
 
 def given_seen(parts: Parts, y: Floats) -> Parts:
@@ -38,12 +50,11 @@ def given_seen(parts: Parts, y: Floats) -> Parts:
 
     With K the regression of all the noise on the seen noise, y = (I - K)(C x + offset) + K y + the noise left over.
     """
-    seen, R, sensors = ~np.isnan(y), parts.observation_cov, y.shape[1]
-    patterns, which = np.unique(seen, axis=0, return_inverse=True) if len(R) == 1 else (seen, np.arange(len(y)))
-    shape = len(patterns), sensors, sensors
-    noise, rest, _ = _regressed(np.broadcast_to(R, shape), patterns, np.broadcast_to(np.eye(sensors), shape))
-    own = np.arange(sensors)
+    missing, known, d = np.isnan(y), np.nan_to_num(y), parts.observation.shape[-1]
+    equation = np.empty((*y.shape, d + 1))
+    equation[..., :d], equation[..., d] = parts.observation, parts.offset - known
+    noise, equation, _ = _regressed(parts.observation_cov, equation, ~missing & missing.any(1, keepdims=True))
+    noise, equation = noise * (missing[:, :, None] & missing[:, None, :]), equation * missing[..., None]
+    own = np.arange(y.shape[1])
     noise[:, own, own] = noise[:, own, own].clip(0)
-    rest, known = (rest * ~patterns[..., None])[which.ravel()], np.where(seen, y, 0.0)
-    offset = known + (rest @ (parts.offset - known)[..., None])[..., 0]
-    return parts._replace(observation=rest @ parts.observation, offset=offset, observation_cov=noise[which.ravel()])
+    return parts._replace(observation=equation[..., :d], offset=known + equation[..., d], observation_cov=noise)
