@@ -170,6 +170,10 @@ class Forecast(_Laws):
     _first_cov: Floats  # of the first future state, without the directions that y does not determine
     _parts: Parts
 
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The lower and upper ends, each (steps, p), between which each future y falls with probability `level`."""
+        return self.observations.interval(level)
+
     def sample(self, n: int, rng: Seed = None) -> Floats:
         """`n` paths of the future y, of shape (n, steps, p). They show how the steps vary together."""
         if np.isinf(self.observations.var).any():

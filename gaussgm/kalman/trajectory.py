@@ -13,6 +13,12 @@ from gaussgm.gaussian import Gaussian
 from gaussgm.models import time_index
 
 
+def _is_positional(key: Any) -> bool:
+    if isinstance(key, slice):
+        return all(end is None or _is_positional(end) for end in (key.start, key.stop))
+    return isinstance(key, int) or (not isinstance(key, tuple) and np.asarray(key).dtype.kind in "iub")
+
+
 class Trajectory(Sequence[Gaussian]):
     """A read-only sequence of `Gaussian`, one for each step. A component not yet determined has variance inf.
 
@@ -46,16 +52,20 @@ class Trajectory(Sequence[Gaussian]):
     def __getitem__(self, t: Hashable) -> Any: ...
 
     def __getitem__(self, t: Any) -> "Gaussian | Trajectory":
-        ends = (t.start, t.stop) if isinstance(t, slice) else (t,)
-        if not all(hasattr(end, "__index__") or (end is None and isinstance(t, slice)) for end in ends):
+        if not _is_positional(t):
             t = self._position(t)
         if isinstance(t, slice) or np.ndim(t):
-            chosen = self._mean[t], self._cov[t], self._kind, self._times[t], self._names
+            chosen = self._mean[t], self._cov[t], self._kind, self._times_at(t), self._names
             return Trajectory(*chosen, state_names=self._state_names)
         if not -len(self) <= operator.index(t) < len(self):
             advice = "" if isinstance(self._times, range) else "; whole numbers are positions, not labels of the index"
             raise IndexError(f"step {t} is out of range for {display.counted(len(self), 'step')}{advice}")
         return Gaussian._of((self._mean[operator.index(t)], self._cov[operator.index(t)]))
+
+    def _times_at(self, steps: Any) -> time_index.Index:
+        if isinstance(self._times, range) and not isinstance(steps, slice):
+            raise TypeError("steps without a pandas index take one number or a slice; index .mean or .cov instead")
+        return self._times[steps]
 
     def _position(self, label: Any) -> Any:
         if isinstance(self._times, range):

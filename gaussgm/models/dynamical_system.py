@@ -1,6 +1,5 @@
 """The linear-Gaussian state-space model."""
 
-import dataclasses
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -91,7 +90,7 @@ class LinearDynamicalSystem:
             "state_names": state_names,
         }
         given = required | {keyword: value for keyword, value in optional.items() if value is not None}
-        self._follow(Recipe(system_parts.converted(given)))
+        self._follow(Recipe({}).replaced(given))
 
     @classmethod
     def _of(cls, recipe: Recipe) -> "LinearDynamicalSystem":
@@ -165,8 +164,7 @@ class LinearDynamicalSystem:
         Returns:
             A new system. What was derived, such as a stationary start, is derived afresh; names and parts stay.
         """
-        keywords = self._recipe.keywords | system_parts.converted(changes)
-        return self._of(dataclasses.replace(self._recipe, keywords=keywords))
+        return self._of(self._recipe.replaced(changes))
 
     # What engines read
 
@@ -197,9 +195,9 @@ class LinearDynamicalSystem:
     def _require_steps(self, names: Sequence[str], steps: int) -> None:
         for name in self._varying(names):
             if len(self._values[name]) < steps:
-                raise ModelError(
-                    f"{name} covers {display.counted(len(self._values[name]), 'step')}; expected at least {steps:,}"
-                )
+                covered = display.counted(len(self._values[name]), "step")
+                source = "".join(f" (from {argument})" for argument in self._recipe.sources(name))
+                raise ModelError(f"{name}{source} covers {covered}; expected at least {steps:,}")
 
     def _stack(self, name: str, steps: slice) -> Floats:
         return system_parts.stack(self._values, name, steps)

@@ -16,7 +16,9 @@ import numpy as np
 from gaussgm.core import checks
 from gaussgm.core.arrays import Bools, Floats
 from gaussgm.models import stacking, system_parts
-from gaussgm.models.system_parts import STEP_AXES, Dated, undated
+from gaussgm.models.system_parts import STEP_AXES, Dated, dated_like, undated
+
+SIZED_BY_OTHERS = ("observation_cov", "observation_offset", "transition_offset")
 
 
 def numbered(names: list[str]) -> list[str]:
@@ -85,6 +87,21 @@ class Recipe:
     arguments: dict[str, Any] = field(default_factory=dict)
     matrices: dict[str, Any] = field(default_factory=dict)
     terms: tuple["Recipe", ...] = ()
+
+    def replaced(self, keywords: dict[str, Any]) -> "Recipe":
+        """With some of the user's keywords. A Series for a part with one entry has a number for each step."""
+        series = {
+            name: value
+            for name, value in keywords.items()
+            if name in SIZED_BY_OTHERS and checks.is_pandas(value) and value.ndim == 1 and len(value) > 1
+        }
+        if series:
+            sized = self.replaced(keywords | dict.fromkeys(series, 0.0)).values
+            by_step = [name for name in series if sized[name].size == 1]
+            keywords = keywords | {
+                name: dated_like(checks.as_array(series[name], name), series[name]) for name in by_step
+            }
+        return replace(self, keywords=self.keywords | system_parts.converted(keywords))
 
     def plus(self, other: "Recipe") -> "Recipe":
         """The sum, kept flat unless a side is a sum with keywords of its own."""
@@ -176,7 +193,15 @@ class Recipe:
             for name in component.recipe.state_names
         )
 
-    # Dates
+    # Time
+
+    def sources(self, keyword: str) -> set[str]:
+        """The templates' arguments that may make a keyword vary with time."""
+        if keyword in self.keywords:
+            return set()
+        if self.template and keyword in self.template.by_step:
+            return self.arguments.keys() & {"X", "dt"}
+        return {name for term in self.terms for name in term.sources(keyword)}
 
     def dated(self, hidden: Collection[str] = ()) -> Iterator[tuple[str, Dated]]:
         """The keywords that came on a pandas index, but for the `hidden` ones and those that were replaced."""

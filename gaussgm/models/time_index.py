@@ -1,6 +1,8 @@
 """The pandas index of a series: its order, where its labels are in another, and how it goes on."""
 
-from collections.abc import Iterator
+import re
+import warnings
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -47,11 +49,27 @@ def _clock(index: Index) -> Index | None:
             return dated[0]
         return pandas.MultiIndex.from_arrays(clocks) if clocks and all(c is not None for c in clocks) else None
     if index.inferred_type == "string":
-        with suppress(ValueError):
-            return pandas.to_datetime(index, format="ISO8601", utc=True)
+        return _written_dates(index)
     # Whole numbers without a name are row numbers, which sorting a table by its dates leaves in any order.
     counts = index.dtype.kind == "f" or (index.dtype.kind in "iu" and index.name is not None)
-    return index if counts or holds_times(index) or isinstance(index, pandas.IntervalIndex) else None
+    return index if counts or holds_times(index) or index.inferred_type in ("interval", "time") else None
+
+
+def _written_dates(index: Index) -> Index | None:
+    """Text read as dates, if it is that. Where 01/02 could be either month, the reading that is in order."""
+    import pandas
+
+    if not len(index) or not re.search(r"\d{4}", str(index[0])):
+        return None
+    readings = []
+    with warnings.catch_warnings(action="ignore"):  # that a guess is not the one asked for
+        guesses = {pandas.tseries.api.guess_datetime_format(index[0], dayfirst=first) for first in (False, True)}
+    for layout in sorted(guesses - {None}):
+        with suppress(ValueError):
+            readings.append(
+                pandas.to_datetime(index, format="ISO8601" if layout.startswith("%Y-") else layout, utc=True)
+            )
+    return max(readings, key=lambda dates: dates.is_monotonic_increasing, default=None)
 
 
 def require_in_order(index: Index, name: str) -> None:
@@ -62,9 +80,11 @@ def require_in_order(index: Index, name: str) -> None:
         raise ModelError(f"row {clock.isna().argmax()} of {name} has no time in its index; drop that row, or date it")
     labels = clock.tolist()
     row = next((k for k in range(1, len(labels)) if not labels[k - 1] <= labels[k]), 1)
+    before, after = index[row - 1 : row + 1].tolist()
+    parsed = ", once its index holds dates and not text" * (index.inferred_type == "string")
     raise ModelError(
-        f"{name} is not in time order: {index[row]} comes after {index[row - 1]}. Sort it, oldest first, with "
-        f"{name}.sort_index(); or pass {name}.to_numpy() if its index is not time"
+        f"{name} is not in time order: {after} comes after {before}. Sort it, oldest first, with "
+        f"{name}.sort_index(){parsed}; or pass {name}.to_numpy() if its index is not time"
     )
 
 
@@ -106,7 +126,7 @@ def labels_after(index: Index, past: Index) -> Index:
 
 
 def find(index: Index, key: Any) -> Any:
-    """The position of a label, or the positions of a slice of labels or of a span such as "2020-03"."""
+    """The position of a label, or the positions of several, of a slice or of a span such as "2020-03"."""
     import datetime
 
     import pandas
@@ -118,7 +138,9 @@ def find(index: Index, key: Any) -> Any:
     index = _native(index)
     if isinstance(key, slice):
         return index.slice_indexer(label(key.start), label(key.stop), key.step)
-    return index.get_loc(label(key))
+    if isinstance(key, Hashable):
+        return index.get_loc(label(key))
+    return np.hstack([np.zeros(0, int), *(np.arange(len(index))[index.get_loc(label(each))] for each in key)])
 
 
 def continued(index: Index, steps: int) -> Index | None:
@@ -135,7 +157,9 @@ def continued(index: Index, steps: int) -> Index | None:
         return None if irregular else pandas.IntervalIndex.from_arrays(left, right, index.closed, name=index.name)
     native = _native(index)
     if isinstance(native, pandas.DatetimeIndex):
-        future = _continued_dates(native, steps)
+        future = None
+        with suppress(OverflowError, pandas.errors.OutOfBoundsDatetime):  # the rule runs off the calendar
+            future = _continued_dates(native, steps)
         if future is not None and index.inferred_type == "date":
             future = pandas.Index(future.date)
     elif isinstance(native, pandas.PeriodIndex):
@@ -148,7 +172,7 @@ def continued(index: Index, steps: int) -> Index | None:
         future = None if numbers is None else pandas.Index(numbers)
     else:
         return None
-    return None if future is None else future.rename(index.name)
+    return future.rename(index.name) if future is not None and future.is_monotonic_increasing else None
 
 
 def _continued_levels(index: Index, steps: int) -> Index | None:

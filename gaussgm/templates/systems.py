@@ -32,7 +32,7 @@ def _system(
     }
     if initial_cov is not None or "initial_cov" not in matrices:
         given["initial_cov"] = initial_cov
-    return LinearDynamicalSystem._of(Recipe(system_parts.converted(given), family, arguments, matrices))
+    return LinearDynamicalSystem._of(Recipe({}, family, arguments, matrices).replaced(given))
 
 
 def _variances(**values: float) -> dict[str, Any]:
@@ -45,6 +45,13 @@ def _noise(value: MatrixLike, name: str, size: int) -> Floats:
     if cov.shape not in ((), (size,), (size, size)):
         raise ModelError(f"{name} has shape {cov.shape}; expected a scalar, ({size},) or ({size}, {size})")
     return cov
+
+
+def _in_order(value: Any, labels: list[Any]) -> Any:
+    """A pandas vector or matrix that has just these labels, in their order."""
+    if checks.is_pandas(value) and all(len(axis) == len(labels) and set(axis) == set(labels) for axis in value.axes):
+        return value.loc[labels] if value.ndim == 1 else value.loc[labels, labels]
+    return value
 
 
 def local_level(
@@ -159,9 +166,10 @@ def regression(
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or not 0 < values.shape[1] <= system_parts.LARGEST_EXPANSION:
         raise ModelError(f"X has shape {values.shape}; expected a row for each step and a column for each regressor")
+    columns = list(X.columns) if hasattr(X, "columns") else [getattr(X, "name", None)]
+    var, initial_mean, initial_cov = (_in_order(value, columns) for value in (var, initial_mean, initial_cov))
     arguments = {"X": system_parts.dated_like(values, X), "var": _noise(var, "var", values.shape[1])}
     system = _system("regression", arguments, observation_cov, initial_mean, initial_cov, name)
-    columns = list(X.columns) if hasattr(X, "columns") else [getattr(X, "name", None)]
     named = len(set(columns) - {None, ""}) == values.shape[1] and columns != list(range(len(columns)))
     return system.replace(state_names=columns) if named else system
 

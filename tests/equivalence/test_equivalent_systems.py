@@ -6,6 +6,7 @@ import gaussgm as gm
 from gaussgm import templates
 
 computes_nothing(*(f"LinearDynamicalSystem.{name}" for name in ("name", "parts", "state_names")))
+computes_nothing("components", "diagnostics")
 
 
 def passes(built, y, x, z, log_scale, settled=0):
@@ -94,6 +95,7 @@ def test_a_sum_of_templates(change):
     paths = z.point_back(ahead.sample(1000, rng=0))
     return {
         "forecast": z.law_back(ahead.observations),
+        "interval": [z.point_back(end) for end in ahead.interval(0.9)],
         "paths fit": np.abs(paths.std(0) / z.step_back(ahead.observations.std) - 1) < 0.1,
         "trend": z.law_back(components["local_linear_trend"]),
         "seasonal": z.step_back(components["seasonal"].mean),

@@ -79,6 +79,9 @@ def test_forecast_paths_have_the_joint_law(mode, rng):
     paths = ahead.sample(4000, rng)
     white = np.linalg.solve(np.linalg.cholesky(cov[4:, 4:]), (paths.reshape(4000, 6) - mean[4:]).T)
     assert np.abs(white @ white.T / 4000 - np.eye(6)).max() < 5 / np.sqrt(4000)
+    assert_allclose(
+        ahead.interval(0.5), np.quantile(paths, [0.25, 0.75], axis=0), atol=0.1 * ahead.observations.std.max()
+    )
     assert tuple(ahead) == (ahead.states, ahead.observations)
 
 

@@ -106,7 +106,17 @@ def test_a_daily_frequency_steps_over_a_midnight_that_does_not_exist():
     assert gm.forecast(LEVEL, y, 3).states.to_frame().index.strftime("%d %H").tolist() == ["07 00", "08 01", "09 00"]
 
 
-@pytest.mark.parametrize("index", [DAYS[[0, 1, 3, 7]], DAYS[[0, 1, 1, 2]], pd.Index(list("bacd")), [3, 2, 1, 0]])
+@pytest.mark.parametrize(
+    "index",
+    [
+        DAYS[[0, 1, 3, 7]],
+        DAYS[[0, 1, 1, 2]],
+        ["30/01/2020", "31/01/2020", "01/02/2020", "02/02/2020"],
+        ["01/02/2020", "02/02/2020", "01/03/2020", "02/03/2020"],
+        pd.Index(list("bacd")),
+        [3, 2, 1, 0],
+    ],
+)
 def test_an_irregular_index_gives_way_to_step_numbers(index):
     assert gm.forecast(LEVEL, pd.Series(1.0, index), 2).states.to_frame().index.tolist() == [4, 5]
 
@@ -123,7 +133,10 @@ CALLS = [gm.kalman_filter, gm.kalman_smoother, lambda system, y: gm.forecast(sys
 ORDERED = [index for kind, index in REGULAR.items() if index.dtype.kind not in "iu" or index.name]
 
 
-@pytest.mark.parametrize("index", [*ORDERED, DAYS.strftime("%Y-%m-%d"), pd.MultiIndex.from_product([[1, 2], DAYS])])
+@pytest.mark.parametrize(
+    "index",
+    [*ORDERED, *map(DAYS.strftime, ["%Y-%m-%d", "%d/%m/%Y", "%b %d, %Y"]), pd.MultiIndex.from_product([[1, 2], DAYS])],
+)
 @pytest.mark.parametrize("order", [slice(None, None, -1), [0, 2, 1, 3]])
 def test_times_out_of_order_are_refused(index, order):
     for call in CALLS:
@@ -144,6 +157,18 @@ def test_an_offset_is_matched_by_date(mode, as_part):
     assert_allclose(gm.kalman_smoother(system, np.full(3, 11.0)).mean, 11)
     with pytest.raises(gm.ModelError, match="observation_offset has no row for 2020-01-07"):
         gm.forecast(system, table.iloc[3:] + 1, 1)
+
+
+def test_a_series_on_years_has_a_number_for_each_step():
+    offset = pd.Series([0.0, 10, 20], [1900, 1901, 1902])
+    system = local_level(0, observation_cov=offset).replace(observation_offset=offset)
+    smoothed = gm.kalman_smoother(system, offset[1:] + 1)
+    assert_allclose([smoothed[0].mean, smoothed[0].var], [[1], [20 / 3]])
+
+
+def test_a_wild_first_gap_is_irregular():
+    y = pd.Series(1.0, pd.DatetimeIndex(["1700-01-01"]).append(pd.date_range("2000", periods=2000)))
+    assert gm.forecast(LEVEL, y, 1).states.to_frame().index.tolist() == [2001]
 
 
 def test_every_dated_part_of_a_sum_is_matched_and_arrays_go_by_position(rng):
@@ -198,6 +223,7 @@ def test_a_result_is_read_by_date(index):
     for key in (index[4], "2020-01-05", datetime.date(2020, 1, 5), np.datetime64("2020-01-05")):
         assert smoothed[key].mean == smoothed.mean[4]
     assert_array_equal(smoothed["2020-01-03":"2020-01-05"].mean, smoothed.mean[2:5])
+    assert_array_equal(smoothed[index[[7, 2]]].mean, smoothed[[7, 2]].mean)
     assert len(smoothed["2020-01"]) == 12
     with pytest.raises(KeyError, match="not in the index"):
         smoothed["2021-01-05"]

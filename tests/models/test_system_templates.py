@@ -81,6 +81,16 @@ def test_regression_is_least_squares_and_may_drift(mode, units, rng):
     assert_allclose(drifting.mean * units, reference.smoothed.mean)
 
 
+def test_labelled_arguments_of_a_regression_follow_its_columns():
+    X, by_name = pd.DataFrame({"a": [1, 2], "b": [3, 4]}), pd.Series({"b": 1, "a": 2})
+    system = regression(X, by_name, initial_mean=by_name, initial_cov=by_name)
+    assert_array_equal(
+        [system.process_cov.diagonal(), system.initial_mean, system.initial_cov.diagonal()], [[2, 1]] * 3
+    )
+    with pytest.raises(gm.ModelError, match=r"\(from X\) covers 2 steps"):
+        gm.forecast(system, [1, 2], 1)
+
+
 def van_loan(drift, density, dt):
     d = len(drift)
     with mpmath.workdps(int(60 + dt * np.abs(np.linalg.eigvals(drift)).max())):
