@@ -19,8 +19,7 @@ from gaussgm.learning.covariance_selection import fit_graph
 from gaussgm.learning.expectation_maximisation import fit_em
 from gaussgm.learning.maximum_likelihood import fit_mle
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
-from gaussgm.models.factor_graph import FactorGraph
-from gaussgm.models.markov_graph import GaussianGraph
+from gaussgm.models.graphs import FactorGraph, GaussianGraph
 
 __version__ = "0.1.0"
 

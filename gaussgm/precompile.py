@@ -12,7 +12,7 @@ from gaussgm.engines.convergent import convergent_gabp
 from gaussgm.engines.exact import exact
 from gaussgm.engines.feedback import fmp
 from gaussgm.kalman.estimates import kalman_filter, kalman_smoother
-from gaussgm.models.markov_graph import GaussianGraph
+from gaussgm.models.graphs import GaussianGraph
 from gaussgm.runtime import compiling_everything
 
 
