@@ -10,6 +10,7 @@ from typing import Any
 import gaussgm as gm
 from gaussgm.clustering.partition import clustered
 from gaussgm.core import display
+from gaussgm.core.errors import Remedy
 from gaussgm.engines.bp.schedules import NAMES
 from gaussgm.files import matrices, persistence, report
 from gaussgm.files.atomic import replacing, suffix_of
@@ -28,18 +29,6 @@ ENGINES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "convergent": (gm.convergent_gabp, ("clusters",)),
     "fmp": (gm.fmp, ("feedback",)),
 }
-# The library's advice, in the words of the command line.
-COMMAND_WORDS = {
-    "convergent_gabp(model)": "--engine convergent",
-    "gabp_m(model, clusters) with clustering.by_coupling(model, size)": "--engine gabp-m --clusters SIZE",
-    "gabp_m with larger clusters from clustering.by_coupling": "--engine gabp-m with a larger --clusters SIZE",
-    "convergent_gabp": "--engine convergent",
-    "fmp(model)": "--engine fmp",
-    "exact(model)": "--engine exact",
-    "diagnose(model)": "`gaussgm diagnose`",
-    "(feedback=None breaks every cycle)": "(leave out --feedback to break every cycle)",
-    "feedback=": "--feedback",
-}
 
 EXAMPLES = {
     "infer": """\
@@ -57,10 +46,14 @@ EXAMPLES = {
 }
 
 
-def _in_command_words(text: str) -> str:
-    for call, option in COMMAND_WORDS.items():
-        text = text.replace(call, option)
-    return text
+def _as_command(remedy: Remedy) -> str:
+    """The library's advice, in the words of the command line."""
+    engine = next((name for name, (call, _) in ENGINES.items() if call.__name__ == remedy.call), None)
+    options = [
+        f" without --{name}" if value is None else f" --{name.replace('_', '-')} {value}"
+        for name, value in remedy.options.items()
+    ]
+    return f"`gaussgm {remedy.call}`" if engine is None else f"--engine {engine}{''.join(options)}"
 
 
 def _load(arguments: argparse.Namespace) -> tuple[Model, Any]:
@@ -118,8 +111,7 @@ def _infer(arguments: argparse.Namespace) -> None:
 
 
 def _diagnose(arguments: argparse.Namespace) -> None:
-    diagnosis = gm.diagnose(*_load(arguments))
-    print(diagnosis._report(_in_command_words(diagnosis._verdict())))
+    print(gm.diagnose(*_load(arguments))._report(_as_command))
 
 
 def _outline(tree: Any) -> str:
@@ -216,7 +208,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (gm.GaussGMError, OSError, MemoryError) as error:
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-        print(f"gaussgm: {display.printable(_in_command_words(message or 'out of memory'))}", file=sys.stderr)
+        if isinstance(error, gm.ConvergenceError):
+            message = error.worded(_as_command)
+        print(f"gaussgm: {display.printable(message or 'out of memory')}", file=sys.stderr)
         return NO_CONVERGENCE if isinstance(error, gm.ConvergenceError) else BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Hashable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,10 +12,13 @@ from scipy import sparse
 from gaussgm.clustering.partition import clustered
 from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats, Ints, Sparse, transposed
-from gaussgm.core.errors import NotPositiveDefiniteError
+from gaussgm.core.errors import NotPositiveDefiniteError, Remedy, Spelling, advised, as_call
+from gaussgm.core.types import Clusters
 from gaussgm.dense import small
+from gaussgm.engines.bp.calls import OTHER_ENGINES
+from gaussgm.engines.bp.results import engine_name
 from gaussgm.engines.bp.wiring import Wiring
-from gaussgm.engines.sweeps import require_definite
+from gaussgm.engines.definiteness import require_definite
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import factorise
@@ -23,6 +26,8 @@ from gaussgm.sparse import forests, patterns, perron
 
 # Lanczos errs low. A radius this close to 1 is shown to be below it by a test of definiteness.
 CLOSE_TO_ONE = 1e-4
+# Above these radii a run takes thousands of iterations; and 1 - radius has lost its digits.
+SLOW_RADIUS, ROUNDED_RADIUS = 0.995, 1 - 1e-13
 
 
 class _Walks:
@@ -140,7 +145,7 @@ class Diagnosis:
         component = forests.components(walks.weights)
         radius, spread = perron.perron_pairs(walks.weights, component)
         with np.errstate(over="ignore", divide="ignore"):
-            amplification = np.where(radius < 1 - 1e-13, spread**2 / (1 - radius), np.inf)
+            amplification = np.where(radius < ROUNDED_RADIUS, spread**2 / (1 - radius), np.inf)
         return _Constants(component, radius, amplification, abs(walks.preconditioner) @ np.ones(len(component)))
 
     def iteration_bound(self, eps: float) -> float:
@@ -155,11 +160,7 @@ class Diagnosis:
         norm = perron.per_component(np.maximum, 1 + walks.weights @ np.ones(len(component)), component)
         size = norm * perron.per_component(np.maximum, np.abs(whitened_mean), component)
         # A node's rows can lie in different components of |R|, and the preconditioner mixes them.
-        of_node = (
-            np.maximum.reduceat(constants.row_sums, model.nodes.offsets[:-1])[model.nodes.owner]
-            if len(component)
-            else size
-        )
+        of_node = perron.per_component(np.maximum, constants.row_sums, model.nodes.owner)[model.nodes.owner]
         size *= perron.per_component(np.maximum, of_node, component)
         needed = (size > 0) & (constants.radius > 0)
         steps = (np.log(eps) - np.log(size[needed]) - np.log(constants.amplification[needed])) / np.log(
@@ -197,24 +198,19 @@ class Diagnosis:
             * constants.row_sums[rows].max() ** 2
         )
 
-    def _verdict(self) -> str:
-        engine = "GaBP" if self._model is self._original else "GaBP-m"
+    def _verdict(self, spell: Spelling = as_call) -> str:
+        engine = engine_name(self._model.nodes)
         if self._fault:
-            return f"No engine applies. {self._fault}."
+            return f"No engine applies. {self._fault}"
         if self.is_forest:
-            return f"{engine} is guaranteed to converge, and is exact: there is no cycle."
+            return f"{engine} is guaranteed to converge, and is exact: there is no cycle"
         if self._wiring.couplings is None and self.preconditioned_walk_summable:
-            radius = min(self.walk_radius, self.preconditioned_radius)
-            slow = " The radius is near 1, so it may be slow; convergent_gabp or exact will be quicker." * (
-                radius > 0.995
-            )
-            return f"{engine} is guaranteed to converge, to exact means and approximate variances.{slow}"
+            text = f"{engine} is guaranteed to converge, to exact means and approximate variances"
+            if min(self.walk_radius, self.preconditioned_radius) <= SLOW_RADIUS:
+                return text
+            return advised(f"{text}, but may be slow", [Remedy("convergent_gabp"), Remedy("exact")], spell)
         reason = "no radius is below 1" if self._wiring.couplings is None else "the theory covers only pairwise factors"
-        return (
-            f"{engine} is not guaranteed to converge, as {reason}; it still may. "
-            "If it fails, try convergent_gabp, which "
-            "always converges; gabp_m with larger clusters from clustering.by_coupling; fmp; or exact."
-        )
+        return advised(f"{engine} is not guaranteed to converge, as {reason}; it still may", OTHER_ENGINES, spell)
 
     def _facts(self) -> list[list[str]]:
         def radius(value: float) -> str:
@@ -236,24 +232,19 @@ class Diagnosis:
         nodes = display.counted(len(self._model.nodes), "node" if self._model is self._original else "supernode")
         return f"{nodes}, {display.counted(self._model.adjacency.nnz // 2, 'edge')}"
 
-    def _report(self, verdict: str) -> str:
+    def _report(self, spell: Spelling = as_call) -> str:
         facts = self._facts()
         width = max(len(name) for name, _ in facts)
-        return "\n".join(
-            [
-                self._headline(),
-                *(f"  {name:{width}}  {value}" for name, value in facts),
-                textwrap.fill(verdict, 100, break_on_hyphens=False),
-            ]
-        )
+        verdict = textwrap.fill(f"{self._verdict(spell)}.", 100, break_on_hyphens=False)
+        return "\n".join([self._headline(), *(f"  {name:{width}}  {value}" for name, value in facts), verdict])
 
     def __repr__(self) -> str:
-        return self._report(self._verdict())
+        return self._report()
 
     def _repr_html_(self) -> str:
-        return display.html_table(f"{self._headline()}. {self._verdict()}", ["property", "holds"], self._facts(), 0)
+        return display.html_table(f"{self._headline()}. {self._verdict()}.", ["property", "holds"], self._facts(), 0)
 
 
-def diagnose(model: Model, clusters: Any = None) -> Diagnosis:
+def diagnose(model: Model, clusters: Clusters | None = None) -> Diagnosis:
     """Whether GaBP, or with `clusters` GaBP-m, is guaranteed to converge on this model, and what to try if not."""
     return Diagnosis(clustered(model, clusters)[0], snapshot(model))

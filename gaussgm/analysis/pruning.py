@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -13,11 +13,8 @@ from gaussgm.engines.bp import schedules
 from gaussgm.engines.bp.driver import Propagation
 from gaussgm.engines.bp.storage import Beliefs
 from gaussgm.engines.bp.wiring import Wiring
+from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information
-from gaussgm.models.markov_graph import GaussianGraph
-
-if TYPE_CHECKING:
-    from gaussgm.analysis.unrolling import ComputationTree
 
 
 class PruningStep:
@@ -51,7 +48,9 @@ class PruningStep:
 
 
 class PruningSteps(Sequence[PruningStep]):
-    def __init__(self, tree: "ComputationTree", unrolled: Information, parents: Ints) -> None:
+    """The steps that prune a tree down to its root. It keeps the tree, for pictures."""
+
+    def __init__(self, tree: Any, unrolled: Information, parents: Ints) -> None:
         self._tree, self._unrolled, self._parents = tree, unrolled, parents
         self._bereaved = np.unique(parents[1:])[::-1]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,14 +10,15 @@ from scipy import sparse
 from gaussgm.analysis.pruning import PruningSteps
 from gaussgm.clustering.partition import clustered
 from gaussgm.core import checks, display
-from gaussgm.core.arrays import Ints, Sparse, block_entries, gather_runs, pointers, read_only, run_numbers
+from gaussgm.core.arrays import Floats, Ints, Sparse, block_entries, gather_runs, pointers, read_only, run_numbers
 from gaussgm.core.errors import ConvergenceError, ModelError
-from gaussgm.engines.bp.driver import Propagation
+from gaussgm.core.types import Clusters
+from gaussgm.engines.bp.driver import SETTLED_CHANGE, Propagation
 from gaussgm.engines.bp.results import BeliefMarginals
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.gaussian import Gaussian
+from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information, Model
-from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.nodes import Nodes
 from gaussgm.runtime import Progress
 from gaussgm.sparse import forests, patterns
@@ -30,6 +31,10 @@ class _Layers(NamedTuple):
     parents: Ints
     entries: Ints  # for each node but the root, the adjacency entry from its parent to it
     starts: Ints
+
+
+def _same_to_rounding(now: Floats, before: Floats) -> bool:
+    return bool(np.abs(now - before).max(initial=0) <= SETTLED_CHANGE * np.abs(before).max(initial=0))
 
 
 class ComputationTree:
@@ -52,21 +57,15 @@ class ComputationTree:
     def _layer_sizes(self) -> Iterator[int]:
         """A layer is the number of its nodes that came along each directed edge."""
         adjacency = self._model.adjacency
-        edges: Ints
-        reached, totals, edges, counts = (
-            np.array([self._root]),
-            np.ones(1, np.int64),
-            np.zeros(0, np.int64),
-            np.zeros(0, np.int64),
-        )
+        reached, totals = np.array([self._root]), np.ones(1, np.int64)
+        edges = counts = np.zeros(0, np.int64)
         yield 1
         for _ in range(self.layers - 1):
             onward = gather_runs(adjacency.indptr, reached)
             fresh = np.repeat(totals, adjacency.indptr[reached + 1] - adjacency.indptr[reached])
-            fresh[
-                np.searchsorted(onward, patterns.look_up(adjacency, adjacency.indices[edges], self._tails(edges)))
-            ] -= counts
-            edges, counts = onward[fresh > 0], fresh[fresh > 0]
+            back = patterns.look_up(adjacency, adjacency.indices[edges], self._tails(edges))
+            fresh[np.searchsorted(onward, back)] -= counts
+            edges, counts = onward[fresh > 0].astype(np.int64), fresh[fresh > 0]
             if not len(edges):
                 return
             if counts.dtype != object and int(counts.max()) * len(counts) > 2**62:
@@ -102,18 +101,14 @@ class ComputationTree:
         with Propagation(Wiring(self._model.restricted(order))) as run, Progress("unrolling", self.layers) as bar:
             run.begin()
             for left in range(self.layers - 1, -1, -1):
-                definite = (
-                    definite
-                    and not run.messages.status[: np.searchsorted(distance, min(left, len(order)), "right")].any()
-                )
+                pivots = np.searchsorted(distance, min(left, len(order)), "right")
+                definite = definite and not run.messages.status[:pivots].any()
                 if left == 0:
                     break
                 before = run.messages.view().v.copy() if run.settled else None
                 run.step()
                 bar.advance()
-                if before is not None and np.abs(run.messages.view().v - before).max(initial=0) <= 1e-15 * np.abs(
-                    before
-                ).max(initial=0):
+                if before is not None and _same_to_rounding(run.messages.view().v, before):
                     break  # further layers change nothing
         return BeliefMarginals(run, converged=False), definite
 
@@ -224,7 +219,7 @@ class ComputationTree:
 
 
 def computation_tree(
-    model: Model, root: Hashable, *, layers: int, clusters: Any = None, max_nodes: int = MAX_NODES
+    model: Model, root: Hashable, *, layers: int, clusters: Clusters | None = None, max_nodes: int = MAX_NODES
 ) -> ComputationTree:
     """Unroll synchronous belief propagation about `root`. Nothing is built until it is asked for.
 
@@ -234,6 +229,14 @@ def computation_tree(
         layers: The paper's depth n, which counts the root. The root's marginal is iterate `layers - 1`.
         clusters: As for `clustering.merge`.
         max_nodes: The largest tree that may be built.
+
+    Returns:
+        The tree, on which exact inference gives that iterate.
+
+    Examples:
+        >>> import gaussgm as gm
+        >>> gm.computation_tree(gm.templates.cycle(3, 0.4), 0, layers=3).references
+        [0, 1, 2, 2, 1]
     """
     information, _ = clustered(model, clusters)
     if information.factors is not None and information.factors.couplings is not None:

@@ -10,6 +10,7 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Ints, pointers, run_numbers
 from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import as_labels
+from gaussgm.core.types import Clusters
 from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.models.nodes import Nodes
@@ -103,7 +104,7 @@ def grouped_labels(nodes: Nodes, order: Ints, starts: Ints) -> list[list[Hashabl
     return [labels[start:stop] for start, stop in pairwise(bounds)]
 
 
-def clustered(model: Model, clusters: Any) -> tuple[Information, Partition | None]:
+def clustered(model: Model, clusters: Clusters | None) -> tuple[Information, Partition | None]:
     """A model's snapshot, merged if there are clusters."""
     information = snapshot(model)
     if clusters is None:
@@ -112,13 +113,16 @@ def clustered(model: Model, clusters: Any) -> tuple[Information, Partition | Non
     return partition.apply(information), partition
 
 
-def merge(graph: Model, clusters: Any) -> GaussianGraph:
+def merge(graph: Model, clusters: Clusters) -> GaussianGraph:
     """The graph of supernodes. Each stacks its members in the order listed.
 
     Args:
         graph: A `GaussianGraph` or a `FactorGraph`.
         clusters: A list of p lists of labels, which become supernodes 0..p-1, with the nodes left out as p, p+1, ...
             Or a dict from a name to such a list, in which case the nodes left out keep their labels.
+
+    Returns:
+        The same distribution, with a vector node for each cluster.
     """
     model = snapshot(graph)
     partition = Partition.of(model.nodes, clusters)

@@ -8,6 +8,7 @@ two sweeps (Eisenstat, 1981).
 from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
+from gaussgm.dense.blocks import dot
 from gaussgm.runtime import inline, kernel
 
 RUNNING, CONVERGED, FLAT = range(3)
@@ -17,6 +18,14 @@ class Rows(NamedTuple):
     indptr: Ints
     indices: Ints
     values: Floats
+
+
+class Vectors(NamedTuple):
+    solution: Floats
+    residual: Floats
+    direction: Floats
+    backward: Floats  # the direction after the backward sweep, which is in the matrix's variables
+    forward: Floats  # what the forward sweep adds to that, to make the product
 
 
 @inline
@@ -37,17 +46,17 @@ def substitute(triangle: Rows, x: Floats, forward: bool) -> None:
 
 @kernel
 def iterate(
-    lower: Rows, upper: Rows, excess: Rows, vectors: Floats, carried: Floats, target: float, flat: float, norms: Floats
-) -> tuple[int, int]:
-    """Up to len(norms) iterations, each recording the largest entry of its residual. Returns their count and a status.
+    lower: Rows, upper: Rows, excess: Rows, vectors: Vectors, momentum: float, target: float, flat: float, norms: Floats
+) -> tuple[int, int, float]:
+    """Up to len(norms) iterations, each recording the largest entry of its residual.
 
-    `vectors` are the solution, the residual, the direction, the direction in the matrix's variables, and a spare.
-    `carried` is the residual's squared norm, and the share of the old direction in the next.
+    Returns their count, a status, and the `momentum`: the share of the old direction in the next.
     """
-    x, r, p, t, s = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
+    x, r, p, t, s = vectors
+    squared = dot(r, r, len(r))
     size = len(x)
     for count in range(len(norms)):
-        length, momentum = 0.0, carried[1]
+        length = 0.0
         for i in range(size - 1, -1, -1):
             p[i] = r[i] + momentum * p[i]
             t[i] = p[i] - _row_product(upper, i, t)
@@ -57,14 +66,14 @@ def iterate(
             s[i] = p[i] - t[i] + _row_product(excess, i, t) - _row_product(lower, i, s)
             curvature += p[i] * (t[i] + s[i])
         if not curvature > flat * length:
-            return count, FLAT
-        step, squared, largest = carried[0] / curvature, 0.0, 0.0
+            return count, FLAT, 0.0
+        step, before, squared, largest = squared / curvature, squared, 0.0, 0.0
         for i in range(size):
             x[i] += step * t[i]
             r[i] -= step * (t[i] + s[i])
             squared += r[i] * r[i]
             largest = max(largest, abs(r[i]))
-        carried[0], carried[1], norms[count] = squared, squared / carried[0], largest
+        momentum, norms[count] = squared / before, largest
         if largest <= target:
-            return count + 1, CONVERGED
-    return len(norms), RUNNING
+            return count + 1, CONVERGED, momentum
+    return len(norms), RUNNING, momentum

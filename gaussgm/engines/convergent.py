@@ -1,18 +1,19 @@
 """Message passing that converges on every positive-definite model."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from gaussgm.clustering.partition import clustered
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.errors import ConvergenceError
+from gaussgm.core.types import Clusters
+from gaussgm.engines.bp.clustered import ClusteredMarginals, in_original_labels
 from gaussgm.engines.bp.driver import Propagation, Rule
 from gaussgm.engines.bp.results import BeliefMarginals, IterativeMarginals
 from gaussgm.engines.bp.wiring import Wiring
-from gaussgm.engines.clustered import ClusteredMarginals
-from gaussgm.engines.sweeps import SweepSolver, loaded, loadings, plainly_definite, require_definite
+from gaussgm.engines.definiteness import plainly_definite, require_definite
+from gaussgm.engines.sweeps import USE_EXACT, SweepSolver, loaded, loadings
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.models.validity import in_labels
 from gaussgm.sparse import definiteness
@@ -49,7 +50,7 @@ class ConvergentMarginals(IterativeMarginals):
                 run.prefer_two_passes()
                 if run.converge(LOADED_RULE if loading else Rule(), self._progress) is None:
                     return BeliefMarginals(run, converged=True), loading
-        raise ConvergenceError("no diagonal loading makes the precisions converge. Use exact(model)")
+        raise ConvergenceError("no diagonal loading makes the precisions converge", advice=USE_EXACT)
 
     @property
     def loading(self) -> float:
@@ -69,13 +70,16 @@ class ConvergentMarginals(IterativeMarginals):
 
 
 def convergent_gabp(
-    model: Model, clusters: Any = None, *, workers: int | None = None, progress: bool = True
+    model: Model, clusters: Clusters | None = None, *, workers: int | None = None, progress: bool = True
 ) -> ConvergentMarginals | ClusteredMarginals:
     """Exact means on every positive-definite model, with nothing to tune, and belief propagation's variances.
 
     The means come from conjugate gradients, preconditioned by a forward and a backward sweep of messages. The
     variances are computed on first use, by precision messages with just enough diagonal `loading` to converge.
     They are always positive, and equal plain GaBP's wherever that converges.
+
+    Returns:
+        Each node's belief, with the `loading` that its variance needed.
 
     Raises:
         NotPositiveDefiniteError: If J is singular or indefinite.
@@ -87,4 +91,4 @@ def convergent_gabp(
         if partition is not None:
             require_definite(snapshot(model), workers, progress)  # to name nodes rather than supernodes
         raise in_labels(failure, information.nodes) from None
-    return result if partition is None else ClusteredMarginals(result, partition)
+    return in_original_labels(result, snapshot(model))

@@ -7,19 +7,19 @@ each covariance gains G Cov_F G'. Components are independent, so the k-th feedba
 
 import numbers
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
-from gaussgm.clustering import greedy
 from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats, Ints, pointers, ranges
-from gaussgm.core.errors import ConvergenceError, ModelError
+from gaussgm.core.errors import ConvergenceError, ModelError, Remedy
+from gaussgm.core.types import Labels
 from gaussgm.dense import small
 from gaussgm.engines.bp.driver import Propagation, Rule
 from gaussgm.engines.bp.results import BeliefMarginals, IterativeMarginals
 from gaussgm.engines.bp.wiring import Wiring
-from gaussgm.engines.sweeps import require_definite
+from gaussgm.engines.definiteness import require_definite
+from gaussgm.engines.feedback_nodes import choose_feedback
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.runtime import Team
 from gaussgm.sparse import forests, patterns
@@ -28,17 +28,7 @@ MAX_BYTES = 4e9
 # Right-hand sides are scaled to 1, and errors in the gains are magnified by the inverse of a Schur complement.
 RULE = Rule(tol=1e-11)
 REFINEMENTS = 4
-
-
-def _choose(model: Information, count: int) -> Ints:
-    strengths = model.edge_strengths()
-    score = strengths @ np.ones(len(model.nodes))
-    chosen = np.empty(min(count, len(score)), np.int64)
-    found = greedy.choose_feedback.for_work(10 * (strengths.nnz + len(score)))(
-        strengths.indptr, strengths.indices, strengths.data, np.diff(strengths.indptr), score, score.copy(),
-        np.argsort(-score, kind="stable"), np.empty(len(score), np.int64), chosen,
-    )  # fmt: skip
-    return chosen[:found]
+ADVICE = (Remedy("fmp", {"feedback": None}, "breaks every cycle"), Remedy("convergent_gabp"))
 
 
 class FeedbackMarginals(IterativeMarginals):
@@ -64,7 +54,7 @@ class FeedbackMarginals(IterativeMarginals):
         if needed > MAX_BYTES:
             raise ModelError(
                 f"{display.counted(len(chosen), 'feedback node')} would need {needed / 1e9:.0f} GB on this graph. "
-                "Pass a smaller count as feedback=, or use exact(model)"
+                "Give a smaller count of them, or use the exact engine"
             )
         # Column k of `basis` is how the mean moves when the k-th feedback row of each component moves by one unit.
         units = patterns.from_entries(model.scale[rows], rows, self._slot, (nodes.size, width))
@@ -82,18 +72,12 @@ class FeedbackMarginals(IterativeMarginals):
         with Propagation(self._rest, sides / sizes, workers=self._workers) as run:
             run.prefer_two_passes()
             cause = run.converge(RULE, self._progress)
-        result = BeliefMarginals(run, converged=cause is None)
         if cause:
-            raise ConvergenceError(
-                f"GaBP did not converge on the nodes outside the feedback set: {cause}. Choose more feedback nodes "
-                "(feedback=None breaks every cycle), or use convergent_gabp(model)",
-                result,
-            )
+            cause = f"GaBP did not converge outside the feedback set: {cause}. It needs more feedback nodes"
+            raise ConvergenceError(cause, BeliefMarginals(run, converged=False), ADVICE)
         solved = np.zeros((len(sides), self._model.nodes.size))
-        solved[:, self._rest_rows] = result._beliefs.mean * sizes
-        # Only the precisions are read from here on.
-        result._beliefs = result._beliefs._replace(v=np.zeros((0, 0)), z=np.zeros((0, 0)), mean=np.zeros((0, 0)))
-        return result, solved
+        solved[:, self._rest_rows] = run.messages.view().mean * sizes
+        return BeliefMarginals(run, converged=True, means=False), solved
 
     def _whiten(self, basis: Floats, counts: Ints) -> Floats:
         """R with R R' = basis Cov_F basis' within each component."""
@@ -156,7 +140,9 @@ class FeedbackMarginals(IterativeMarginals):
         return cov
 
 
-def fmp(model: Model, feedback: Any = None, *, workers: int | None = None, progress: bool = True) -> FeedbackMarginals:
+def fmp(
+    model: Model, feedback: Labels | int | None = None, *, workers: int | None = None, progress: bool = True
+) -> FeedbackMarginals:
     """Feedback message passing: belief propagation with every cycle through the feedback nodes handled exactly.
 
     The means are exact, and so are the feedback nodes' variances. For k feedback variables in a component, the cost is
@@ -170,15 +156,17 @@ def fmp(model: Model, feedback: Any = None, *, workers: int | None = None, progr
         workers: Threads for large models; by default, all usable cores.
         progress: Whether slow work shows a bar.
 
+    Returns:
+        Each node's marginal, and the labels of the `feedback` nodes.
+
     Raises:
         ConvergenceError: If cycles remain on which GaBP fails.
         NotPositiveDefiniteError: If J is singular or indefinite.
     """
     information = snapshot(model)
     if feedback is None or isinstance(feedback, numbers.Number):
-        chosen = _choose(
-            information, len(information.nodes) if feedback is None else checks.as_count(feedback, "feedback")
-        )
+        count = len(information.nodes) if feedback is None else checks.as_count(feedback, "feedback")
+        chosen = choose_feedback(information, count)
     else:
         chosen = information.nodes.positions(feedback, "feedback")
     require_definite(information, workers, progress)

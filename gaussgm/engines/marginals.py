@@ -3,15 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
 from gaussgm.core import display
 from gaussgm.core.arrays import Floats, Ints, read_only
 from gaussgm.core.errors import NotPositiveDefiniteError
+from gaussgm.core.types import Labels
 from gaussgm.gaussian import Gaussian
 from gaussgm.models.nodes import Nodes
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Marginals(Mapping[Hashable, Gaussian]):
@@ -59,7 +63,7 @@ class Marginals(Mapping[Hashable, Gaussian]):
     def __len__(self) -> int:
         return len(self._nodes)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("marginals are a mapping from labels to Gaussians, not an array; use .mean or .var")
 
     @property
@@ -86,12 +90,12 @@ class Marginals(Mapping[Hashable, Gaussian]):
             )
         return read_only(np.sqrt(self.var))
 
-    def joint(self, labels: Any) -> Gaussian:
+    def joint(self, labels: Labels) -> Gaussian:
         """The joint law of these nodes, stacked in the order given."""
         rows = self._nodes.rows(self._nodes.positions(labels, "labels"))
         return Gaussian._of((self._mean[rows], self._covariance(rows) if len(rows) else np.zeros((0, 0))))
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pandas.DataFrame":
         """A pandas table of `mean`, `var` and `std`, indexed by node, and by component too if any node is a vector.
 
         `std` is NaN where an iterate's variance is negative.

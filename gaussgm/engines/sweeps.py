@@ -8,7 +8,8 @@ from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Sparse, pointers, ranges, run_numbers
-from gaussgm.core.errors import ConvergenceError
+from gaussgm.core.errors import ConvergenceError, Remedy
+from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import small
 from gaussgm.engines import conjugate_gradients as cg
 from gaussgm.engines.bp import schedules
@@ -16,7 +17,7 @@ from gaussgm.engines.bp.driver import ROUNDING_FLOOR, Propagation
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
-from gaussgm.models.validity import in_labels, require_in_range
+from gaussgm.models.validity import require_in_range
 from gaussgm.runtime import Progress
 from gaussgm.sparse import definiteness, forests, patterns
 from gaussgm.sparse.definiteness import NotDefinite
@@ -26,9 +27,11 @@ FLAT = 1e-13
 # The probe's residual that proves J definite. CG cannot shrink a component along a bad direction, and a random
 # vector's is smaller than this about once in 1e7.
 PROBE_TOLERANCE = 1e-7
-DENSE_TEST_SIZE = 64
+# The least share of loading, enough for a long singular chain, and the inflation of a variance that calls for more.
+TRACE_LOADING, SINGULAR_INFLATION = 2.0**-30, 1e10
 ENTRIES_PER_CALL = 30_000_000
 RESTARTS = 8
+USE_EXACT = (Remedy("exact"),)
 
 
 def loadings() -> Iterator[float]:
@@ -93,7 +96,7 @@ class SweepSolver:
         self._whitener = whitener = nodes.block_diagonal(roots)
         lower = whitener @ sparse.tril(ordered.edge_blocks, format="csr") @ whitener.T
         excess = whitener @ nodes.block_diagonal(ordered.node_blocks - pivots) @ whitener.T
-        self._lower, self._upper, self._excess = _rows(lower), _rows(lower.T), _rows(excess)
+        self._parts = _rows(lower), _rows(lower.T), _rows(excess)
         self._entries = 2 * lower.nnz + excess.nnz + nodes.size
         self.residuals: list[float] = []
 
@@ -104,7 +107,7 @@ class SweepSolver:
             if attempt == 1:
                 require_definite_nodes(self._model)  # or no loading could help
             # A long singular chain needs only a trace, and would converge slowly with more.
-            for share in (loading, 2.0**-30) if attempt == 0 else (loading,):
+            for share in (loading, TRACE_LOADING) if attempt == 0 else (loading,):
                 wiring = loaded(model, share)
                 forward = schedules.sequential_passes(wiring)[0] if forward is None else forward
                 with Propagation(
@@ -113,7 +116,10 @@ class SweepSolver:
                     run.begin()
                     run.step()
                 beliefs = run.messages.view()
-                if not run.worst and (model.nodes.block_diagonals(beliefs.cov) * model.diagonal < 1e10).all():
+                if (
+                    not run.worst
+                    and (model.nodes.block_diagonals(beliefs.cov) * model.diagonal < SINGULAR_INFLATION).all()
+                ):
                     return beliefs.P
         raise NotDefinite(np.arange(model.nodes.size), singular=False)
 
@@ -125,29 +131,30 @@ class SweepSolver:
     def _run(self, residual: Floats, target: float) -> Floats:
         """CG from zero, until the preconditioned residual's entries are within the target."""
         size = len(residual)
-        vectors, carried = np.zeros((5, size)), np.array([np.square(residual).sum(), 0.0])
-        vectors[1] = residual
+        vectors = cg.Vectors(np.zeros(size), residual, *np.zeros((3, size)))
         norms, limit, done = np.empty(min(1 + ENTRIES_PER_CALL // self._entries, 1000)), 50 * size + 1000, 0
-        flat = FLAT
+        flat, momentum = FLAT, 0.0
         with Progress("conjugate gradients", show=self._progress) as bar:
             while done < limit:
                 iterate = cg.iterate.for_work(60 * self._entries)
-                count, status = iterate(self._lower, self._upper, self._excess, vectors, carried, target, flat, norms)
+                count, status, momentum = iterate(*self._parts, vectors, momentum, target, flat, norms)
                 self.residuals += norms[:count].tolist()
                 done += count + (status == cg.FLAT)
                 bar.advance(count)
                 if status == cg.CONVERGED:
-                    return self._to_model(vectors[0])
+                    return self._to_model(vectors.solution)
                 if status == cg.FLAT:
-                    definiteness.require_curvature(self._model.J, self._to_model(vectors[3]), 1 / self._model.scale)
-                    flat, carried[1] = flat / 4, 0.0  # it is positive after all, so start again from here
+                    definiteness.require_curvature(
+                        self._model.J, self._to_model(vectors.backward), 1 / self._model.scale
+                    )
+                    flat /= 4  # it is positive after all, so start again from here
         raise ConvergenceError(
-            f"conjugate gradients stalled after {done:,} iterations: J is very ill-conditioned. Use exact(model)"
+            f"conjugate gradients stalled after {done:,} iterations: J is very ill-conditioned", advice=USE_EXACT
         )
 
     def _precondition(self, b: Floats) -> Floats:
         residual: Floats = self._whitener @ b[self._order]
-        cg.substitute.for_work(self._entries)(self._lower, residual, True)
+        cg.substitute.for_work(self._entries)(self._parts[0], residual, True)
         return residual
 
     def prove_definite(self) -> None:
@@ -169,7 +176,7 @@ class SweepSolver:
         for _ in range(RESTARTS):
             start, first = self._precondition(residual), len(self.residuals)
             norm = float(np.abs(start).max())
-            x += self._run(start, norm * max(target / error, 1e-17) / 4)
+            x += self._run(start, norm * max(target / error, EPSILON / 16) / 4)
             self.residuals[first:] = [value * size * error / norm for value in self.residuals[first:]]
             residual, before = b - J @ x, error
             error = float(np.abs(residual * scale).max())
@@ -178,26 +185,7 @@ class SweepSolver:
                 break
         if error > target and error > ROUNDING_FLOOR * ((abs(J) @ np.abs(x) + np.abs(b)) * scale).max():
             raise ConvergenceError(
-                f"conjugate gradients stalled at a relative residual of {error:.3g}. Use exact(model)"
+                f"conjugate gradients stalled at a relative residual of {error:.3g}", advice=USE_EXACT
             )
         with np.errstate(over="ignore"):
             return require_in_range(x * size, "the means")
-
-
-def plainly_definite(model: Information) -> bool:
-    """Whether a cheap test shows that J is definite."""
-    if any(patterns.diagonally_dominant(model.J, scale) for scale in (np.ones(model.nodes.size), model.scale)):
-        return True
-    if model.nodes.size > DENSE_TEST_SIZE:
-        return False
-    return bool(np.linalg.eigvalsh(checks.unit_diagonal(model.J.toarray())[0])[0] > checks.SEMIDEFINITE_TOLERANCE)
-
-
-def require_definite(model: Information, workers: int | None = None, progress: bool = True) -> None:
-    """Raise `NotPositiveDefiniteError` unless J is definite. It factors nothing larger than a node."""
-    try:
-        definiteness.require_positive_diagonal(model.J, model.diagonal)
-        if not plainly_definite(model):
-            SweepSolver(model, workers, progress).prove_definite()
-    except NotDefinite as failure:
-        raise in_labels(failure, model.nodes) from None

@@ -93,7 +93,7 @@ def test_nothing_is_factorised_once_precisions_have_settled(mode, schedule, monk
     graph = gm.GaussianGraph.from_information(rng.standard_normal(16), J)
     steps = gm.gabp_steps(graph, [[0, 1, 4, 5], [2, 3, 6, 7], [8, 9, 12, 13], [10, 11, 14, 15]], schedule=schedule)
     next(islice(steps, 25, None))
-    for name in ("cholesky", "invert_symmetric", "solve_symmetric", "_eliminate_other_rows"):
+    for name in ("cholesky", "invert_symmetric", "send_precision", "_eliminate_other_rows"):
         monkeypatch.delattr(block_messages, name)
     for name in ("cholesky", "invert_definite", "solve_definite"):
         monkeypatch.delattr(dense, name)

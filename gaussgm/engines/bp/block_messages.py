@@ -1,4 +1,4 @@
-"""Belief propagation for nodes of any size and factors over any number of them.
+"""The message `rule` for nodes of any size and factors over any number of them.
 
 Nodes hold the diagonal blocks of J and all of h; a factor holds off-diagonal blocks F. A port is where a factor meets a
 node, and covers just the rows of that node that the factor touches. The ports of one factor form a ring. With `a` a
@@ -21,16 +21,15 @@ from gaussgm.dense.blocks import (
     cholesky,
     copy,
     invert_symmetric,
-    multiply,
-    scratch,
     solve_factored,
-    solve_symmetric,
 )
+from gaussgm.engines.bp.rule import receive_potential, receive_precision, send_potential, send_precision, take_cavity
 from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of, viewer
 
-SPARE_MATRICES = 3
 # Working from a node's inverse loses digits as the square of its condition. Past this, it is solved with instead.
 DELICATE_CONDITION = 1e3
+# What summing a node's messages can leave on its diagonal, against its own block.
+SUM_ROUNDING = 1e-14
 
 
 class Ports(NamedTuple):
@@ -62,6 +61,13 @@ class State(NamedTuple):
     delicate: Ints
     factor: Floats  # of each delicate node
     diagonal: Floats  # of P, when it was last gathered
+
+
+class Workspace(NamedTuple):
+    """One thread's scratch space."""
+
+    elimination: Floats
+    operand: Floats  # a matrix that is put together to be solved with
 
 
 # `uniform` is d when every factor is an edge, and every node and port has d rows. Otherwise it is 0.
@@ -96,20 +102,25 @@ def _coupling_block(ports: Ports, storage: Floats, p: int, uniform: Size) -> Flo
     return matrix_at(storage, ports.coupling_start[p], others, height)
 
 
-@inline
-def _row(ports: Ports, p: int, a: int, uniform: Size) -> int:
-    return a if size_of(uniform) else int(ports.rows[ports.row_start[p] + a])
+@viewer
+def _rows(ports: Ports, p: int) -> Ints:
+    return ports.rows[ports.row_start[p] : ports.row_start[p + 1]]
 
 
 @viewer
-def _vector(storage: Floats, c: int, start: int, size: int) -> Floats:
-    return matrix_at(storage, c * storage.shape[1] + start, 1, size)
+def _node_vector(ports: Ports, storage: Floats, c: int, i: int, uniform: Size) -> Floats:
+    return matrix_at(storage, c * storage.shape[1] + ports.offsets[i], 1, _dim(ports, i, uniform))
+
+
+@viewer
+def _port_vector(ports: Ports, storage: Floats, c: int, p: int, uniform: Size) -> Floats:
+    return matrix_at(storage, c * storage.shape[1] + ports.row_start[p], 1, _height(ports, p, uniform))
 
 
 @inline
 def _index_in_port(ports: Ports, p: int, row: int) -> int:
     a = min(row, _height(ports, p, 0) - 1)
-    while _row(ports, p, a, 0) != row:
+    while _rows(ports, p)[a] != row:
         a -= 1
     return a
 
@@ -135,25 +146,21 @@ def fill_couplings(
 
 
 @inline
-def _add_to_belief(ports: Ports, P: Floats, Q: Floats, p: int, uniform: Size) -> None:
-    for a in range(len(Q)):
-        row = _row(ports, p, a, uniform)
-        for b in range(len(Q)):
-            P[row, _row(ports, p, b, uniform)] += Q[a, b]
+def _receive_precision(ports: Ports, state: State, p: int, sign: float, uniform: Size) -> None:
+    P = _node_block(ports, state.P, ports.receiver[p], uniform)
+    receive_precision(P, _port_block(ports, state.Q, p, uniform), _rows(ports, p), sign)
 
 
 @inline
-def _sum_precision(ports: Ports, state: State, i: int, uniform: Size) -> None:
-    P = _node_block(ports, state.P, i, uniform)
-    copy(P, _node_block(ports, ports.blocks, i, uniform))
-    for p in range(ports.indptr[i], ports.indptr[i + 1]):
-        _add_to_belief(ports, P, _port_block(ports, state.Q, p, uniform), p, uniform)
+def _receive_potential(ports: Ports, state: State, p: int, c: int, sign: float, uniform: Size) -> None:
+    z = _node_vector(ports, state.z, c, ports.receiver[p], uniform)
+    receive_potential(z, _port_vector(ports, state.v, c, p, uniform), _rows(ports, p), sign)
 
 
 @inline
-def _invert_belief(ports: Ports, state: State, i: int, spare: Floats, uniform: Size) -> None:
+def _invert_belief(ports: Ports, state: State, i: int, work: Workspace, uniform: Size) -> None:
     P, cov = _node_block(ports, state.P, i, uniform), _node_block(ports, state.cov, i, uniform)
-    state.status[i] = max(state.status[i], invert_symmetric(P, cov, spare))
+    state.status[i] = max(state.status[i], invert_symmetric(P, cov, work.elimination))
     state.delicate[i] = 0
     for a in range(len(P)):
         if state.status[i] == DEFINITE and cov[a, a] * P[a, a] > DELICATE_CONDITION:
@@ -172,12 +179,12 @@ def _precision_change(ports: Ports, state: State, i: int, uniform: Size) -> floa
     Against the variance rather than the entry itself, it also shows what a node's weakest direction feels.
     """
     own, P = _node_block(ports, ports.blocks, i, uniform), _node_block(ports, state.P, i, uniform)
-    cov, before = _node_block(ports, state.cov, i, uniform), _vector(state.diagonal, 0, ports.offsets[i], len(P))
+    cov, before = _node_block(ports, state.cov, i, uniform), _node_vector(ports, state.diagonal, 0, i, uniform)
     change = 0.0
     for a in range(len(P)):
         moved, before[0, a] = abs(P[a, a] - before[0, a]), P[a, a]
         if moved > 0.0:
-            change = max(change, moved / abs(P[a, a]), (moved - 1e-14 * abs(own[a, a])) * abs(cov[a, a]))
+            change = max(change, moved / abs(P[a, a]), (moved - SUM_ROUNDING * abs(own[a, a])) * abs(cov[a, a]))
     return change
 
 
@@ -199,25 +206,20 @@ def _eliminate_other_rows(P: Floats, kept: Ints, out: Floats, spare: Floats) -> 
 
 
 @inline
-def _cavity_precision(ports: Ports, state: State, p: int, spare: Floats, uniform: Size) -> None:
+def _cavity_precision(ports: Ports, state: State, p: int, work: Workspace, uniform: Size) -> None:
     """The belief on the port's rows, without the port's message."""
-    i, cavity = ports.receiver[p], _port_block(ports, state.cavity_P, p, uniform)
-    height = len(cavity)
-    if height == _dim(ports, i, uniform):
-        copy(cavity, _node_block(ports, state.P, i, uniform))
-    elif state.delicate[i]:
-        P, kept = _node_block(ports, state.P, i, uniform), ports.rows[ports.row_start[p] : ports.row_start[p + 1]]
-        _eliminate_other_rows(P, kept, cavity, scratch(spare, 0, len(P), len(P)))
-    else:
-        cov, part = _node_block(ports, state.cov, i, uniform), scratch(spare, 1, height, height)
-        for a in range(height):
-            for b in range(height):
-                part[a, b] = cov[_row(ports, p, a, uniform), _row(ports, p, b, uniform)]
-        invert_symmetric(part, cavity, spare)
-    Q = _port_block(ports, state.Q, p, uniform)
-    for a in range(height):
-        for b in range(height):
-            cavity[a, b] -= Q[a, b]
+    i, rows = ports.receiver[p], _rows(ports, p)
+    P, cavity = _node_block(ports, state.P, i, uniform), _port_block(ports, state.cavity_P, p, uniform)
+    whole = len(cavity) == len(P)
+    if not whole and state.delicate[i]:
+        _eliminate_other_rows(P, rows, cavity, matrix_at(work.operand, 0, len(P), len(P)))
+    elif not whole:
+        cov, part = _node_block(ports, state.cov, i, uniform), matrix_at(work.operand, 0, len(cavity), len(cavity))
+        for a in range(len(cavity)):
+            for b in range(len(cavity)):
+                part[a, b] = cov[rows[a], rows[b]]
+        invert_symmetric(part, cavity, work.elimination)
+    take_cavity(cavity, P if whole else cavity, _port_block(ports, state.Q, p, uniform))
 
 
 @helper
@@ -234,110 +236,87 @@ def _ring_matrix(ports: Ports, state: State, p: int, out: Floats) -> None:
 
 
 @inline
-def _precision_step(ports: Ports, state: State, p: int, damping: float, spare: Floats, uniform: Size) -> None:
-    """Update the port's gain and Q from the cavities of the others. The change in Q is left in spare matrix 2."""
+def _send_precision(ports: Ports, state: State, p: int, damping: float, work: Workspace, uniform: Size) -> None:
     F, gain = _coupling_block(ports, ports.coupling, p, uniform), _coupling_block(ports, state.gain, p, uniform)
-    others, height = F.shape
     if size_of(uniform) or ports.following[ports.following[p]] == p:
-        inner = _port_block(ports, state.cavity_P, ports.following[p], uniform)
+        cavity = _port_block(ports, state.cavity_P, ports.following[p], uniform)
     else:
-        inner = scratch(spare, 1, others, others)
-        _ring_matrix(ports, state, p, inner)
-    i = ports.receiver[p]
-    state.status[i] = max(state.status[i], solve_symmetric(inner, F, gain, spare))
-    Q, step = _port_block(ports, state.Q, p, uniform), scratch(spare, 2, height, height)
-    product = scratch(spare, 0, height, height)
-    multiply(product, F.T, gain, -1.0, 0.0)
-    # Symmetrising in the same pass is measurably quicker on vector nodes.
-    for a in range(height):
-        for b in range(a + 1):
-            message = 0.5 * (product[a, b] + product[b, a])
-            message += damping * (Q[a, b] - message)
-            step[a, b] = step[b, a] = message - Q[a, b]
-            Q[a, b] = Q[b, a] = message
+        cavity = matrix_at(work.operand, 0, len(F), len(F))
+        _ring_matrix(ports, state, p, cavity)
+    status = send_precision(_port_block(ports, state.Q, p, uniform), gain, cavity, F, damping, work.elimination)
+    state.status[ports.receiver[p]] = max(state.status[ports.receiver[p]], status)
 
 
 @inline
 def _solve_mean(ports: Ports, state: State, i: int, c: int, uniform: Size) -> None:
-    start, dim = ports.offsets[i], _dim(ports, i, uniform)
-    mean, z = _vector(state.mean, c, start, dim), _vector(state.z, c, start, dim)
+    mean, z = _node_vector(ports, state.mean, c, i, uniform), _node_vector(ports, state.z, c, i, uniform)
     if state.delicate[i]:
         copy(mean, z)
-        solve_factored(_node_block(ports, state.factor, i, uniform), matrix_at(mean, 0, dim, 1))
+        solve_factored(_node_block(ports, state.factor, i, uniform), matrix_at(mean, 0, mean.shape[1], 1))
     else:
         apply_rows(mean, z, _node_block(ports, state.cov, i, uniform), 1.0, 0.0)
 
 
 @inline
 def _cavity_potential(ports: Ports, state: State, p: int, c: int, uniform: Size) -> None:
-    i, height = ports.receiver[p], _height(ports, p, uniform)
-    out, v = _vector(state.cavity_z, c, ports.row_start[p], height), _vector(state.v, c, ports.row_start[p], height)
-    dim = _dim(ports, i, uniform)
-    if height == dim:
-        z = _vector(state.z, c, ports.offsets[i], dim)
-        for a in range(height):
-            out[0, a] = z[0, a] - v[0, a]
+    """On part of a node, the belief's potential is its precision there times its mean."""
+    i, rows, height = ports.receiver[p], _rows(ports, p), _height(ports, p, uniform)
+    out, v = _port_vector(ports, state.cavity_z, c, p, uniform), _port_vector(ports, state.v, c, p, uniform)
+    if height == _dim(ports, i, uniform):
+        take_cavity(out, _node_vector(ports, state.z, c, i, uniform), v)
         return
     cavity, Q = _port_block(ports, state.cavity_P, p, uniform), _port_block(ports, state.Q, p, uniform)
-    mean = _vector(state.mean, c, ports.offsets[i], dim)
+    mean = _node_vector(ports, state.mean, c, i, uniform)
     for a in range(height):
         total = -v[0, a]
         for b in range(height):
-            total += (cavity[a, b] + Q[a, b]) * mean[0, _row(ports, p, b, uniform)]
+            total += (cavity[a, b] + Q[a, b]) * mean[0, rows[b]]
         out[0, a] = total
 
 
 @inline
 def _send_potential(ports: Ports, state: State, p: int, c: int, damping: float, uniform: Size) -> None:
-    height = _height(ports, p, uniform)
-    v = _vector(state.v, c, ports.row_start[p], height)
+    v = _port_vector(ports, state.v, c, p, uniform)
     other, start, kept = ports.following[p], ports.coupling_start[p], damping
     while other != p:
-        size = _height(ports, other, uniform)
-        cavity = _vector(state.cavity_z, c, ports.row_start[other], size)
-        apply_rows(v, cavity, matrix_at(state.gain, start, size, height), damping - 1.0, kept)
-        other, start, kept = p if size_of(uniform) else ports.following[other], start + size * height, 1.0
-
-
-@inline
-def _add_to_potential(ports: Ports, state: State, p: int, c: int, sign: float, uniform: Size) -> None:
-    i, height = ports.receiver[p], _height(ports, p, uniform)
-    z, v = (
-        _vector(state.z, c, ports.offsets[i], _dim(ports, i, uniform)),
-        _vector(state.v, c, ports.row_start[p], height),
-    )
-    for a in range(height):
-        z[0, _row(ports, p, a, uniform)] += sign * v[0, a]
+        cavity = _port_vector(ports, state.cavity_z, c, other, uniform)
+        send_potential(v, matrix_at(state.gain, start, cavity.shape[1], v.shape[1]), cavity, damping, kept)
+        other, start, kept = (
+            p if size_of(uniform) else ports.following[other],
+            start + cavity.shape[1] * v.shape[1],
+            1.0,
+        )
 
 
 @kernel
 def send_all(
-    ports: Ports, state: State, damping: float, settled: bool, spare: Floats, uniform: Size, start: int, stop: int
+    ports: Ports, state: State, damping: float, settled: bool, work: Workspace, uniform: Size, start: int, stop: int
 ) -> None:
     """Send every message to nodes start..stop, from the cavities as they stand."""
     for p in range(ports.indptr[start], ports.indptr[stop]):
         if not settled:
-            _precision_step(ports, state, p, damping, spare, uniform)
+            _send_precision(ports, state, p, damping, work, uniform)
         for c in range(len(ports.h)):
             _send_potential(ports, state, p, c, damping, uniform)
 
 
 @kernel
-def gather(ports: Ports, state: State, settled: bool, spare: Floats, uniform: Size, start: int, stop: int) -> float:
+def gather(ports: Ports, state: State, settled: bool, work: Workspace, uniform: Size, start: int, stop: int) -> float:
     """Sum the messages of nodes start..stop into beliefs, and take their cavities. Returns the change in precision."""
     change = 0.0
     for i in range(start, stop):
         if not settled:
-            _sum_precision(ports, state, i, uniform)
-            _invert_belief(ports, state, i, spare, uniform)
+            copy(_node_block(ports, state.P, i, uniform), _node_block(ports, ports.blocks, i, uniform))
+            for p in range(ports.indptr[i], ports.indptr[i + 1]):
+                _receive_precision(ports, state, p, 1.0, uniform)
+            _invert_belief(ports, state, i, work, uniform)
             change = max(change, _precision_change(ports, state, i, uniform))
             for p in range(ports.indptr[i], ports.indptr[i + 1]):
-                _cavity_precision(ports, state, p, spare, uniform)
+                _cavity_precision(ports, state, p, work, uniform)
         for c in range(len(ports.h)):
-            dim = _dim(ports, i, uniform)
-            copy(_vector(state.z, c, ports.offsets[i], dim), _vector(ports.h, c, ports.offsets[i], dim))
+            copy(_node_vector(ports, state.z, c, i, uniform), _node_vector(ports, ports.h, c, i, uniform))
             for p in range(ports.indptr[i], ports.indptr[i + 1]):
-                _add_to_potential(ports, state, p, c, 1.0, uniform)
+                _receive_potential(ports, state, p, c, 1.0, uniform)
             _solve_mean(ports, state, i, c, uniform)
             for p in range(ports.indptr[i], ports.indptr[i + 1]):
                 _cavity_potential(ports, state, p, c, uniform)
@@ -346,7 +325,7 @@ def gather(ports: Ports, state: State, settled: bool, spare: Floats, uniform: Si
 
 @kernel
 def send_in_order(
-    ports: Ports, state: State, order: Ints, stale: Ints, damping: float, settled: bool, spare: Floats, uniform: Size
+    ports: Ports, state: State, order: Ints, stale: Ints, damping: float, settled: bool, work: Workspace, uniform: Size
 ) -> None:
     """Send these messages one after another. A node's inverse is `stale` until a port on part of its rows needs it."""
     for p in order:
@@ -356,24 +335,23 @@ def send_in_order(
             if stale[j] and _height(ports, other, uniform) < _dim(ports, j, uniform):
                 stale[j] = 0
                 if not settled:
-                    _invert_belief(ports, state, j, spare, uniform)
+                    _invert_belief(ports, state, j, work, uniform)
                 for c in range(len(ports.h)):
                     _solve_mean(ports, state, j, c, uniform)
             if not settled:
-                _cavity_precision(ports, state, other, spare, uniform)
+                _cavity_precision(ports, state, other, work, uniform)
             for c in range(len(ports.h)):
                 _cavity_potential(ports, state, other, c, uniform)
             other = ports.following[other]
-        i = ports.receiver[p]
-        stale[i] = 1
+        stale[ports.receiver[p]] = 1
         if not settled:
-            _precision_step(ports, state, p, damping, spare, uniform)
-            step = scratch(spare, 2, _height(ports, p, uniform), _height(ports, p, uniform))
-            _add_to_belief(ports, _node_block(ports, state.P, i, uniform), step, p, uniform)
+            _receive_precision(ports, state, p, -1.0, uniform)
+            _send_precision(ports, state, p, damping, work, uniform)
+            _receive_precision(ports, state, p, 1.0, uniform)
         for c in range(len(ports.h)):
-            _add_to_potential(ports, state, p, c, -1.0, uniform)
+            _receive_potential(ports, state, p, c, -1.0, uniform)
             _send_potential(ports, state, p, c, damping, uniform)
-            _add_to_potential(ports, state, p, c, 1.0, uniform)
+            _receive_potential(ports, state, p, c, 1.0, uniform)
 
 
 @kernel

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gaussgm.clustering.partition import describe
 from gaussgm.core.arrays import Floats, Sparse, gather_runs
 from gaussgm.core.errors import ModelError
 from gaussgm.dense.blocks import INDEFINITE, SINGULAR
@@ -17,7 +18,9 @@ from gaussgm.sparse import patterns
 
 # Precisions have settled when they change by rounding alone: by next to nothing, or by little and no less than before.
 SETTLED_CHANGE, STALLED_CHANGE = 2e-15, 1e-12
+# A residual that has stopped falling is rounding if it is this small against the terms that it sums.
 ROUNDING_FLOOR = 1e-12
+# Growth by this much is divergence: it has cost half the digits, even if it were to pass.
 GROWTH_LIMIT = 1e8
 
 
@@ -109,9 +112,9 @@ class Propagation:
     def fault(self, *, signs_matter: bool) -> str | None:
         """What makes this iterate unusable, if anything."""
         if self.worst >= (INDEFINITE if signs_matter else SINGULAR):
-            label = self.wiring.nodes.labels[int(self.messages.status.argmax())]
+            node = describe(self.wiring.nodes, int(self.messages.status.argmax()))
             kind = "zero" if self.worst == SINGULAR else "negative"
-            return f"the precision of node {label!r} is {kind} at iteration {self.iteration}"
+            return f"the precision of {node} is {kind} at iteration {self.iteration}"
         if not math.isfinite(self.residuals[-1]):
             return f"the means overflow at iteration {self.iteration}"
         return None

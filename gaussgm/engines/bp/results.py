@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gaussgm.clustering.partition import Partition
 from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats, Ints, read_only
 from gaussgm.core.errors import ModelError
@@ -17,6 +18,11 @@ from gaussgm.engines.bp.storage import Beliefs
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.engines.marginals import Marginals
 from gaussgm.gaussian import Gaussian
+from gaussgm.models.nodes import Nodes
+
+
+def engine_name(nodes: Nodes) -> str:
+    return "GaBP-m" if isinstance(nodes, Partition) else "GaBP"
 
 
 class History(NamedTuple):
@@ -62,18 +68,20 @@ class IterativeMarginals(Marginals):
 class BeliefMarginals(IterativeMarginals):
     """The result of `gabp`: one iterate, with its messages."""
 
-    def __init__(self, run: Propagation, *, converged: bool, copy: bool = False) -> None:
+    def __init__(self, run: Propagation, *, converged: bool, copy: bool = False, means: bool = True) -> None:
         beliefs = run.messages.view()
-        self._wiring: Wiring = run.wiring
+        if not means:
+            beliefs = beliefs._replace(v=beliefs.v[:0].copy(), z=beliefs.z[:0].copy(), mean=beliefs.mean[:0].copy())
+        self._wiring, self._model = run.wiring, run.wiring.model
         self._beliefs = deepcopy(beliefs) if copy else beliefs
         self.converged, self.iterations = converged, run.iteration
         self._record = run.residuals[:], run.changes[:]
-        mean = self._beliefs.mean[0] if len(run.h) else np.zeros(run.wiring.nodes.size)
+        mean = self._beliefs.mean[0] if len(beliefs.mean) else np.zeros(run.wiring.nodes.size)
         exact = converged and not run.worst and run.wiring.leaves_first is not None
         super().__init__(run.wiring.nodes, mean, exact_variances=exact)
 
     def _origin(self) -> str:
-        return f"GaBP, {self._outcome()}"
+        return f"{engine_name(self._nodes)}, {self._outcome()}"
 
     def _compute_blocks(self) -> Floats:
         return self._beliefs.cov
@@ -89,8 +97,7 @@ class BeliefMarginals(IterativeMarginals):
         wiring = self._wiring
         dim, stored = self._nodes.dims[wiring.receiver(port)], slice(*wiring.row_starts[port : port + 2])
         rows, v, Q = wiring.rows[stored], np.zeros(dim), np.zeros((dim, dim))
-        if len(self._beliefs.v):
-            v[rows] = self._beliefs.v[0, stored]
+        v[rows] = self._beliefs.v[:1, stored].sum(0)  # zero if there is no right-hand side
         Q[np.ix_(rows, rows)] = self._beliefs.Q[slice(*wiring.square_starts[port : port + 2])].reshape(len(rows), -1)
         return v, Q
 

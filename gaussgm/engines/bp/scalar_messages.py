@@ -1,4 +1,4 @@
-"""Belief propagation when every node is a scalar and every factor an edge. `block_messages` has the general rule.
+"""The message `rule` when every node is a scalar and every factor an edge.
 
 Messages are stored by receiver, in CSR order. The message from j to i is Q = gain * J_ij and v = gain * z_j\\i, where
 gain = -J_ij / P_j\\i. Each row of h, v, z and mean belongs to one right-hand side.

@@ -11,9 +11,11 @@ from gaussgm.engines.bp import block_messages, scalar_messages
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.runtime import Size, Team, aligned_rows, fixed_size, split_evenly
 
-THREADED_WORK = 150_000
+# Inner-loop steps in a sweep: those that repay threads, and those after which Ctrl-C should be heard.
+THREADED_WORK, WORK_PER_CALL = 150_000, 200_000_000
 # A run is judged by the work of this many sweeps, so that one of any length compiles at its start.
 TYPICAL_SWEEPS = 10
+# Nodes of these sizes get a kernel of their own, given enough ports to repay compiling it.
 UNROLLED_DIMS = (2, 3, 4)
 UNROLLED_PORTS = 20_000
 
@@ -59,7 +61,7 @@ class Messages(ABC):
 
 def _pieces(cumulative_work: Ints, team: Team) -> list[tuple[int, int]]:
     # Each node is computed alone, so the cut does not affect the result. A piece is short enough to hear Ctrl-C.
-    return split_evenly(cumulative_work, team.size * (1 + int(cumulative_work[-1]) // 200_000_000))
+    return split_evenly(cumulative_work, team.size * (1 + int(cumulative_work[-1]) // WORK_PER_CALL))
 
 
 def _plain_residual(
@@ -171,8 +173,8 @@ class BlockMessages(Messages):
         unrolled = uniform and self._largest in UNROLLED_DIMS and count > UNROLLED_PORTS
         self._uniform: Size = fixed_size(self._largest) if unrolled else self._largest * int(uniform)
 
-    def _spare(self) -> Floats:
-        return aligned_rows(block_messages.SPARE_MATRICES, strips.spare_size(self._largest))
+    def _workspace(self) -> block_messages.Workspace:
+        return block_messages.Workspace(*aligned_rows(2, strips.spare_size(self._largest)))
 
     def view(self) -> Beliefs:
         return Beliefs(*self._state[:7])
@@ -184,7 +186,9 @@ class BlockMessages(Messages):
     def _gather(self, team: Team, settled: bool) -> float:
         gather = block_messages.gather.for_work(2 * TYPICAL_SWEEPS * self.work)
         arguments = self._ports, self._state, settled
-        return float(max(team.map(lambda piece: gather(*arguments, self._spare(), self._uniform, *piece), self._cuts)))
+        return float(
+            max(team.map(lambda piece: gather(*arguments, self._workspace(), self._uniform, *piece), self._cuts))
+        )
 
     def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
         return _plain_residual(self._wiring, self._ports.h, self._state.mean, weight, team, self._cuts)
@@ -192,15 +196,15 @@ class BlockMessages(Messages):
     def sweep(self, team: Team, damping: float, settled: bool) -> float:
         send = block_messages.send_all.for_work(2 * TYPICAL_SWEEPS * self.work)
         arguments = self._ports, self._state, damping, settled
-        team.map(lambda piece: send(*arguments, self._spare(), self._uniform, *piece), self._cuts)
+        team.map(lambda piece: send(*arguments, self._workspace(), self._uniform, *piece), self._cuts)
         return self._gather(team, settled)
 
     def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
         stale = np.ones(len(self.status), np.int8)
         send = block_messages.send_in_order.for_work(10 * self.work)
-        pieces = 1 + self.work // 200_000_000
+        pieces = 1 + self.work // WORK_PER_CALL
         for piece in np.array_split(order, pieces):
-            send(self._ports, self._state, piece, stale, damping, settled, self._spare(), self._uniform)
+            send(self._ports, self._state, piece, stale, damping, settled, self._workspace(), self._uniform)
         return self._gather(team, settled)
 
 

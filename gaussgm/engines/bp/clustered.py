@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from types import MappingProxyType
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.errors import ModelError
 from gaussgm.engines.bp.results import BeliefMarginals, IterativeMarginals
 from gaussgm.gaussian import Gaussian
+from gaussgm.models.information import Information
 from gaussgm.sparse.ordering import inverse_permutation
+
+Result = TypeVar("Result", bound=IterativeMarginals)
 
 
 class ClusteredMarginals(IterativeMarginals):
@@ -21,14 +25,16 @@ class ClusteredMarginals(IterativeMarginals):
         clusters: The supernodes' marginals, by supernode name.
     """
 
-    def __init__(self, clusters: IterativeMarginals, partition: Partition) -> None:
-        self.clusters, self._partition = clusters, partition
+    def __init__(self, clusters: IterativeMarginals, original: Information) -> None:
+        partition = clusters._nodes
+        assert isinstance(partition, Partition)
+        self.clusters, self._partition, self._model = clusters, partition, original
         self.converged, self.iterations, self._record = clusters.converged, clusters.iterations, clusters._record
         self._merged_row = inverse_permutation(partition.original_rows)
         super().__init__(partition.original, clusters._mean[self._merged_row], exact_variances=clusters.exact_variances)
 
     def _origin(self) -> str:
-        return f"{self.clusters._origin()} on {len(self.clusters):,} supernodes".replace("GaBP,", "GaBP-m,")
+        return f"{self.clusters._origin()} on {len(self.clusters):,} supernodes"
 
     @cached_property
     def _members(self) -> dict[Hashable, list[Hashable]]:
@@ -77,3 +83,7 @@ class ClusteredMarginals(IterativeMarginals):
     def loading(self) -> float:
         """The diagonal loading that the variances needed. Only `convergent_gabp` adds any."""
         return float(getattr(self.clusters, "loading", 0.0))
+
+
+def in_original_labels(result: Result, original: Information) -> Result | ClusteredMarginals:
+    return ClusteredMarginals(result, original) if isinstance(result._nodes, Partition) else result
