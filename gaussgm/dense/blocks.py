@@ -1,12 +1,13 @@
 """Dense algebra on views of row-major matrices: loops on small ones, BLAS on the rest.
 
-A Cholesky factor is the upper triangle U of A = U'U, which Fortran sees as a lower one.
+Loops along a row take it LANES entries at a time. A Cholesky factor is the upper triangle U of A = U'U, which Fortran
+sees as a lower one.
 """
 
 import math
 
 from gaussgm.core.arrays import Floats
-from gaussgm.dense.strips import ZERO_PIVOT, invert_definite, solve_definite
+from gaussgm.core.tolerances import ROUNDING
 from gaussgm.runtime import LANES, fortran, helper, inline, load, matrix_at, prefetch, splat, store, vectorised, viewer
 
 NO, TRANSPOSE, LOWER, RIGHT = (ord(letter) for letter in "NTLR")
@@ -14,9 +15,9 @@ NO, TRANSPOSE, LOWER, RIGHT = (ord(letter) for letter in "NTLR")
 # Multiply-adds up to which loops beat a call to BLAS.
 PRODUCT_LOOP_LIMIT = 200
 SOLVE_LOOP_LIMIT = 1000
-CHOLESKY_LOOP_ORDER, INVERSE_LOOP_ORDER, SOLVE_LOOP_ORDER = 16, 64, 32
-GRAM_AS_PRODUCT_ORDER = 48
+CHOLESKY_LOOP_ORDER, SOLVE_LOOP_ORDER = 16, 64
 PREFETCH_DISTANCE = 512
+GRAM_AS_PRODUCT_ORDER = 48
 
 # What a symmetric matrix turned out to be, from best to worst.
 DEFINITE, INDEFINITE, SINGULAR = 0, 1, 2
@@ -111,14 +112,13 @@ def negated_gram(out: Floats, a: Floats) -> None:
 @inline
 def eliminate(a: Floats, k: int) -> None:
     """One step of Cholesky, on the positive pivot a[k, k]."""
-    order = a.shape[0]
-    a[k, k] = math.sqrt(a[k, k])
-    for j in range(k + 1, order):
-        a[k, j] /= a[k, k]
-    for i in range(k + 1, order):
-        factor = a[k, i]
-        for j in range(i, order):
-            a[i, j] -= factor * a[k, j]
+    reciprocal = 1.0 / a[k, k]
+    for i in range(k + 1, len(a)):
+        factor = a[k, i] * reciprocal
+        for j in range(i, len(a), LANES):
+            store(a, i, j, load(a, i, j) - load(a, k, j) * factor)
+    for j in range(k, a.shape[1], LANES):
+        store(a, k, j, load(a, k, j) * math.sqrt(reciprocal))
 
 
 @inline
@@ -135,45 +135,29 @@ def cholesky(a: Floats) -> int:
 
 
 @inline
+def substitute(u: Floats, b: Floats, out: Floats, transpose: bool) -> None:
+    """out = inv(U') b if `transpose`, else inv(U) b. They may be one array."""
+    order = len(b)
+    for step in range(order):
+        i = step if transpose else order - 1 - step
+        reciprocal = 1.0 / u[i, i]
+        for j in range(0, out.shape[1], LANES):
+            total = load(b, i, j)
+            for done in range(step):
+                k = done if transpose else order - 1 - done
+                total = total - load(out, k, j) * (u[k, i] if transpose else u[i, k])
+            store(out, i, j, total * reciprocal)
+
+
+@inline
 def solve_triangle(u: Floats, b: Floats, transpose: bool) -> None:
     """b = inv(U') b if `transpose`, else inv(U) b."""
     order, columns = b.shape
     if order * order * columns > SOLVE_LOOP_LIMIT:
         form = TRANSPOSE if transpose else NO
         fortran("dtrsm", (RIGHT, LOWER, form, NO, columns, order, 1.0, u, _leading(u), b, _leading(b)))
-        return
-    for step in range(order):
-        i = step if transpose else order - 1 - step
-        reciprocal = 1.0 / u[i, i]
-        for j in range(columns):
-            total = b[i, j]
-            for done in range(step):
-                k = done if transpose else order - 1 - done
-                total -= (u[k, i] if transpose else u[i, k]) * b[k, j]
-            b[i, j] = total * reciprocal
-
-
-@helper
-def _solve_with_row_swaps(a: Floats, b: Floats, original: Floats) -> int:
-    order = a.shape[0]
-    for k in range(order):
-        best = k
-        for i in range(k + 1, order):
-            if abs(a[i, k]) > abs(a[best, k]):
-                best = i
-        if not abs(a[best, k]) > ZERO_PIVOT * math.sqrt(abs(original[k, k])) * math.sqrt(abs(original[best, best])):
-            set_diagonal(b, math.nan)
-            return SINGULAR
-        for j in range(order):
-            a[k, j], a[best, j] = a[best, j], a[k, j]
-        for j in range(b.shape[1]):
-            b[k, j], b[best, j] = b[best, j], b[k, j]
-        for i in range(k + 1, order):
-            factor = -a[i, k] / a[k, k]
-            add_multiple(a[i], factor, a[k], order)
-            add_multiple(b[i], factor, b[k], b.shape[1])
-    solve_triangle(a, b, False)
-    return INDEFINITE
+    else:
+        substitute(u, b, b, transpose)
 
 
 @helper
@@ -183,18 +167,105 @@ def solve_factored(u: Floats, b: Floats) -> None:
     solve_triangle(u, b, False)
 
 
-@helper
-def _solve_in_place(a: Floats, b: Floats, spare: Floats) -> int:
-    factor = matrix_at(spare, 0, len(a), len(a))
-    copy(factor, a)
-    if cholesky(factor) >= 0:
-        copy(factor, a)
-        return _solve_with_row_swaps(factor, b, a)
-    solve_factored(factor, b)
+@inline
+def positive_pivot(pivot: float, diagonal: float) -> bool:
+    """Whether elimination has left more of a diagonal entry than rounding could."""
+    return pivot > ROUNDING * abs(diagonal)
+
+
+@inline
+def _padded(count: int) -> int:
+    return (count + LANES - 1) & -LANES
+
+
+def spare_size(order: int) -> int:
+    """Enough entries for a matrix of this order beside its right-hand sides. A multiple of LANES."""
+    return 2 * order * _padded(order)
+
+
+@viewer
+def _side_by_side(a: Floats, b: Floats, spare: Floats) -> Floats:
+    """[a b], each padded: whole, aligned lanes are several times quicker to update than ragged ones."""
+    middle = _padded(len(a))
+    both = matrix_at(spare, 0, len(a), middle + _padded(b.shape[1]))
+    for i in range(len(a)):
+        for j in range(0, both.shape[1], LANES):
+            store(both, i, j, load(a, i, j) if j < middle else load(b, i, j - middle))
+    return both
+
+
+@inline
+def _triangulate(both: Floats, a: Floats, swap_rows: bool) -> bool:
+    """Gaussian elimination on [a b]. Returns whether every pivot served.
+
+    Without row swaps a pivot must be positive, and symmetry spares the lower triangle.
+    """
     for k in range(len(a)):
-        if not factor[k, k] * factor[k, k] > ZERO_PIVOT * a[k, k]:
-            return SINGULAR
-    return DEFINITE
+        if swap_rows:
+            best = k
+            for i in range(k + 1, len(a)):
+                best = i if abs(both[i, k]) > abs(both[best, k]) else best
+            if not positive_pivot(abs(both[best, k]), math.sqrt(abs(a[k, k])) * math.sqrt(abs(a[best, best]))):
+                return False
+            for j in range(both.shape[1]):
+                both[k, j], both[best, j] = both[best, j], both[k, j]
+        elif not positive_pivot(both[k, k], a[k, k]):
+            return False
+        reciprocal = 1.0 / both[k, k]
+        for j in range(both.shape[1] - LANES, k - LANES, -LANES):
+            row = load(both, k, j) * reciprocal
+            for i in range(k + 1, len(a) if swap_rows else min(len(a), j + LANES)):
+                store(both, i, j, load(both, i, j) - row * (both[i, k] if swap_rows else both[k, i]))
+    return True
+
+
+@inline
+def solve_definite(a: Floats, b: Floats, out: Floats, spare: Floats) -> bool:
+    """out = inv(a) b, if a is definite."""
+    both = _side_by_side(a, b, spare)
+    if not _triangulate(both, a, False):
+        return False
+    substitute(both, both[:, _padded(len(a)) :], out, False)
+    return True
+
+
+@inline
+def invert_definite(a: Floats, out: Floats, spare: Floats) -> bool:
+    """out = inv(a), if a is definite. From the last row up, U_ii C_ij = [i = j] - sum over k > i of U_ik C_kj."""
+    order, u = len(a), _side_by_side(a, a[:, :0], spare)
+    if not _triangulate(u, a, False):
+        return False
+    for i in range(order - 1, -1, -1):
+        reciprocal = 1.0 / u[i, i]
+        for j in range((i + 1) & -LANES, order, LANES):  # what lands left of the diagonal is replaced later
+            total = splat(0.0)
+            for k in range(order - 1, i, -1):
+                total = total - load(out, k, j) * u[i, k]
+            store(out, i, j, total * reciprocal)
+        for k in range(i + 1, order):
+            out[k, i] = out[i, k]
+        out[i, i] = (1.0 - dot(u[i, i + 1 :], out[i, i + 1 :], order - i - 1)) * reciprocal
+    return True
+
+
+@helper
+def _solve_large_or_indefinite(a: Floats, b: Floats, out: Floats, spare: Floats) -> int:
+    if len(a) > SOLVE_LOOP_ORDER:
+        factor = matrix_at(spare, 0, len(a), len(a))
+        copy(factor, a)
+        if cholesky(factor) < 0:
+            copy(out, b)
+            solve_factored(factor, out)
+            for k in range(len(a)):
+                if not positive_pivot(factor[k, k] * factor[k, k], a[k, k]):
+                    return SINGULAR
+            return DEFINITE
+    both = _side_by_side(a, b, spare)
+    if _triangulate(both, a, True):
+        substitute(both, both[:, _padded(len(a)) :], out, False)
+        return INDEFINITE
+    set_diagonal(out, math.nan)
+    return SINGULAR
 
 
 @inline
@@ -202,16 +273,15 @@ def solve_symmetric(a: Floats, b: Floats, out: Floats, spare: Floats) -> int:
     """out = inv(a) b, whatever the signs of a. Returns what a turned out to be. `spare` has `spare_size` entries."""
     if len(a) <= SOLVE_LOOP_ORDER and solve_definite(a, b, out, spare):
         return DEFINITE
-    copy(out, b)
-    return _solve_in_place(a, out, spare)
+    return _solve_large_or_indefinite(a, b, out, spare)
 
 
 @inline
 def invert_symmetric(a: Floats, out: Floats, spare: Floats) -> int:
     """As `solve_symmetric`, for the inverse, which is exactly symmetric."""
-    if len(a) <= INVERSE_LOOP_ORDER and invert_definite(a, out, spare):
+    if len(a) <= SOLVE_LOOP_ORDER and invert_definite(a, out, spare):
         return DEFINITE
     set_diagonal(out, 1.0)
-    status = _solve_in_place(a, out, spare)
+    status = _solve_large_or_indefinite(a, out, out, spare)
     symmetrise(out)
     return status

@@ -2,12 +2,20 @@
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, diagonals, transposed
-from gaussgm.core.checks import SEMIDEFINITE_TOLERANCE, unit_diagonal
+from gaussgm.core.arrays import Floats, Ints, diagonals, transposed
+from gaussgm.core.checks import unit_diagonal
 from gaussgm.core.errors import NotPositiveDefiniteError
+from gaussgm.core.tolerances import CANCELLED, SEMIDEFINITE_TOLERANCE
+from gaussgm.core.tolerances import ROUNDING as ROUNDING
+from gaussgm.dense.blocks import DEFINITE, INDEFINITE, SINGULAR
 
-# An eigenvalue of a unit-diagonal matrix, per row, that rounding alone can produce.
-ROUNDING = 4 * float(np.finfo(float).eps)
+
+def definiteness(stack: Floats) -> Ints:
+    """DEFINITE, SINGULAR or INDEFINITE, for each matrix. This is the one test for dense matrices."""
+    lowest = np.linalg.eigvalsh(unit_diagonal(stack)[0]).min(-1, initial=1)
+    return np.select(
+        [lowest > ROUNDING * stack.shape[-1], lowest >= -SEMIDEFINITE_TOLERANCE], [DEFINITE, SINGULAR], INDEFINITE
+    )
 
 
 def symmetric_part(stack: Floats) -> Floats:
@@ -25,7 +33,7 @@ def inverse_root(stack: Floats, name: str, consequence: str) -> Floats:
             return whitener
     except np.linalg.LinAlgError:
         pass
-    kind = "indefinite" if np.linalg.eigvalsh(scaled).min() < -SEMIDEFINITE_TOLERANCE else "singular"
+    kind = "indefinite" if (definiteness(stack) == INDEFINITE).any() else "singular"
     raise NotPositiveDefiniteError(f"{name} is {kind}, so {consequence}")
 
 
@@ -52,4 +60,4 @@ def square_root(stack: Floats) -> Floats:
 def pseudo_inverse(matrix: Floats) -> Floats:
     """A generalised inverse of a semidefinite matrix."""
     scaled, scale = unit_diagonal(matrix)
-    return np.asarray(np.linalg.pinv(scaled, 1e-13, hermitian=True) / np.outer(scale, scale))
+    return np.asarray(np.linalg.pinv(scaled, CANCELLED * len(matrix), hermitian=True) / np.outer(scale, scale))

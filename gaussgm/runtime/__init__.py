@@ -1,7 +1,7 @@
 """How kernels run: compilation, threads and progress."""
 
 from gaussgm.runtime.compilation import compiling_everything, helper, inline, kernel, vectorised, viewer
-from gaussgm.runtime.lanes import LANES, aligned_rows, load, prefetch, splat, store, with_lane
+from gaussgm.runtime.lanes import LANES, aligned_rows, load, prefetch, splat, store
 from gaussgm.runtime.primitives import Size, fixed_size, fortran, matrix_at, size_of
 from gaussgm.runtime.progress import Progress
 from gaussgm.runtime.threads import Team, split_evenly
@@ -27,5 +27,4 @@ __all__ = [
     "store",
     "vectorised",
     "viewer",
-    "with_lane",
 ]

@@ -40,11 +40,3 @@ def store(matrix: Floats, i: int, j: int, lanes: Lanes) -> None:
 
 def prefetch(storage: Floats, start: int) -> None:
     """Hint that the lanes from this entry on will be wanted soon. The entry need not exist."""
-
-
-def with_lane(lanes: Lanes, k: int, value: float) -> Lanes:
-    """A copy with lane k set to the value, if there is such a lane."""
-    changed = lanes.copy()
-    if 0 <= k < LANES:
-        changed[k] = value
-    return changed

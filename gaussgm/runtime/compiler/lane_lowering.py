@@ -87,11 +87,6 @@ def _prefetch(builder: Any, storage: Any, start: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, all_caches, as_data)
 
 
-def _with_lane(builder: Any, vector: Any, k: Any, value: Any) -> Any:
-    chosen = builder.icmp_signed("==", _LANE_NUMBERS, _splat(builder, k))
-    return builder.select(chosen, _splat(builder, value), vector)
-
-
 def _arithmetic(instruction: str) -> Callable[..., Any]:
     def generate(builder: Any, left: Any, right: Any) -> Any:
         right = right if right.type == _VECTOR else _splat(builder, right)
@@ -105,7 +100,6 @@ def define_all() -> None:
     _define(lanes.load, _load, _lanes, types.Array, types.Integer, types.Integer)
     _define(lanes.store, _store, types.none, types.Array, types.Integer, types.Integer, LanesType)
     _define(lanes.prefetch, _prefetch, types.none, types.Array, types.Integer)
-    _define(lanes.with_lane, _with_lane, _lanes, LanesType, types.Integer, types.Float)
     for function, instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
         _define(function, _arithmetic(instruction), _lanes, LanesType, LanesType)
     _define(operator.mul, _arithmetic("fmul"), _lanes, LanesType, types.Float)
