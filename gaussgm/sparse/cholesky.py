@@ -1,16 +1,12 @@
 """Sparse Cholesky factorisation, with solves and selected inversion."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, run_numbers
 from gaussgm.runtime import Progress, Team
 from gaussgm.sparse import fronts
-from gaussgm.sparse.ordering import choose_elimination
-from gaussgm.sparse.supernodes import Task, plan_fronts
+from gaussgm.sparse.plan import Plan, Task, analyse
 
-THREADED_ENTRIES = 20_000
 COLUMNS_PER_PIECE = 8
 STEPS_PER_WORK = 0.03
 
@@ -23,41 +19,33 @@ class PivotFailure(Exception):
 
 
 class Cholesky:
-    """P A P' = U'U for a canonical symmetric matrix A with a full diagonal. Stored zeros count as entries."""
+    """P A P' = U'U, for a canonical symmetric matrix A. Give a `plan` to skip the analysis; A must have its pattern."""
 
-    def __init__(self, matrix: Sparse, workers: int | None = None, progress: bool = True) -> None:
+    def __init__(
+        self, matrix: Sparse, workers: int | None = None, progress: bool = True, plan: Plan | None = None
+    ) -> None:
         self._workers, self._progress = workers, progress
-        self._large = matrix.nnz > THREADED_ENTRIES
-        with self._team() as team:
-            elimination = choose_elimination(matrix, team)
-            self._plan = plan = plan_fronts(matrix, elimination)
-            self._panels = np.zeros(plan.fronts.panel_start[-1])
-            arena = np.empty(plan.arena_size)
-            factor = fronts.factor.for_work(plan.work * STEPS_PER_WORK)
+        self.plan = plan = plan or analyse(matrix, workers)
+        self._panels, arena = np.zeros(plan.fronts.panel_start[-1]), np.empty(plan.arena_size)
+        factor = fronts.factor.for_work(plan.work * STEPS_PER_WORK)
 
-            def run(task: Task, stage: int, part: int) -> int:
-                return factor(
-                    plan.fronts, matrix.data, self._panels, arena, task.begin, task.end, stage, part, task.parts
-                )
+        def run(task: Task, stage: int, part: int) -> int:
+            return factor(plan.fronts, matrix.data, self._panels, arena, task.begin, task.end, stage, part, task.parts)
 
-            with Progress("factoring", plan.work, show=progress) as bar:
-                failures = team.map(lambda task: _perform(run, task, 0, team, bar), plan.subtrees)
-                failed = max(failures, default=-1)
-                for task in plan.trunk:
-                    if failed < 0:
-                        failed = _perform(run, task, fronts.FACTOR_STAGES, team, bar)
+        with plan.team(workers) as team, Progress("factoring", plan.work, show=progress) as bar:
+            failed = max(team.map(lambda task: task.perform(run, 0, team, bar), plan.subtrees), default=-1)
+            for task in plan.trunk:
+                if failed < 0:
+                    failed = task.perform(run, fronts.FACTOR_STAGES, team, bar)
         if failed >= 0:
-            raise PivotFailure(elimination.order[failed + 1 - elimination.size[failed] : failed + 1])
-
-    def _team(self) -> Team:
-        return Team(self._workers, large=self._large)
+            raise PivotFailure(plan.fronts.order[failed + 1 - plan.subtree_sizes[failed] : failed + 1])
 
     @property
     def entries(self) -> int:
         return len(self._panels)
 
     def logdet(self) -> float:
-        layout = self._plan.fronts
+        layout = self.plan.fronts
         supernode = run_numbers(layout.first)
         size = np.diff(layout.first) + np.diff(layout.row_start)
         local = np.arange(len(supernode)) - layout.first[supernode]
@@ -67,9 +55,9 @@ class Cholesky:
         substitute = fronts.substitute.for_work(3 * len(x) * self.entries)
 
         def run(start: int) -> None:
-            local = np.empty(self._plan.largest_front)
+            local = np.empty(self.plan.largest_front)
             for forward in directions:
-                substitute(self._plan.fronts, self._panels, x[start : start + step], local, forward)
+                substitute(self.plan.fronts, self._panels, x[start : start + step], local, forward)
             bar.advance(step)
 
         team = Team(self._workers, large=len(x) * self.entries > 1_000_000)
@@ -79,18 +67,18 @@ class Cholesky:
 
     def solve(self, vectors: Floats) -> Floats:
         """inv(A) b for each row b."""
-        x = vectors.take(self._plan.fronts.order, axis=1)
+        x = vectors.take(self.plan.fronts.order, axis=1)
         self._substitute(x, True, False)
-        return x.take(self._plan.fronts.rank, axis=1)
+        return x.take(self.plan.fronts.rank, axis=1)
 
     def colour(self, noise: Floats) -> Floats:
         """Turn rows of white noise, which are overwritten, into rows with covariance inv(A)."""
         self._substitute(noise, False)
-        return noise.take(self._plan.fronts.rank, axis=1)
+        return noise.take(self.plan.fronts.rank, axis=1)
 
     def inverse_block(self, rows: Ints) -> Floats:
         """inv(A) on any rows and the same columns."""
-        size = len(self._plan.fronts.order)
+        size = len(self.plan.fronts.order)
         block = np.empty((len(rows), len(rows)))
         batch = max(1, 2**24 // size)
         for start in range(0, len(rows), batch):
@@ -102,7 +90,7 @@ class Cholesky:
 
     def selected_inverse(self) -> Floats:
         """inv(A) on A's pattern. One of each symmetric pair of entries is filled in, and the other is zero."""
-        plan = self._plan
+        plan = self.plan
         inverse, arena = np.zeros(len(plan.fronts.indices)), np.empty(plan.arena_size)
         invert = fronts.invert.for_work(plan.work * STEPS_PER_WORK)
 
@@ -112,24 +100,11 @@ class Cholesky:
                     plan.fronts, self._panels, arena, spare, inverse, task.begin, task.end, stage, part, task.parts
                 )
 
-            _perform(run, task, fronts.INVERSE_STAGES, team, bar)
+            task.perform(run, fronts.INVERSE_STAGES, team, bar)
 
-        with self._team() as team, Progress("variances", plan.work, show=self._progress) as bar:
+        with plan.team(self._workers) as team, Progress("variances", plan.work, show=self._progress) as bar:
             trunk_spare = np.empty(max((task.spare for task in plan.trunk), default=0))
             for task in reversed(plan.trunk):
                 perform(task, trunk_spare)
             team.map(lambda task: perform(task, np.empty(task.spare)), plan.subtrees)
         return inverse
-
-
-def _perform(run: Callable[[Task, int, int], int], task: Task, stages: int, team: Team, bar: Progress) -> int:
-    """Run a task whole, or stage by stage across the team. Returns the column that failed, or -1."""
-    if task.parts == 1:
-        failed = run(task, fronts.ALL_STAGES, 0)
-    else:
-        for stage in range(stages):
-            failed = max(team.map(lambda part, stage=stage: run(task, stage, part), range(task.parts)))  # type: ignore[misc]
-            if failed >= 0:
-                break
-    bar.advance(task.work)
-    return failed

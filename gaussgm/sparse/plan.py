@@ -1,13 +1,16 @@
-"""From an elimination tree to the fronts of a factor, their storage and the tasks that compute them."""
+"""The plan of a factorisation: its fronts, their storage and the tasks that compute them. It depends on no values."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.core.arrays import Sparse, pointers, run_numbers
-from gaussgm.sparse import symbolic
-from gaussgm.sparse.fronts import Fronts
-from gaussgm.sparse.ordering import Elimination
+from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, run_numbers
+from gaussgm.runtime import Progress, Team
+from gaussgm.sparse import patterns, symbolic
+from gaussgm.sparse.fronts import ALL_STAGES, Fronts
+from gaussgm.sparse.ordering import Elimination, choose_elimination
 
 # Work is counted in multiply-adds, plus a charge for each entry that a front moves and for the front itself.
 ENTRY_WORK, FRONT_WORK = 30, 2000
@@ -15,6 +18,7 @@ SUBTREE_TASKS = 24
 TASK_WORK = (20_000_000, 10_000_000_000)  # enough to repay a thread; little enough to hear Ctrl-C
 SHARED_FRONT_WORK = 40_000_000
 TILE_ROWS = 256
+THREADED_ENTRIES = 20_000
 
 
 class Task(NamedTuple):
@@ -26,18 +30,52 @@ class Task(NamedTuple):
     work: int
     spare: int  # scratch entries that inverting it needs
 
+    def perform(self, run: Callable[["Task", int, int], int], stages: int, team: Team, bar: Progress) -> int:
+        """Call run(task, stage, part) once for the whole, or stage by stage across the team. -1 means no failure."""
+        if self.parts == 1:
+            failed = run(self, ALL_STAGES, 0)
+        else:
+            for stage in range(stages):
+                failed = max(team.map(partial(run, self, stage), range(self.parts)))
+                if failed >= 0:
+                    break
+        bar.advance(self.work)
+        return failed
+
 
 class Plan(NamedTuple):
+    pattern: Sparse
     fronts: Fronts
+    subtree_sizes: Ints  # of each column
     subtrees: list[Task]  # independent of each other, heaviest first
     trunk: list[Task]  # above them, in order
     arena_size: int
     largest_front: int
     work: int
 
+    def team(self, workers: int | None) -> Team:
+        return Team(workers, large=self.pattern.nnz > THREADED_ENTRIES)
+
+    def values_of(self, matrix: Sparse) -> Floats | None:
+        """The matrix's value at each entry of the pattern, or None if it has an entry elsewhere."""
+        pattern = self.pattern
+        if matrix.shape != pattern.shape or matrix.nnz > pattern.nnz:
+            return None
+        if np.array_equal(matrix.indptr, pattern.indptr) and np.array_equal(matrix.indices, pattern.indices):
+            return np.asarray(matrix.data)
+        places, values = patterns.look_up(pattern, run_numbers(matrix.indptr), matrix.indices), np.zeros(pattern.nnz)
+        values[places] = matrix.data
+        return values if places.min(initial=0) >= 0 else None
+
+
+def analyse(pattern: Sparse, workers: int | None = None) -> Plan:
+    """Plan for any values on a canonical symmetric pattern with a full diagonal. Stored zeros count as entries."""
+    with Team(workers, large=pattern.nnz > THREADED_ENTRIES) as team:
+        return plan_fronts(pattern, choose_elimination(pattern, team))
+
 
 def plan_fronts(pattern: Sparse, elimination: Elimination) -> Plan:
-    order, rank, column_parent, _, counts = elimination
+    order, rank, column_parent, subtree_sizes, counts = elimination
     steps = 3 * pattern.nnz
     first = np.empty(len(order) + 1, np.int32)
     first = first[symbolic.find_supernodes.for_work(steps)(column_parent, counts, first) :].copy()
@@ -79,4 +117,6 @@ def plan_fronts(pattern: Sparse, elimination: Elimination) -> Plan:
         parts = 2 * (int(height[begin]) // (2 * TILE_ROWS) + 1) if shared[begin] else 1
         (subtrees if task[begin] else trunk).append(Task(begin, end, parts, int(done[end] - done[begin]), spare))
     subtrees.sort(key=lambda task: -task.work)
-    return Plan(fronts, subtrees, trunk, int(stack_start[-1]), int(size.max(initial=0)), int(done[-1]))
+    return Plan(
+        pattern, fronts, subtree_sizes, subtrees, trunk, int(stack_start[-1]), int(size.max(initial=0)), int(done[-1])
+    )
