@@ -18,7 +18,8 @@ def in_labels(failure: NotDefinite, nodes: Nodes) -> NotPositiveDefiniteError:
     else:
         cause = (
             f"J is indefinite along {checks.listing(labels)}, so the model is not a distribution. "
-            "Check the signs, raise the diagonal there or weaken those edges"
+            "Check the signs, raise the diagonal there or weaken those edges. "
+            "To solve J x = h all the same, use gabp(model, allow_indefinite=True)"
         )
     return NotPositiveDefiniteError(cause, labels)
 

@@ -20,7 +20,7 @@ VERTEX = np.dtype(
     + [(name, np.int32) for name in ("length", "cliques", "weight", "degree", "after", "before", "member", "last")]
 )
 # Fields of the array that carries a run from one call to the next.
-PLACED, WANTED, POOL_END, CLOCK, LOWEST = range(5)
+PLACED, WANTED, POOL_END, CLOCK, LOWEST, LARGEST_CLIQUE = range(6)
 
 
 @inline
@@ -215,5 +215,6 @@ def eliminate_some(
                 lowest = min(lowest, vertex.degree)
                 pool[end] = i
                 end += 1
+        run[LARGEST_CLIQUE] = max(run[LARGEST_CLIQUE], clique_weight)
         pivot.start, pivot.length, pivot.degree, pivot.weight = start, end - start, clique_weight, 0
     run[PLACED], run[POOL_END], run[CLOCK], run[LOWEST] = placed, end, clock, lowest

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussgm.core.arrays import Ints, Sparse
+from gaussgm.core.errors import ModelError
 from gaussgm.runtime import Team
 from gaussgm.sparse import minimum_degree, symbolic, traversal
 
 NATURAL_ORDER_LIMIT = 32
 DISSECTION_ROWS = 20_000
 LEAF_SIZE = 8
+SURELY_FITS = 2**27
 
 
 class Elimination(NamedTuple):
@@ -28,6 +30,20 @@ class Elimination(NamedTuple):
         return float(np.square(self.counts, dtype=np.float64).sum())
 
 
+def _front_entries(height: int) -> int:
+    """The least that a clique of this size needs: its triangle in the factor, and a square while it is factored."""
+    return 3 * int(height) ** 2 // 2
+
+
+def _fits(entries: int) -> bool:
+    """Whether the system would grant this many floats. None is touched, so asking costs nothing."""
+    try:
+        np.empty(entries if entries > SURELY_FITS else 0)
+    except MemoryError:
+        return False
+    return True
+
+
 def inverse_permutation(order: Ints) -> Ints:
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order), dtype=order.dtype)
@@ -39,14 +55,18 @@ def by_minimum_degree(pattern: Sparse) -> Ints:
     vertices = np.empty(count, minimum_degree.VERTEX).view(np.recarray)
     pool = np.empty(2 * pattern.nnz + 2 * count, np.int32)
     queues, chains = np.full(count + 1, -1, np.int32), np.full(4 * count + 4, -1, np.int32)
-    marks, run, order = np.zeros(count, np.int64), np.zeros(5, np.int64), np.empty(count, np.int32)
+    marks, run, order = np.zeros(count, np.int64), np.zeros(6, np.int64), np.empty(count, np.int32)
     dense_degree = max(16, int(10 * math.sqrt(count)))
     minimum_degree.prepare.for_work(work)(pattern.indptr, pattern.indices, dense_degree, vertices, pool, queues, run)
     order[run[minimum_degree.WANTED] :] = np.flatnonzero(vertices.weight == 0)
     while run[minimum_degree.PLACED] < run[minimum_degree.WANTED]:
         if run[minimum_degree.POOL_END] + count > len(pool):
             pool = np.concatenate([pool, np.empty_like(pool)])
-        minimum_degree.eliminate_some.for_work(work)(vertices, pool, queues, chains, marks, run, order, 5_000_000)
+        minimum_degree.eliminate_some.for_work(work)(vertices, pool, queues, chains, marks, run, order, 1_000_000)
+        if not _fits(_front_entries(run[minimum_degree.LARGEST_CLIQUE])):
+            # No order of the rest can help, and finding a good one would take minutes.
+            placed = order[: run[minimum_degree.PLACED]]
+            return np.append(placed, np.delete(np.arange(count, dtype=np.int32), placed))
     return order
 
 
@@ -86,4 +106,12 @@ def choose_elimination(pattern: Sparse, team: Team) -> Elimination:
     if count >= DISSECTION_ROWS and pattern.nnz > 4 * count:
         methods.append(by_dissection)
     candidates = team.map(lambda method: eliminate_in_order(pattern, method(pattern)), methods)
-    return min(candidates, key=lambda elimination: elimination.operations)
+    best = min(candidates, key=lambda elimination: elimination.operations)
+    entries = int(best.counts.sum(dtype=np.int64)) + max(int(best.counts.max()) - symbolic.MAX_WIDTH, 0) ** 2
+    if not _fits(entries):
+        raise ModelError(
+            f"exact inference on these {count:,} rows needs about {8e-9 * entries:,.0f} GB, more than there is: "
+            "the graph has no small separators, so its factor fills in. Use convergent_gabp(model), whose means are "
+            "exact and whose memory is that of the model, or gabp(model)"
+        )
+    return best

@@ -110,3 +110,22 @@ def test_a_weak_but_real_prior_is_not_called_singular():
     J = gallery.grid_laplacian((30, 30), shift=0).tolil()
     J[0, 0] += 1e-7
     assert gm.exact(gm.GaussianGraph.from_information(0, J))[0].var[0] == pytest.approx(1e7, rel=1e-4)
+
+
+def test_a_factor_that_cannot_fit_is_refused_before_it_is_ordered(monkeypatch, rng):
+    first, second = rng.integers(0, 200_000, (2, 600_000))
+    J = gallery.laplacian(first[first != second], second[first != second], 200_000, 0.1, rng)
+    monkeypatch.setattr(ordering, "_fits", lambda entries: entries < 1e8)
+    with pytest.raises(gm.ModelError, match=r"200,000 rows needs about \d+ GB.*convergent_gabp"):
+        gm.exact(gm.GaussianGraph.from_information(0, J))
+
+
+def test_the_system_says_what_fits():
+    assert ordering._fits(2 * ordering.SURELY_FITS)
+    assert not ordering._fits(2**55)
+
+
+@pytest.mark.parametrize("engine", [gm.exact, gm.gabp])
+def test_an_indefinite_system_is_told_of_allow_indefinite(mode, engine):
+    with pytest.raises(gm.NotPositiveDefiniteError, match="allow_indefinite=True"):
+        engine(gm.GaussianGraph.from_information([1, 1], [[-1, 2], [2, 1]]))
