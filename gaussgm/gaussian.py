@@ -7,10 +7,18 @@ import numpy as np
 from gaussgm.core import checks
 from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Seed, diagonals, read_only, transposed
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.core.intervals import central_interval
 from gaussgm.core.labels import align
+from gaussgm.core.tolerances import CANCELLED, ROUNDING
+from gaussgm.core.types import ArrayLike, MatrixLike
 from gaussgm.dense import small
 
 Form = tuple[Floats, Floats]
+
+# Inverting a matrix whose condition, free of units, is below this keeps twelve digits.
+WELL_CONDITIONED = 1e4
+# A value this many standard deviations from those that a singular law allows is off by the rounding of a covariance.
+OFF_SUPPORT = 1e-6
 
 
 class Gaussian:
@@ -25,22 +33,26 @@ class Gaussian:
         (array([0.5]), array([0.25]))
     """
 
-    __slots__ = ("_information", "_moments")
+    __slots__ = ("_anchor", "_given_moments", "_information", "_moments")
     _moments: Form | None
     _information: Form | None
+    _given_moments: bool
+    # A point c and h - J c there. Far from the origin h has lost digits of the mean, and this has not.
+    _anchor: Form | None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("use Gaussian.from_moments(mean, cov) or Gaussian.from_information(h, J)")
 
     @classmethod
-    def _of(cls, moments: Form | None = None, information: Form | None = None) -> Self:
+    def _of(cls, moments: Form | None = None, information: Form | None = None, anchor: Form | None = None) -> Self:
         """From arrays that are known to be valid, and that nothing will change."""
         gaussian = object.__new__(cls)
         gaussian._moments, gaussian._information = moments, information
+        gaussian._given_moments, gaussian._anchor = moments is not None, anchor
         return gaussian
 
     @classmethod
-    def from_moments(cls, mean: Any, cov: Any) -> Self:
+    def from_moments(cls, mean: ArrayLike, cov: MatrixLike) -> Self:
         """From a mean and a covariance, which may be singular. A scalar `cov` is s*I and a flat one is a diagonal."""
         mean, cov, _ = align(mean, cov, None, None, ("mean", "cov"))
         mean, cov = checks.as_vector_and_symmetric(mean, cov, ("mean", "cov"))
@@ -48,7 +60,7 @@ class Gaussian:
         return cls._of((mean, cov))
 
     @classmethod
-    def from_information(cls, h: Any, J: Any) -> Self:
+    def from_information(cls, h: ArrayLike, J: MatrixLike) -> Self:
         """From a potential vector and a symmetric precision matrix, which need not be definite."""
         h, J, _ = align(h, J, None, None, ("h", "J"))
         return cls._of(information=checks.as_vector_and_symmetric(h, J, ("h", "J")))
@@ -56,7 +68,8 @@ class Gaussian:
     def _moment_form(self) -> Form:
         if self._moments is None:
             cov = small.inverse(self.J, "J", "this Gaussian has no mean or covariance; read .h and .J")
-            self._moments = cov @ self.h, cov
+            centre, slope = self._anchored()
+            self._moments = centre + cov @ slope, cov
         return self._moments
 
     def _information_form(self) -> Form:
@@ -64,6 +77,16 @@ class Gaussian:
             J = small.inverse(self._finite_cov(), "cov", "this Gaussian has no information form; read .mean and .cov")
             self._information = J @ self.mean, J
         return self._information
+
+    def _anchored(self) -> Form:
+        if self._given_moments:
+            return self.mean, np.zeros(self.dim)
+        return self._anchor or (np.zeros(self.dim), self.h)
+
+    def _slope_at(self, x: Floats) -> Floats:
+        """h - J x."""
+        centre, slope = self._anchored()
+        return slope - self.J @ (x - centre)
 
     def _finite_cov(self) -> Floats:
         if not np.isfinite(self.cov).all():
@@ -108,6 +131,14 @@ class Gaussian:
         """The precision matrix, inv(cov)."""
         return read_only(self._information_form()[1])
 
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The central interval that holds each component with this probability.
+
+        Returns:
+            `(lower, upper)`, each of shape (dim,).
+        """
+        return central_interval(self.mean, self.std, level)
+
     def _indices(self, indices: Any) -> Ints:
         chosen = np.arange(self.dim)[indices] if isinstance(indices, slice) else np.atleast_1d(indices)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
@@ -119,32 +150,38 @@ class Gaussian:
             raise ModelError(f"indices is {indices!r}; expected no repeats")
         return positions
 
-    def marginal(self, indices: Any) -> "Gaussian":
+    def marginal(self, indices: ArrayLike | slice) -> "Gaussian":
         """The law of these components, in this order."""
         kept = self._indices(indices)
         return Gaussian._of((self.mean[kept], self.cov[np.ix_(kept, kept)]))
 
-    def condition(self, indices: Any, values: Any) -> "Gaussian":
+    def condition(self, indices: ArrayLike | slice, values: ArrayLike) -> "Gaussian":
         """The law of the other components, given the values of these."""
         given = self._indices(indices)
         values = checks.as_vector(values, "values", len(given))
         rest = np.setdiff1d(np.arange(self.dim), given)
-        if self._information is not None:
-            h = self.h[rest] - self.J[np.ix_(rest, given)] @ values
-            return Gaussian._of(information=(h, self.J[np.ix_(rest, rest)]))
-        cov = self._finite_cov()
-        among, shift = cov[np.ix_(given, given)], values - self.mean[given]
-        precision = small.pseudo_inverse(among)
-        slack = 1e-6 * self.std[given] + 1e-9 * (np.abs(values) + np.abs(self.mean[given]))
-        if (np.abs(among @ precision @ shift - shift) > slack).any():
-            raise ModelError(f"values {values.tolist()} are impossible: the singular covariance rules them out")
-        gain = cov[np.ix_(rest, given)] @ precision
-        # Through a square root, so that rounding cannot leave a negative variance.
-        root = small.square_root(cov)
-        root = root[rest] - gain @ root[given]
-        return Gaussian._of((self.mean[rest] + gain @ shift, root @ root.T))
+        if self._given_moments:
+            return self._conditioned_moments(given, values, rest)
+        point, J = self._anchored()[0].copy(), self.J[np.ix_(rest, rest)]
+        point[given] = values
+        slope = self._slope_at(point)[rest]
+        return Gaussian._of(None, (slope + J @ point[rest], J), (point[rest], slope))
 
-    def transform(self, A: Any, offset: Any = 0, *, cov: Any = 0) -> "Gaussian":
+    def _conditioned_moments(self, given: Ints, values: Floats, rest: Ints) -> "Gaussian":
+        """With x = mean + S u for a standard Gaussian u, the values fix some directions of u and leave the others."""
+        root, shift = small.square_root(self._finite_cov()), values - self.mean[given]
+        scale = np.where(self.std[given] > 0, self.std[given], 1.0)
+        left, lengths, directions = np.linalg.svd(root[given] / scale[:, None])
+        rank = np.count_nonzero(np.square(lengths) > ROUNDING * self.dim)
+        u = (left[:, :rank].T @ (shift / scale) / lengths[:rank]) @ directions[:rank]
+        rounding = CANCELLED * (np.abs(values) + np.abs(self.mean[given]))
+        slack = rounding + self.std[given] * (OFF_SUPPORT + np.linalg.norm(rounding / scale * (self.std[given] > 0)))
+        if rank < len(given) and (np.abs(root[given] @ u - shift) > slack).any():
+            raise ModelError(f"values {values.tolist()} are impossible: the singular covariance rules them out")
+        free = root[rest] @ directions[rank:].T
+        return Gaussian._of((self.mean[rest] + root[rest] @ u, free @ free.T))
+
+    def transform(self, A: MatrixLike, offset: ArrayLike = 0, *, cov: MatrixLike = 0) -> "Gaussian":
         """The law of A x + offset + noise, for independent noise with covariance `cov`."""
         A = checks.as_matrix(A, "A", None, self.dim)
         offset, noise = checks.as_vector(offset, "offset", len(A)), checks.as_covariance(cov, "cov", len(A))
@@ -159,7 +196,37 @@ class Gaussian:
 
     def _combine(self, other: "Gaussian", sign: int) -> "Gaussian":
         self._same_dim(other)
-        return Gaussian._of(information=(self.h + sign * other.h, self.J + sign * other.J))
+        h, J = self.h + sign * other.h, self.J + sign * other.J
+        ours, theirs = self._anchored()[0], other._anchored()[0]
+        centre = np.where(np.abs(other.J.diagonal()) > np.abs(self.J.diagonal()), theirs, ours)
+        anchor = centre, self._slope_at(centre) + sign * other._slope_at(centre)
+        pairs = [(self, other), (other, self)] if sign > 0 else [(self, other)]
+        pairs = [(base, factor) for base, factor in pairs if base._given_moments and self.dim > 1]
+        moments = None
+        if pairs and (worst := _condition(checks.unit_diagonal(J)[0])) > WELL_CONDITIONED:
+            for base, factor in pairs:
+                moments, worst = base._updated(factor, sign, worst) or (moments, worst)
+        return Gaussian._of(moments, (h, J), anchor)
+
+    def _updated(self, factor: "Gaussian", sign: int, limit: float) -> tuple[Form, float] | None:
+        """The moments of a product without inverting cov = S S', and their condition, if that is below `limit`.
+
+        The new cov is S inv(I + S'JS) S', and the mean moves by that times h - J mean, for the factor's h and J.
+        """
+        root = small.square_root(self.cov)
+        if factor._given_moments:  # its J has lost digits that its whitener has not
+            whitener = factor._whitener()
+            seen = whitener @ root
+            curvature, slope = seen.T @ seen, whitener @ (factor.mean - self.mean) @ seen
+        else:
+            curvature, slope = root.T @ factor.J @ root, factor._slope_at(self.mean) @ root
+        values, vectors = np.linalg.eigh(np.eye(self.dim) + sign * curvature)
+        if not values[0] * limit > max(values[-1], 1):
+            return None
+        half = vectors / np.sqrt(values)
+        root = root @ half
+        mean = self.mean + sign * root @ (slope @ half)
+        return (mean, root @ root.T), max(values[-1], 1) / values[0]
 
     def __mul__(self, other: "Gaussian") -> "Gaussian":
         """The product of densities: h and J add."""
@@ -172,7 +239,7 @@ class Gaussian:
     def _whitener(self) -> Floats:
         return small.inverse_root(self._finite_cov(), "cov", "this Gaussian has no density")
 
-    def logpdf(self, x: Any) -> Any:
+    def logpdf(self, x: ArrayLike) -> Any:
         """The log density at a point, or at each row of an array of points."""
         points = checks.as_array(x, "x")
         if self.dim == 1 and points.shape[-1:] != (1,):
@@ -208,6 +275,12 @@ class Gaussian:
             " ".join(np.array2string(array, precision=6, separator=", ", threshold=36).split()) for array in arrays
         ]
         return f"Gaussian({names[0]}={texts[0]}, {names[1]}={texts[1]})"
+
+
+def _condition(matrix: Floats) -> float:
+    """Of a positive-definite matrix; 0 for one that rounding has left, or that is, not so."""
+    lowest, highest = np.linalg.eigvalsh(matrix)[[0, -1]]
+    return float(highest / lowest) if lowest > ROUNDING * len(matrix) else 0.0
 
 
 def divergences(mean: Floats, cov: Floats, other_mean: Floats, other_cov: Floats) -> Floats:

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import precise
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
@@ -78,3 +79,44 @@ def test_a_form_that_does_not_exist():
 def test_bad_input(call):
     with pytest.raises(gm.ModelError):
         call()
+
+
+def test_interval():
+    lower, upper = Gaussian.from_moments([1, -2], [4, 0]).interval(0.9)
+    assert_allclose([lower[0], upper[0]], stats.norm(1, 2).interval(0.9))
+    assert lower[1] == upper[1] == -2
+
+
+THIN = 100 + np.diag([0, 1e-10, 2e-10])
+
+
+@pytest.mark.parametrize("origin", [0, 5e6, 1e9])
+def test_a_thin_gaussian_keeps_its_mean(origin):
+    mean, flat = origin + np.zeros(3), Gaussian.from_information(np.zeros(3), 0)
+    thin, message = Gaussian.from_moments(mean, THIN), Gaussian.from_information([1, 0, 0], -np.eye(3))
+    for law in (thin * flat, flat * thin, thin / flat, flat * thin * flat, thin * thin):
+        assert_allclose(law.mean, mean, rtol=0, atol=1e-6)
+    assert_allclose((thin * flat).cov, THIN, rtol=1e-12)
+    assert_allclose((thin * thin).cov, THIN / 2, rtol=1e-12)
+    assert_allclose((flat / thin * thin * thin).mean, mean, rtol=0, atol=1e-6)
+    assert (thin * message).J[0, 0] == thin.J[0, 0] - 1
+    # Having read J must not send conditioning through h.
+    assert_allclose(thin.condition(0, origin + 3).mean, origin + 3, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("origin", [0, 5e6])
+def test_products_far_from_the_origin_match_high_precision(origin):
+    mean, everything = origin + np.zeros(3), [0, 1, 2]
+    for z, cov in ((mean + np.array([3, 1, 2]), COV), (mean + 1, 2 * THIN), (mean + 4, 1e12 * COV)):
+        truth = precise.factor_graph(3, [(everything, np.eye(3), mean, THIN), (everything, np.eye(3), z, cov)])
+        product = Gaussian.from_moments(mean, THIN) * Gaussian.from_moments(z, cov)
+        assert_allclose(product.mean, truth.mean, rtol=0, atol=1e-6)
+        assert_allclose(product.cov, truth.cov, rtol=1e-6)
+
+
+def test_an_impossible_value_is_impossible_at_any_origin():
+    for origin in (0, 1e9):
+        twins = Gaussian.from_moments(origin + np.zeros(3), np.ones((3, 3)))
+        assert_allclose(twins.condition([0, 1], origin + 0.1).mean, origin + 0.1, rtol=0, atol=1e-6)
+        with pytest.raises(gm.ModelError, match="impossible"):
+            twins.condition([0, 1], [origin, origin + 0.01])

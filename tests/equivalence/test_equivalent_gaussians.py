@@ -22,6 +22,7 @@ def test_densities(change):
         "logpdf": a.logpdf(x.point(np.eye(4))) + x.log_scale,
         "entropy": a.entropy() - x.log_scale,
         "kl": a.kl(b),
+        "interval": [x.point_back(end) for end in a.interval()],
         "from_information": x.law_back(gm.Gaussian.from_information(a.h, change.matrix(a.J))),
     }
 
