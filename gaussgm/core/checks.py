@@ -11,10 +11,9 @@ from scipy import sparse
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, diagonals, transposed
 from gaussgm.core.errors import ModelError
+from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE
+from gaussgm.core.tolerances import SEMIDEFINITE_TOLERANCE as SEMIDEFINITE_TOLERANCE
 
-ASYMMETRY_TOLERANCE = 1e-6
-# An eigenvalue of a unit-diagonal matrix this close to zero is rounding, not a sign of indefiniteness.
-SEMIDEFINITE_TOLERANCE = 1e-10
 MAX_ENTRIES = 2**31 - 1
 _FLOAT64, _PLAIN_FLOATS = np.dtype(np.float64), (float, np.float64)
 
@@ -32,16 +31,41 @@ def _entry(name: str, index: Sequence[Any]) -> str:
     return f"{name}[{', '.join(str(i) for i in index)}]" if len(index) else name
 
 
+def _sound(matrix: Any, name: str) -> Any:
+    """A sparse matrix rebuilt from its own arrays. SciPy converts without checking, and a bad index crashes Python."""
+    try:
+        if matrix.format == "lil":
+            lengths = list(map(len, matrix.rows))
+            if len(lengths) != matrix.shape[0] or lengths != list(map(len, matrix.data)):
+                raise ValueError("its lists of columns and of values differ in length")
+            matrix = matrix.tocsr()
+        elif matrix.format == "dok":
+            matrix = matrix.tocoo()
+        if matrix.format == "coo":
+            return sparse.coo_array((matrix.data, matrix.coords), matrix.shape)
+        if matrix.format == "dia":
+            return sparse.dia_array((matrix.data, matrix.offsets), matrix.shape)
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+            raise ValueError("indptr must not decrease")
+        matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+        matrix.check_format(full_check=True)
+        if matrix.format == "bsr" and np.remainder(matrix.shape, matrix.blocksize).any():
+            raise ValueError("its blocks do not tile its shape")
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ModelError(f"{name} is a corrupt sparse matrix: {error}") from None
+    return matrix
+
+
 def as_floats(value: Any, name: str) -> Floats:
     """A new C-ordered array, in which masked and missing entries are NaN."""
     if type(value) in _PLAIN_FLOATS or (type(value) is np.ndarray and value.dtype is _FLOAT64):
         return np.array(value, order="C")
     if value is None:
         raise ModelError(f"{name} is None; expected real numbers")
+    if sparse.issparse(value):
+        value = _sound(value, name).toarray()
     try:
-        if sparse.issparse(value):
-            value = value.toarray()
-        elif is_pandas(value):
+        if is_pandas(value):
             value = value.to_numpy()
         elif isinstance(value, list | tuple) and any(
             issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value))
@@ -139,7 +163,7 @@ def as_square(value: Any, name: str, size: int | None = None) -> Floats:
     found = array.shape
     if array.ndim == 0:
         return array * np.eye(1 if size is None else size)
-    if array.ndim == 1:
+    if array.ndim == 1 and size in (None, len(array)):
         array = np.diag(array)
     if array.ndim != 2 or array.shape[0] != array.shape[1] or size not in (None, len(array)):
         expected = "a square matrix" if size is None else f"a scalar, {size} diagonal entries or shape ({size}, {size})"
@@ -199,7 +223,7 @@ def require_semidefinite(stack: Floats, name: str) -> None:
         index = tuple(np.argwhere(bad)[0])
         raise ModelError(
             f"{_entry(name, index)} has a negative eigenvalue ({np.linalg.eigvalsh(stack[index])[0]:.3g}); "
-            "a covariance must be positive semidefinite"
+            "it must be positive semidefinite"
         )
 
 
@@ -234,12 +258,8 @@ def as_sparse(value: Any, name: str) -> Sparse:
         columns = np.broadcast_to(np.arange(value.shape[1], dtype=np.int32), value.shape)[stored]
         return canonical(sparse.csr_array((value[stored], columns, np.append(0, stored.sum(1).cumsum())), value.shape))
     # Convert first: duplicates of a narrow integer type would overflow as they are summed.
-    matrix = sparse.csr_array(value.astype(np.float64, copy=False), copy=value.format == "csr")
-    try:
-        matrix.check_format()
-    except ValueError as error:
-        raise ModelError(f"{name} is a corrupt sparse matrix: {error}") from None
-    matrix = canonical(matrix)
+    value = _sound(value, name)
+    matrix = canonical(sparse.csr_array(value.astype(np.float64, copy=False), copy=value.format == "csr"))
     if not np.isfinite(matrix.data).all():
         entries = matrix.tocoo()
         k = np.flatnonzero(~np.isfinite(entries.data))[0]

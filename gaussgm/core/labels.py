@@ -3,16 +3,20 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gaussgm.core import checks
 from gaussgm.core.errors import ModelError
 
 
 def as_labels(labels: Any, name: str) -> list[Hashable]:
-    """A collection of labels as a list of plain Python values."""
+    """Labels as a list of plain Python values. NumPy's dates stay as they are: Python has no nanoseconds."""
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise ModelError(f"{name} is {labels!r}; expected a list of labels")
     if isinstance(labels, set | frozenset):
         raise ModelError(f"{name} is a set, which has no order; expected a list of labels")
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "mM":
+        return list(labels)
     return labels.tolist() if hasattr(labels, "tolist") else list(labels)
 
 
@@ -71,6 +75,24 @@ def align(vector: Any, matrix: Any, labels: Any, dims: Any, names: tuple[str, st
     return vector, matrix, labels
 
 
+def align_to(labels: list[Hashable], vector: Any, noise: Any, names: tuple[str, str]) -> tuple[Any, Any]:
+    """Put a pandas vector, and a pandas matrix or diagonal, into the order of these labels."""
+    vector, noise = (
+        value.iloc[positions_in(value.index, labels, f"the index of {name}", "the labels")]
+        if checks.is_pandas(value) and value.ndim == 1 and not _is_unlabelled(value.index, labels)
+        else value
+        for value, name in zip((vector, noise), names)
+    )
+    if checks.is_pandas(noise) and noise.ndim == 2:
+        noise = align(np.zeros(len(noise)), noise, labels, None, names)[1]
+    return vector, noise
+
+
+def _is_unlabelled(index: Any, labels: list[Hashable]) -> bool:
+    found = index.tolist()
+    return bool(found == list(range(len(found))) and set(found) != set(labels))
+
+
 def align_measurements(A: Any, z: Any, noise: Any, variables: list[Hashable]) -> tuple[Any, Any, Any]:
     """Match the columns of a pandas A to the variables, and the rows of a pandas z and noise to A's, by label."""
     rows: list[Hashable] = next((value.index.tolist() for value in (A, z) if checks.is_pandas(value)), [])
@@ -81,10 +103,6 @@ def align_measurements(A: Any, z: Any, noise: Any, variables: list[Hashable]) ->
         for value, name in ((z, "z"), (noise, "the noise"))
     )
     columns = A.columns.tolist() if checks.is_pandas(A) and A.ndim == 2 else None
-    if (
-        columns
-        and len(columns) == len(variables)
-        and (set(columns) == set(variables) or columns != list(range(len(columns))))
-    ):
+    if columns and len(columns) == len(variables) and not _is_unlabelled(A.columns, variables):
         A = A.iloc[:, positions_in(A.columns, variables, "the columns of A", "the variables")]
     return A, z, noise
