@@ -17,7 +17,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints, Sparse, gather_runs, pointers, run_numbers
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
-from gaussgm.sparse.problem import Potential
+from gaussgm.sparse.problem import Potential, Problem
 
 
 class Kind(IntEnum):
@@ -113,19 +113,15 @@ def sparse_batch(nodes: Nodes, A: Sparse, z: Floats, variances: Floats, heights:
     )  # fmt: skip
 
 
-def one_measurement(
-    scope: Ints, columns: Ints, A: Sparse, z: Floats, variances: Floats, constant: float = 0.0
-) -> Batch:
-    """From sparse rows over `columns`, which are those of the scope."""
+def one_factor(scope: Ints, columns: Ints, problem: Problem) -> Batch:
+    """From a problem over `columns`, which are those of the scope, that has only rows or only a potential."""
+    kind, matrix, rows = Kind.MEASUREMENT, problem.A, (problem.z, problem.variances, np.zeros(len(problem.z)))
+    if (potential := problem.potential) is not None:
+        kind, matrix, rows = Kind.POTENTIAL, potential.J, (potential.h, np.full(len(columns), np.inf), potential.centre)
     return Batch(
-        np.array([Kind.MEASUREMENT]), np.array([len(z)]), np.array([constant]), np.array([len(scope)]), scope,
-        np.diff(A.indptr), z, variances, np.zeros(len(z)), columns[A.indices], A.data,
+        np.array([kind]), np.array([matrix.shape[0]]), np.array([problem.constant]), np.array([len(scope)]), scope,
+        np.diff(matrix.indptr), *rows, columns[matrix.indices], matrix.data,
     )  # fmt: skip
-
-
-def one_potential(scope: Ints, columns: Ints, potential: Potential, constant: float = 0.0) -> Batch:
-    batch = one_measurement(scope, columns, potential.J, potential.h, np.full(len(columns), np.inf), constant)
-    return batch._replace(kinds=np.array([Kind.POTENTIAL]), centres=potential.centre)
 
 
 def pairwise_batch(nodes: Nodes, first: Ints, second: Ints, potential: Potential) -> Batch:

@@ -1,6 +1,6 @@
 """Building and reading a factor graph."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import repeat
 from typing import Any, Self
 
@@ -9,13 +9,16 @@ import numpy as np
 from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
-from gaussgm.core.labels import align, align_measurements, as_labels, index_labels, require_hashable
-from gaussgm.models import measurements
-from gaussgm.models.batches import EMPTY, Kind, Single, sparse_batch
+from gaussgm.core.labels import align, align_measurements, align_to, as_labels, index_labels, require_hashable
+from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
+from gaussgm.gaussian import Gaussian
+from gaussgm.models import densities, measurements, priors
+from gaussgm.models.batches import EMPTY, Kind, Single, one_factor, sparse_batch
 from gaussgm.models.factor_rows import FactorRows, Residuals, addressed
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
+from gaussgm.sparse.problem import Problem
 
 _NOTHING = FactorRows(Nodes([]), {}, EMPTY)
 
@@ -63,7 +66,7 @@ class FactorBuilder:
         """Add a variable with `dim` components."""
         self._store.add_variables((label,), checks.as_count(dim, "dim", 1))
 
-    def add_variables(self, labels: Any, dim: int = 1) -> None:
+    def add_variables(self, labels: Labels, dim: int = 1) -> None:
         """Add many variables of one dimension."""
         self._store.add_variables(as_labels(labels, "labels"), checks.as_count(dim, "dim", 1))
 
@@ -91,30 +94,91 @@ class FactorBuilder:
         return name
 
     def add_measurement(
-        self, terms: Mapping[Any, Any], z: Any, *, cov: Any = None, precision: Any = None, name: Hashable = None
+        self,
+        terms: Terms,
+        z: ArrayLike,
+        *,
+        cov: MatrixLike | None = None,
+        precision: MatrixLike | None = None,
+        name: Hashable = None,
     ) -> Hashable:
-        """Add z = sum of A x + noise, for `terms` `{label: A}`."""
+        """Add z = sum of A x + noise, for `terms` `{label: A}`. With `cov=0` it is a constraint.
+
+        Returns:
+            The factor's name.
+        """
         rows, variances, constant = measurements.independent_rows(terms, z, cov, precision, self.dim, "z")
         return self._add_single(Kind.MEASUREMENT, terms, rows, variances, constant, name)
 
+    def _scope(self, labels: Any, name: str) -> tuple[list[Hashable], int]:
+        """One label or a list of them as a list, and their total dimension."""
+        single = isinstance(labels, str) or not isinstance(labels, Iterable)
+        labels = [labels] if single or (isinstance(labels, Hashable) and labels in self) else as_labels(labels, name)
+        if not labels:
+            raise ModelError(f"{name} is empty; a factor needs at least one variable")
+        return labels, sum(map(self.dim, index_labels(labels, name)))
+
+    def _add_sparse(self, labels: list[Hashable], problem: Problem, name: Hashable) -> Hashable:
+        """Add a factor whose rows, or whose potential, are over these variables."""
+        scope = np.fromiter(map(self._store.positions.__getitem__, labels), np.int64, len(labels))
+        name = self._new_name(name)
+        self._store.extend([name], one_factor(scope, self._store.nodes().rows(scope), problem), {})
+        return name
+
     def add_prior(
-        self, label: Hashable, mean: Any, *, cov: Any = None, precision: Any = None, name: Hashable = None
-    ) -> Hashable:
-        """Add x ~ N(mean, cov)."""
-        mean = checks.as_vector(mean, "mean", self.dim(label))
-        return self.add_measurement({label: 1.0}, mean, cov=cov, precision=precision, name=name)
+        self,
+        label: Label | Labels,
+        mean: ArrayLike | Gaussian,
+        *,
+        cov: MatrixLike | None = None,
+        precision: MatrixLike | None = None,
+        null_space: MatrixLike | None = None,
+        name: Label = None,
+    ) -> Label:
+        """Add x ~ N(mean, cov), where x is one variable or stacks a list of them.
+
+        Args:
+            label: A label, or a list of labels.
+            mean: A vector, a scalar that fills one, or a `Gaussian` in place of the mean and the noise.
+            cov: A covariance, which may be singular.
+            precision: In place of `cov`. It may be singular, and a sparse one stays sparse.
+            null_space: Columns that span the null space of `precision`. The prior is then intrinsic: it is flat along
+                them, and is normalised by the product of the other eigenvalues.
+            name: The factor's name.
+
+        Returns:
+            The factor's name.
+        """
+        labels, size = self._scope(label, "label")
+        if isinstance(mean, Gaussian):
+            if any(given is not None for given in (cov, precision, null_space)):
+                raise ModelError("a Gaussian brings its own covariance; give no cov=, precision= or null_space=")
+            return self._add_single(Kind.MEASUREMENT, labels, *priors.of_gaussian(mean, size), name)
+        noise, kind = measurements.noise_argument(cov, precision)
+        if size == len(labels) > 1:
+            mean, noise = align_to(labels, mean, noise, ("mean", kind))
+        mean = checks.as_vector(mean, "mean", size)
+        problem = priors.sparse_prior(mean, noise, kind, null_space)
+        if problem is not None:
+            return self._add_sparse(labels, problem, name)
+        rows = measurements.decorrelated(np.column_stack([np.eye(size), mean]), noise, kind)
+        return self._add_single(Kind.MEASUREMENT, labels, *rows, name)
 
     def add_conditional(
         self,
         child: Hashable,
-        parents: Mapping[Any, Any],
+        parents: Terms,
         *,
-        cov: Any = None,
-        precision: Any = None,
-        offset: Any = 0,
+        cov: MatrixLike | None = None,
+        precision: MatrixLike | None = None,
+        offset: ArrayLike = 0,
         name: Hashable = None,
     ) -> Hashable:
-        """Add child = sum of A parent + offset + noise, for `parents` `{label: A}`."""
+        """Add child = sum of A parent + offset + noise, for `parents` `{label: A}`.
+
+        Returns:
+            The factor's name.
+        """
         offset = checks.as_vector(offset, "offset", self.dim(child))
         if not isinstance(parents, Mapping):
             raise ModelError(f"parents is a {type(parents).__name__}; expected a dict from labels to matrices")
@@ -123,19 +187,28 @@ class FactorBuilder:
         terms = {child: 1.0} | {label: -checks.as_array(A, f"the matrix for {label!r}") for label, A in parents.items()}
         return self.add_measurement(terms, offset, cov=cov, precision=precision, name=name)
 
-    def add_potential(self, labels: Any, *, h: Any = 0, J: Any, name: Hashable = None) -> Hashable:
-        """Add exp(-x'Jx/2 + h'x), where x stacks these variables. J need not be definite."""
-        single = isinstance(labels, str) or (isinstance(labels, Hashable) and labels in self)
-        labels = [labels] if single else as_labels(labels, "labels")
-        size = sum(map(self.dim, index_labels(labels, "labels")))
-        if not size:
-            raise ModelError("labels is empty; a potential needs at least one variable")
+    def add_potential(self, labels: Label | Labels, *, h: ArrayLike = 0, J: MatrixLike, name: Label = None) -> Label:
+        """Add exp(-x'Jx/2 + h'x), where x stacks these variables. J need not be definite; a sparse one stays sparse.
+
+        Returns:
+            The factor's name.
+        """
+        labels, size = self._scope(labels, "labels")
         h, J, _ = align(h, J, labels, None, ("h", "J"))
-        rows = np.column_stack([checks.as_symmetric(J, "J", size), checks.as_vector(h, "h", size)])
+        h, matrix = checks.as_vector(h, "h", size), priors.sparse_symmetric(J, "J", size)
+        if matrix is not None:
+            return self._add_sparse(labels, densities.of_potential(h, matrix), name)
+        rows = np.column_stack([checks.as_symmetric(J, "J", size), h])
         return self._add_single(Kind.POTENTIAL, labels, rows, np.full(size, np.inf), 0.0, name)
 
     def add_measurements(
-        self, A: Any, z: Any, *, cov: Any = None, precision: Any = None, name: Hashable = None
+        self,
+        A: MatrixLike,
+        z: ArrayLike,
+        *,
+        cov: ArrayLike | None = None,
+        precision: ArrayLike | None = None,
+        name: Hashable = None,
     ) -> list[Hashable]:
         """Add many measurements z = A x + noise at once. They are named (name, 0), (name, 1), ...
 
@@ -145,14 +218,17 @@ class FactorBuilder:
             cov: A scalar or a vector, which makes each row a factor; or a stack of shape (k, m, m), which makes k
                 factors of m rows.
             precision: In place of `cov`.
-            name: The first half of each name.
+            name: The first half of each name. It addresses them all in `remove_factor` and `residuals`.
+
+        Returns:
+            The factors' names.
         """
         noise, kind = measurements.noise_argument(cov, precision)
         A, z, noise = align_measurements(A, z, noise, self.variables)
-        nodes, A = self._store.nodes(), checks.as_sparse(A, "A")
-        if A.shape[1] != nodes.size:
-            raise ModelError(f"A has {A.shape[1]} columns; expected {nodes.size}, the variables' total dimension")
-        z = checks.as_vector(z, "z", A.shape[0])
+        nodes, rows = self._store.nodes(), checks.as_sparse(A, "A")
+        if rows.shape[1] != nodes.size:
+            raise ModelError(f"A has {rows.shape[1]} columns; expected {nodes.size}, the variables' total dimension")
+        z = checks.as_vector(z, "z", rows.shape[0])
         noise = checks.as_array(noise, kind)
         if noise.ndim < 2:
             noise = checks.as_vector(noise, kind, len(z))[:, None, None]
@@ -169,8 +245,8 @@ class FactorBuilder:
         require_hashable(name)
         count, height = noise.shape[:2]
         parts = measurements.independent(noise, kind)
-        A, z = parts.applied_to_sparse(A, z)
-        batch = sparse_batch(nodes, A, z, parts.variances.ravel(), np.full(count, height), parts.constants)
+        rows, z = parts.applied_to_sparse(rows, z)
+        batch = sparse_batch(nodes, rows, z, parts.variances.ravel(), np.full(count, height), parts.constants)
         name = self._store.default_name() if name is None else name
         names: list[Hashable] = list(zip(repeat(name), range(count)))
         self._store.extend(names, batch, {name: count})
@@ -212,18 +288,26 @@ class FactorBuilder:
             raise KeyError(f"no factor is named {name!r}")
         return rows.nodes.labels_at(positions)
 
-    def residuals(self, x: Any) -> Mapping[Hashable, Floats]:
+    def _point(self, label: Hashable, value: Any) -> Floats:
+        return checks.as_vector(value.mean if isinstance(value, Gaussian) else value, f"x[{label!r}]", self.dim(label))
+
+    def residuals(self, x: ArrayLike | Values | Mapping[Any, Gaussian]) -> Mapping[Hashable, Floats]:
         """The whitened A x - z of each prior, measurement and conditional, by name.
 
-        `x` is an engine's result, a dict from labels to values, or a flat vector in the variables' order.
+        Args:
+            x: An engine's result, a dict from labels to values, or a flat vector in the variables' order.
+
+        Returns:
+            A mapping from names to vectors. An exact row gives A x - z itself. Potentials have no residuals, nor do
+            priors with a sparse precision or a null space.
         """
         rows = self._rows()
-        nodes = rows.nodes
-        if hasattr(x, "exact_variances"):
-            x = x.mean if list(x) == self.variables else {label: x[label].mean for label in nodes.labels}
-        if isinstance(x, Mapping) or checks.is_pandas(x):
-            x = np.concatenate([checks.as_vector(x[label], f"x[{label!r}]", self.dim(label)) for label in nodes.labels])
-        return Residuals(rows, checks.as_vector(x, "x", nodes.size))
+        values: Any = x
+        if hasattr(values, "exact_variances") and list(values) == self.variables:
+            values = values.mean
+        elif hasattr(values, "keys"):
+            values = np.concatenate([self._point(label, values[label]) for label in self])
+        return Residuals(rows, checks.as_vector(values, "x", rows.nodes.size))
 
     def __repr__(self) -> str:
         variables, factors = display.counted(len(self), "variable"), display.counted(len(self._store.names), "factor")

@@ -1,6 +1,6 @@
 """The two kinds of graph, and the ways to make one model from another."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from itertools import repeat
 from typing import Any, Self
 
@@ -10,8 +10,9 @@ from scipy import sparse
 from gaussgm.core import checks
 from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import align, index_labels
+from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.dense import small
-from gaussgm.models import measurements, operations, tables
+from gaussgm.models import measurements, operations, priors, tables
 from gaussgm.models.batches import pairwise_batch
 from gaussgm.models.factor_builder import FactorBuilder
 from gaussgm.models.factor_rows import FactorRows
@@ -35,7 +36,9 @@ class GaussianGraph(PairwiseGraph):
     """
 
     @classmethod
-    def from_information(cls, h: Any, J: Any, *, labels: Any = None, dims: Any = None) -> Self:
+    def from_information(
+        cls, h: MatrixLike, J: MatrixLike, *, labels: Labels | None = None, dims: ArrayLike | None = None
+    ) -> Self:
         """From a potential vector and a dense or sparse precision matrix.
 
         Args:
@@ -44,29 +47,38 @@ class GaussianGraph(PairwiseGraph):
             labels: One for each node. By default those of a pandas `h` or `J`, or else 0..n-1.
             dims: Each node's dimension, or one dimension for all. By default 1.
         """
-        h, J, labels = align(h, J, labels, dims, ("h", "J"))
-        h = h if sparse.issparse(h) else checks.as_floats(h, "h")
-        if h.ndim == 2 and h.shape[0] == h.shape[1] > 1:
-            raise ModelError(f"h has shape {h.shape}; expected a vector. Are h and J swapped? The order is (h, J)")
-        J = checks.as_sparse(J, "J")
-        if J.shape[0] != J.shape[1]:
-            raise ModelError(f"J has shape {J.shape}; expected a square matrix")
-        nodes = Nodes.checked(J.shape[0], labels, dims)
-        h = checks.as_vector(h, "h", nodes.size)
-        return cls._of(Information(nodes, h, checks.symmetrised_sparse(J, "J", nodes.describe_row)))
+        vector, matrix, labels = align(h, J, labels, dims, ("h", "J"))
+        vector = vector if sparse.issparse(vector) else checks.as_floats(vector, "h")
+        if vector.ndim == 2 and vector.shape[0] == vector.shape[1] > 1:
+            raise ModelError(f"h has shape {vector.shape}; expected a vector. Are h and J swapped? The order is (h, J)")
+        matrix = checks.as_sparse(matrix, "J")
+        if matrix.shape[0] != matrix.shape[1]:
+            raise ModelError(f"J has shape {matrix.shape}; expected a square matrix")
+        nodes = Nodes.checked(matrix.shape[0], labels, dims)
+        vector = checks.as_vector(vector, "h", nodes.size)
+        return cls._of(Information(nodes, vector, checks.symmetrised_sparse(matrix, "J", nodes.describe_row)))
 
     @classmethod
-    def from_moments(cls, mean: Any, cov: Any, *, labels: Any = None, dims: Any = None, tol: float = 1e-12) -> Self:
+    def from_moments(
+        cls,
+        mean: ArrayLike,
+        cov: MatrixLike,
+        *,
+        labels: Labels | None = None,
+        dims: ArrayLike | None = None,
+        tol: float = 1e-12,
+    ) -> Self:
         """From a mean and a positive-definite covariance. Partial correlations below `tol` are no edge."""
         mean, cov, labels = align(mean, cov, labels, dims, ("mean", "cov"))
         mean, cov = checks.as_vector_and_symmetric(mean, cov, ("mean", "cov"))
         J = small.inverse(cov, "cov", "there is no precision matrix. Drop a variable that the others determine")
         weak = np.abs(checks.unit_diagonal(J)[0]) < checks.as_number(tol, "tol", 0)
         J[weak & ~np.eye(len(J), dtype=bool)] = 0
-        return cls.from_information(J @ mean, J, labels=labels, dims=dims)
+        model = cls.from_information(J @ mean, J, labels=labels, dims=dims)._snapshot()
+        return cls._of(replace(model, source=priors.behind_moments(mean, cov, model)))
 
     @classmethod
-    def from_data(cls, table: Any, ddof: int = 1) -> Self:
+    def from_data(cls, table: ArrayLike, ddof: int = 1) -> Self:
         """From the sample mean and covariance of a table with a row for each case and a column for each variable."""
         mean, cov, cases, labels = tables.sample_moments(table, ddof)
         if cases <= len(mean):
@@ -78,7 +90,7 @@ class GaussianGraph(PairwiseGraph):
         """From an undirected graph whose nodes have attributes "J" and, optionally, "h", and whose edges have "J".
 
         An edge's block has the rows of whichever of its nodes comes first in `G`, unless the edge's attribute "rows"
-        names the other.
+        names the other. A graph from `to_networkx` may be relabelled and reordered.
         """
         if not hasattr(G, "is_directed") or G.is_directed() or G.is_multigraph():
             raise ModelError(f"G is a {type(G).__name__}; expected an undirected networkx.Graph")
@@ -90,7 +102,12 @@ class GaussianGraph(PairwiseGraph):
         for u, v, data in G.edges(data=True):
             if "J" not in data:
                 raise ModelError(f'the edge ({u!r}, {v!r}) has no attribute "J"')
-            graph.add_edge(*((v, u) if data.get("rows", u) == v else (u, v)), J=data["J"])
+            rows, ends = data.get("rows", u), [u, v]
+            if "rows_key" in data and data["rows_key"] == rows:
+                ends = [G.nodes[end].get("key", end) for end in ends]
+            if rows not in ends or (u != v and ends[0] == ends[1]):
+                raise ModelError(f'the edge ({u!r}, {v!r}) has "rows" {rows!r}; expected one of its two nodes')
+            graph.add_edge(*((u, v) if rows == ends[0] else (v, u)), J=data["J"])
         return graph
 
     def to_factors(self) -> "FactorGraph":
@@ -103,16 +120,18 @@ class GaussianGraph(PairwiseGraph):
         names = index_labels([*zip(repeat("node"), nodes.labels), *zip(repeat("edge"), *ends)], "names")
         return FactorGraph._of(FactorRows(nodes, names, batch, constant=model.log_density(origin)))
 
-    def condition(self, values: Mapping[Any, Any]) -> Self:
+    def condition(self, values: Values) -> Self:
         """The graph of the other nodes, given `{label: value}`."""
         return self._of(operations.conditioned(self._snapshot(), values))
 
-    def marginal(self, keep: Any) -> Self:
+    def marginal(self, keep: Label | Labels) -> Self:
         """The graph of these nodes, in this order, with the others integrated out. Fill-in appears as edges."""
         model = self._snapshot()
         return self._of(operations.marginalised(model, model.nodes.positions(keep, "keep")))
 
-    def observe(self, terms: Mapping[Any, Any], y: Any, *, cov: Any = None, precision: Any = None) -> Self:
+    def observe(
+        self, terms: Terms, y: ArrayLike, *, cov: MatrixLike | None = None, precision: MatrixLike | None = None
+    ) -> Self:
         """The posterior graph after seeing y = sum of C x + noise, for `terms` `{label: C}`."""
         seen = measurements.independent_rows(terms, y, cov, precision, self.dim, "y")
         model = self._snapshot()

@@ -123,7 +123,10 @@ def independent_rows(
     rows = measurement_rows(terms, checks.as_vector(z, z_name), dim_of, "terms")
     if not terms or not len(rows):
         raise ModelError(f"a measurement needs at least one variable, and at least one number in {z_name}")
-    given, name = noise_argument(cov, precision)
+    return decorrelated(rows, *noise_argument(cov, precision))
+
+
+def decorrelated(rows: Floats, given: Any, name: str) -> tuple[Floats, Floats, float]:
     variances = None if checks.is_ready(given, (len(rows), len(rows))) else diagonal_variances(given, name, len(rows))
     if variances is not None:
         return rows, variances, 0.0

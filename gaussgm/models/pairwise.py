@@ -10,12 +10,13 @@ from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats, Ints, Sparse, block_entries, read_only
 from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import align, require_hashable
+from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike
 from gaussgm.models import operations
 from gaussgm.models.information import SNAPSHOT_LOCK, Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
 
-_PLAIN = (float, int, np.float64)
+_PLAIN = (float, int)
 _NO_EDGES = np.zeros((0, 2), np.int64)
 _EMPTY = Information(Nodes(range(0)), np.zeros(0), checks.canonical(sparse.csr_array((0, 0))))
 
@@ -91,13 +92,13 @@ class PairwiseGraph:
         dims = self._arrays.nodes.dims
         return int(dims[position]) if position < len(dims) else self._new_vector_dims.get(position, 1)
 
-    def add_node(self, label: Hashable, *, h: Any = 0, J: Any) -> None:
+    def add_node(self, label: Hashable, *, h: ArrayLike = 0, J: MatrixLike) -> None:
         """Add a node with its part of h and its diagonal block of J. A scalar J is a multiple of the identity."""
         require_hashable(label)
         if label in self:
             raise ModelError(f"there is already a node labelled {label!r}")
         position = len(self)
-        if type(h) in _PLAIN and type(J) in _PLAIN and abs(h) + abs(J) < 1e308:
+        if isinstance(h, _PLAIN) and isinstance(J, _PLAIN) and abs(h) + abs(J) < 1e308:
             self._new_h.append(float(h))
             self._new_blocks.append(float(J))
         else:
@@ -111,7 +112,7 @@ class PairwiseGraph:
                 self._new_vector_dims[position] = len(h)
         self._new_positions[label] = position
 
-    def add_edge(self, u: Hashable, v: Hashable, *, J: Any) -> None:
+    def add_edge(self, u: Hashable, v: Hashable, *, J: MatrixLike) -> None:
         """Add an edge. `J` is the (dim u, dim v) block of the joint J. A zero block is no edge."""
         try:
             i, j = self._new_positions[u], self._new_positions[v]
@@ -124,7 +125,7 @@ class PairwiseGraph:
         stored = not all_new and max(i, j) < len(self._arrays.nodes) and self._arrays.block(i, j).any()
         if stored or (i, j) in edges or (j, i) in edges:
             raise ModelError(f"there is already an edge between {u!r} and {v!r}")
-        if all_new and not self._new_vector_dims and type(J) in _PLAIN and -1e308 < J < 1e308:
+        if all_new and not self._new_vector_dims and isinstance(J, _PLAIN) and -1e308 < J < 1e308:
             if J:
                 edges[i, j] = float(J)
             return
@@ -184,7 +185,8 @@ class PairwiseGraph:
     def to_networkx(self) -> Any:
         """A `networkx.Graph` with attributes "h" and "J": floats for scalar nodes, and otherwise arrays.
 
-        An edge with an array also has "rows", the node that the block's rows belong to.
+        An edge with an array also has "rows", the node that the block's rows belong to. Relabelling leaves attributes
+        as they were, so the edge repeats that label as "rows_key", and each node has its own as "key".
         """
         import networkx
 
@@ -198,12 +200,14 @@ class PairwiseGraph:
             )
             return G
         for i, label in enumerate(nodes.labels):
-            G.add_node(label, h=model.h[nodes.span(i)].copy(), J=nodes.block(model.node_blocks, i).copy())
+            G.add_node(label, h=model.h[nodes.span(i)].copy(), J=nodes.block(model.node_blocks, i).copy(), key=label)
         for i, j in zip(upper.row.tolist(), upper.col.tolist()):
-            G.add_edge(nodes.labels[i], nodes.labels[j], J=model.block(i, j), rows=nodes.labels[i])
+            G.add_edge(
+                nodes.labels[i], nodes.labels[j], J=model.block(i, j), rows=nodes.labels[i], rows_key=nodes.labels[i]
+            )
         return G
 
-    def is_separated(self, a: Any, b: Any, given: Any = ()) -> bool:
+    def is_separated(self, a: Label | Labels, b: Label | Labels, given: Label | Labels = ()) -> bool:
         """Whether every path from `a` to `b` passes through `given`. Each is a label or a list of labels."""
         model = self._snapshot()
         groups = [list(group) if isinstance(group, set) else group for group in (a, b, given)]

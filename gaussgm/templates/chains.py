@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Bools, Floats, Ints
 from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.core.labels import index_labels
+from gaussgm.core.types import ArrayLike
 from gaussgm.models import measurements
 from gaussgm.models.batches import EMPTY, Batch, Kind, dense_batch
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
@@ -76,7 +76,9 @@ class _Chain:
         )
 
 
-def _posterior(system: LinearDynamicalSystem, y: Any, jitter: float, *, needs_J: bool) -> tuple[Nodes, list[Batch]]:
+def _posterior(
+    system: LinearDynamicalSystem, y: ArrayLike, jitter: float, *, needs_J: bool
+) -> tuple[Nodes, list[Batch]]:
     system, seen = align(system, y)
     values = seen.values
     nodes = Nodes(range(len(values)), system.state_dim)
@@ -88,7 +90,7 @@ def _graph(nodes: Nodes, batches: list[Batch]) -> GaussianGraph:
     return GaussianGraph._of(FactorRows(nodes, {}, Batch.joined(batches)).assemble())
 
 
-def kalman(system: LinearDynamicalSystem, y: Any, *, jitter: float = 0.0) -> GaussianGraph:
+def kalman(system: LinearDynamicalSystem, y: ArrayLike, *, jitter: float = 0.0) -> GaussianGraph:
     """The posterior of the states given `y`, as a chain with nodes 0..T-1.
 
     Singular noise has no information form. `jitter` is added to the diagonal of every covariance.
@@ -96,7 +98,7 @@ def kalman(system: LinearDynamicalSystem, y: Any, *, jitter: float = 0.0) -> Gau
     return _graph(*_posterior(system, y, jitter, needs_J=True))
 
 
-def kalman_factors(system: LinearDynamicalSystem, y: Any, *, jitter: float = 0.0) -> FactorGraph:
+def kalman_factors(system: LinearDynamicalSystem, y: ArrayLike, *, jitter: float = 0.0) -> FactorGraph:
     """As `kalman`, with factors "prior", ("transition", t) and ("observation", t).
 
     Singular noise gives exact factors. A diffuse start has no prior, and a step at which all of y is missing has no

@@ -1,36 +1,37 @@
 """Ready-made Markov graphs."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Ints, Seed
 from gaussgm.core.errors import ModelError
+from gaussgm.core.types import ArrayLike
 from gaussgm.models.graphs import GaussianGraph
 from gaussgm.sparse import patterns
 
 
-def _from_edges(count: int, first: Ints, second: Ints, r: Any, h: Any) -> GaussianGraph:
+def _from_edges(count: int, first: Ints, second: Ints, r: ArrayLike, h: ArrayLike) -> GaussianGraph:
     coupling, own = -checks.as_vector(r, "r", len(first)), np.arange(count)
     values = np.concatenate([np.ones(count), coupling, coupling])
     rows, columns = np.concatenate([own, first, second]), np.concatenate([own, second, first])
     return GaussianGraph.from_information(h, patterns.from_entries(values, rows, columns, (count, count)))
 
 
-def chain(n: int, r: Any, *, h: Any = 0) -> GaussianGraph:
+def chain(n: int, r: ArrayLike, *, h: ArrayLike = 0) -> GaussianGraph:
     """Nodes 0..n-1 in a line, with unit diagonal and partial correlation `r` (so J_ij = -r) on each edge."""
     nodes = np.arange(checks.as_count(n, "n"))
     return _from_edges(n, nodes[:-1], nodes[1:], r, h)
 
 
-def cycle(n: int, r: Any, *, h: Any = 0) -> GaussianGraph:
+def cycle(n: int, r: ArrayLike, *, h: ArrayLike = 0) -> GaussianGraph:
     """As `chain`, with the last node joined to the first."""
     nodes = np.arange(checks.as_count(n, "n", 3))
     return _from_edges(n, nodes, np.roll(nodes, -1), r, h)
 
 
-def grid(shape: Any, r: float, *, h: Any = 0) -> GaussianGraph:
+def grid(shape: int | Sequence[int], r: float, *, h: ArrayLike = 0) -> GaussianGraph:
     """As `chain`, on a lattice of any number of axes. Nodes are numbered row by row; `h` may have the grid's shape."""
     shape = tuple(checks.as_count(side, "shape", 1) for side in np.atleast_1d(shape).tolist())
     index, h = np.arange(np.prod(shape, dtype=int)).reshape(shape), checks.as_array(h, "h")
