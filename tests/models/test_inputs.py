@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -47,7 +48,7 @@ def extra_values(matrix):
 CORRUPTIONS = [
     *(
         (form, damage)
-        for form in (sparse.csr_array, sparse.csc_array, sparse.csc_matrix, sparse.bsr_array)
+        for form in (sparse.csr_array, sparse.csc_array, sparse.csc_matrix, partial(sparse.bsr_array, blocksize=(1, 1)))
         for damage in (shift_indices, negate_an_index, disorder_pointers, overrun, drop_values)
     ),
     (sparse.coo_array, shift_rows),
