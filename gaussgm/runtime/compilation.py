@@ -61,7 +61,7 @@ class kernel(Generic[P, R]):
     _functions: ClassVar[list[Callable[..., Any]]] = []
 
     def __init__(self, function: Callable[P, R]) -> None:
-        self._function = function
+        self.as_python = function
         self._functions.append(function)
         self._prepared: Callable[P, R] | None = None
         self._compiled: Callable[P, R] | None = None
@@ -89,14 +89,14 @@ class kernel(Generic[P, R]):
             return self._interpret
         if dispatch.is_disabled():
             return self._interpret
-        compiled, cached = dispatch.lazily_compiled(self._function, self._functions)
+        compiled, cached = dispatch.lazily_compiled(self.as_python, self._functions)
         self._patience = WORTH_LOADING if cached else WORTH_COMPILING
         return compiled
 
     def _interpret(self, *args: P.args, **kwargs: P.kwargs) -> R:
         start = time.thread_time()
         with np.errstate(all="ignore"):  # compiled code overflows silently too, and callers check what comes back
-            result = self._function(*args, **kwargs)
+            result = self.as_python(*args, **kwargs)
         spent = time.thread_time() - start
         self._seconds, self._calls = self._seconds + spent, self._calls + 1
         kernel._seconds_in_all += spent
