@@ -163,9 +163,8 @@ class Diagnosis:
         of_node = perron.per_component(np.maximum, constants.row_sums, model.nodes.owner)[model.nodes.owner]
         size *= perron.per_component(np.maximum, of_node, component)
         needed = (size > 0) & (constants.radius > 0)
-        steps = (np.log(eps) - np.log(size[needed]) - np.log(constants.amplification[needed])) / np.log(
-            constants.radius[needed]
-        )
+        margins = np.log(eps) - np.log(size[needed]) - np.log(constants.amplification[needed])
+        steps = margins / np.log(constants.radius[needed])
         worst = float(steps.max(initial=0)) if np.isfinite(constants.amplification[needed]).all() else math.inf
         return math.ceil(worst) if worst < math.inf else worst
 

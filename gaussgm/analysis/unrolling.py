@@ -198,16 +198,15 @@ class ComputationTree:
     def row_extractor(self) -> Sparse:
         """The paper's E_n, for which t_n = E_n h. With clusters, its columns follow the merged graph."""
         rows = self._model.nodes.rows(self._built.copies)
-        return sparse.csr_array(
-            (np.ones(len(rows)), rows.copy(), np.arange(len(rows) + 1)), (len(rows), self._model.nodes.size)
+        return patterns.from_entries(
+            np.ones(len(rows)), np.arange(len(rows)), rows, (len(rows), self._model.nodes.size)
         )
 
     def line_topology(self) -> GaussianGraph:
         """The chain in which each layer is one node."""
         tree, starts = self._unrolled, self._built.starts
-        return GaussianGraph._of(
-            Information(Nodes(range(len(starts) - 1), np.diff(tree.nodes.offsets[starts])), tree.h, tree.J)
-        )
+        layers = Nodes(range(len(starts) - 1), np.diff(tree.nodes.offsets[starts]))
+        return GaussianGraph._of(tree.rearranged(layers))
 
     def pruning_steps(self) -> PruningSteps:
         """The paper's pruning procedure, last parent first: a sequence of steps that each keep the root's marginal."""

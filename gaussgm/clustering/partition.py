@@ -14,7 +14,6 @@ from gaussgm.core.types import Clusters
 from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.models.nodes import Nodes
-from gaussgm.sparse import patterns
 
 LISTED_SUPERNODES = 6
 
@@ -87,9 +86,7 @@ class Partition(Nodes):
     def apply(self, model: Information, nodes: Nodes | None = None) -> Information:
         """The model on these supernodes, or on `nodes` of the same sizes."""
         rows, nodes = self.original_rows, self if nodes is None else nodes
-        if (np.diff(rows) > 0).all():
-            return Information(nodes, model.h, model.J)
-        return Information(nodes, model.h[rows], patterns.submatrix(model.J, rows))
+        return model.rearranged(nodes, None if (np.diff(rows) > 0).all() else rows)
 
 
 def describe(nodes: Nodes, position: int) -> str:

@@ -87,9 +87,7 @@ class FeedbackMarginals(IterativeMarginals):
         for count in np.unique(counts[counts > 0]).tolist():
             group = np.flatnonzero(counts == count)
             blocks = small.symmetric_part(schur[starts[group, None] + np.arange(count), :count])
-            whiteners = small.inverse_root(
-                blocks, "the feedback nodes' precision", "fmp cannot go on. Use exact(model)"
-            )
+            whiteners = small.inverse_root(blocks, "the feedback nodes' precision", "fmp cannot go on")
             rows = np.flatnonzero(row_counts == count)
             which = np.searchsorted(group, self._component[rows])
             if len(group) == 1:
@@ -102,10 +100,8 @@ class FeedbackMarginals(IterativeMarginals):
 
     def _through_feedback(self, b: Floats) -> Floats:
         """R R' b, within each component."""
-        size = len(b)
-        totals = patterns.from_entries(b, self._component, np.arange(size), (size, size))[
-            : self._component.max(initial=-1) + 1
-        ]
+        shape = (self._component.max(initial=-1) + 1, len(b))
+        totals = patterns.from_entries(b, self._component, np.arange(len(b)), shape)
         return np.asarray(np.einsum("ij,ij->i", self._root, (totals @ self._root)[self._component]))
 
     def _solve(self, partial_mean: Floats) -> Floats:

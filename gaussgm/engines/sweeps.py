@@ -1,5 +1,6 @@
 """Solving J x = b, and testing J, by conjugate gradients with sweeps of messages as the preconditioner."""
 
+import heapq
 import math
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from gaussgm.core.arrays import Floats, Sparse, pointers, ranges, run_numbers
 from gaussgm.core.errors import ConvergenceError, Remedy
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import small
+from gaussgm.dense.blocks import INDEFINITE, SINGULAR
 from gaussgm.engines import conjugate_gradients as cg
 from gaussgm.engines.bp import schedules
 from gaussgm.engines.bp.driver import ROUNDING_FLOOR, Propagation
@@ -50,16 +52,11 @@ def loaded(model: Information, loading: float) -> Wiring:
 
 def require_definite_nodes(model: Information) -> None:
     definiteness.require_positive_diagonal(model.J, model.diagonal)
-    if model.nodes.all_scalar:
-        return
     for _, rows, entries in model.nodes.by_dimension():
-        scaled, _ = checks.unit_diagonal(model.node_blocks[entries])
-        lowest = np.linalg.eigvalsh(scaled)[:, 0]
-        if lowest.min() <= small.ROUNDING * rows.shape[1]:
-            singular = lowest.min() > -checks.SEMIDEFINITE_TOLERANCE
-            raise NotDefinite(
-                rows[lowest <= small.ROUNDING * rows.shape[1] if singular else lowest < 0].ravel(), singular=singular
-            )
+        kinds = small.definiteness(model.node_blocks[entries])
+        for kind in (INDEFINITE, SINGULAR):
+            if (kinds == kind).any():
+                raise NotDefinite(rows[kinds == kind].ravel(), singular=kind == SINGULAR)
 
 
 def _rows(matrix: Sparse) -> cg.Rows:
@@ -91,8 +88,7 @@ class SweepSolver:
         else:
             roots = np.empty_like(pivots)
             for _, _, entries in nodes.by_dimension():
-                scaled, scale = checks.unit_diagonal(pivots[entries])
-                roots[entries] = np.tril(np.linalg.inv(np.linalg.cholesky(scaled))) / scale[:, None, :]
+                roots[entries] = small.inverse_root(pivots[entries], "a pivot", "the sweeps cannot go on")
         self._whitener = whitener = nodes.block_diagonal(roots)
         lower = whitener @ sparse.tril(ordered.edge_blocks, format="csr") @ whitener.T
         excess = whitener @ nodes.block_diagonal(ordered.node_blocks - pivots) @ whitener.T
@@ -102,31 +98,27 @@ class SweepSolver:
 
     def _forward_precisions(self, model: Information, workers: int | None) -> Floats:
         """D_i = (1 + loading) J_ii - sum over k < i of J_ik inv(D_k) J_ki, loaded just enough to be definite."""
-        forward = None
-        for attempt, loading in enumerate(loadings()):
-            if attempt == 1:
+        nodes, plain = model.nodes, Wiring(model)
+        forward = schedules.fixed(schedules.sequential_passes(plain)[0])
+        for loading in heapq.merge(loadings(), [TRACE_LOADING]):
+            wiring = loaded(model, loading) if loading else plain
+            with Propagation(wiring, np.zeros((0, nodes.size)), schedule=forward, workers=workers) as run:
+                run.begin()
+                run.step()
+            beliefs = run.messages.view()
+            if not run.worst and (nodes.block_diagonals(beliefs.cov) * model.diagonal < SINGULAR_INFLATION).all():
+                return beliefs.P
+            if loading == TRACE_LOADING:
                 require_definite_nodes(self._model)  # or no loading could help
-            # A long singular chain needs only a trace, and would converge slowly with more.
-            for share in (loading, TRACE_LOADING) if attempt == 0 else (loading,):
-                wiring = loaded(model, share)
-                forward = schedules.sequential_passes(wiring)[0] if forward is None else forward
-                with Propagation(
-                    wiring, np.zeros((0, model.nodes.size)), schedule=schedules.fixed(forward), workers=workers
-                ) as run:
-                    run.begin()
-                    run.step()
-                beliefs = run.messages.view()
-                if (
-                    not run.worst
-                    and (model.nodes.block_diagonals(beliefs.cov) * model.diagonal < SINGULAR_INFLATION).all()
-                ):
-                    return beliefs.P
         raise NotDefinite(np.arange(model.nodes.size), singular=False)
 
     def _to_model(self, x: Floats) -> Floats:
         out = np.empty_like(x)
         out[self._order] = self._whitener.T @ x
         return out
+
+    def _require_curvature(self, x: Floats) -> None:
+        definiteness.require_curvature(self._model.J, x, 1 / self._model.scale)
 
     def _run(self, residual: Floats, target: float) -> Floats:
         """CG from zero, until the preconditioned residual's entries are within the target."""
@@ -144,13 +136,9 @@ class SweepSolver:
                 if status == cg.CONVERGED:
                     return self._to_model(vectors.solution)
                 if status == cg.FLAT:
-                    definiteness.require_curvature(
-                        self._model.J, self._to_model(vectors.backward), 1 / self._model.scale
-                    )
+                    self._require_curvature(self._to_model(vectors.backward))
                     flat /= 4  # it is positive after all, so start again from here
-        raise ConvergenceError(
-            f"conjugate gradients stalled after {done:,} iterations: J is very ill-conditioned", advice=USE_EXACT
-        )
+        raise ConvergenceError(f"conjugate gradients stalled after {done:,} iterations", advice=USE_EXACT)
 
     def _precondition(self, b: Floats) -> Floats:
         residual: Floats = self._whitener @ b[self._order]
@@ -159,9 +147,8 @@ class SweepSolver:
 
     def prove_definite(self) -> None:
         size = self._model.nodes.size
-        x = self._run(definiteness.probe(size), PROBE_TOLERANCE / math.sqrt(size))
         # On a matrix that rounding has made barely definite, CG converges, to a solution along the null direction.
-        definiteness.require_curvature(self._model.J, x, 1 / self._model.scale)
+        self._require_curvature(self._run(definiteness.probe(size), PROBE_TOLERANCE / math.sqrt(size)))
         self.residuals = []
 
     def solve(self, b: Floats, relative: float, absolute: float) -> Floats:
@@ -184,8 +171,6 @@ class SweepSolver:
             if error <= target or error > before / 2:
                 break
         if error > target and error > ROUNDING_FLOOR * ((abs(J) @ np.abs(x) + np.abs(b)) * scale).max():
-            raise ConvergenceError(
-                f"conjugate gradients stalled at a relative residual of {error:.3g}", advice=USE_EXACT
-            )
+            raise ConvergenceError(f"conjugate gradients stalled at a residual of {error:.3g} of h", advice=USE_EXACT)
         with np.errstate(over="ignore"):
             return require_in_range(x * size, "the means")

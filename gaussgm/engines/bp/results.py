@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from copy import deepcopy
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,10 +52,7 @@ class IterativeMarginals(Marginals):
     def history(self) -> History:
         """The residual and the change in precision after each iteration."""
         return History(
-            *(
-                read_only(np.array(values[-self.iterations :] if self.iterations else [], float))
-                for values in self._record
-            )
+            *(read_only(np.array(values[len(values) - self.iterations :], float)) for values in self._record)
         )
 
     def _outcome(self) -> str:
@@ -109,14 +105,10 @@ class BeliefMarginals(IterativeMarginals):
         """Node `i`'s belief without the message from `j`, which many courses call the message from i to j."""
         return self[i] / self.message(j, i)
 
-    @cached_property
-    def _degrees(self) -> Ints:
-        return np.asarray(np.diff(self._wiring.ports.indptr))
-
     def _shared_ring(self, positions: Ints) -> list[int]:
         """The ports of a factor that joins all these nodes."""
         wiring, wanted = self._wiring, set(positions.tolist())
-        first = positions[self._degrees[positions].argmin()]
+        first = positions[(wiring.ports.indptr[positions + 1] - wiring.ports.indptr[positions]).argmin()]
         for port in range(*wiring.ports.indptr[first : first + 2]):
             if wiring.senders[port] in wanted or wiring.senders[port] >= len(self._nodes):
                 ring = wiring.ring(port)

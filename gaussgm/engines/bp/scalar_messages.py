@@ -8,8 +8,7 @@ import math
 from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.dense.blocks import DEFINITE, INDEFINITE, SINGULAR
-from gaussgm.dense.strips import ZERO_PIVOT
+from gaussgm.dense.blocks import DEFINITE, INDEFINITE, SINGULAR, positive_pivot
 from gaussgm.runtime import inline, kernel
 
 # Nodes whose edges stay in cache from the pass over precisions to the pass over means.
@@ -36,8 +35,7 @@ class Iterate(NamedTuple):
 
 @inline
 def _judge(pivot: float, diagonal: float) -> int:
-    bound = ZERO_PIVOT * abs(diagonal)
-    return DEFINITE if pivot > bound else INDEFINITE if pivot < -bound else SINGULAR
+    return DEFINITE if positive_pivot(pivot, diagonal) else INDEFINITE if positive_pivot(-pivot, diagonal) else SINGULAR
 
 
 @inline
@@ -83,15 +81,8 @@ def sweep(
         if not settled:
             change = max(change, _next_precisions(edges, old, new, gain, damping, first, last))
         for c in range(len(edges.h)):
-            h, v, z, mean, new_v, new_z, new_mean = (
-                edges.h[c],
-                old.v[c],
-                old.z[c],
-                old.mean[c],
-                new.v[c],
-                new.z[c],
-                new.mean[c],
-            )
+            h, v, z, mean = edges.h[c], old.v[c], old.z[c], old.mean[c]
+            new_v, new_z, new_mean = new.v[c], new.z[c], new.mean[c]
             for i in range(first, last):
                 total, error = h[i], edges.diagonal[i] * mean[i] - h[i]
                 for e in range(edges.indptr[i], edges.indptr[i + 1]):

@@ -1,12 +1,11 @@
 """The messages and beliefs of a run, and the kernels that update them."""
 
-from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, pointers
-from gaussgm.dense import strips
+from gaussgm.dense.blocks import spare_size
 from gaussgm.engines.bp import block_messages, scalar_messages
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.runtime import Size, Team, aligned_rows, fixed_size, split_evenly
@@ -32,29 +31,24 @@ class Beliefs(NamedTuple):
     cov: Floats
 
 
-class Messages(ABC):
+class Messages(Protocol):
     """Starts from zero. With `settled`, a method leaves the precisions alone, and factorises nothing."""
 
     work: int
     status: Ints
 
-    @abstractmethod
     def view(self) -> Beliefs:
         """The current iterate, not copied."""
 
-    @abstractmethod
     def begin(self, team: Team) -> None:
         """Sum the first messages into beliefs."""
 
-    @abstractmethod
     def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
         """max weight * |J mean - h|. The other arguments say how the next iteration will go."""
 
-    @abstractmethod
     def sweep(self, team: Team, damping: float, settled: bool) -> float:
         """One synchronous iteration. Returns the largest relative change in a precision."""
 
-    @abstractmethod
     def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
         """As `sweep`, but send these messages in turn."""
 
@@ -73,7 +67,7 @@ def _plain_residual(
     return max(team.map(lambda piece: residual(*arrays, offsets[piece[0]], offsets[piece[1]]), pieces))
 
 
-class ScalarMessages(Messages):
+class ScalarMessages:
     """The fast path. One pass finds an iterate's residual and the next iterate, so two are kept."""
 
     def __init__(self, wiring: Wiring, h: Floats) -> None:
@@ -135,7 +129,7 @@ class ScalarMessages(Messages):
             return 0.0 if settled else float(np.abs((self._now.P - before) / self._now.P).max(initial=0))
 
 
-class BlockMessages(Messages):
+class BlockMessages:
     """The general rule."""
 
     def __init__(self, wiring: Wiring, h: Floats) -> None:
@@ -174,7 +168,7 @@ class BlockMessages(Messages):
         self._uniform: Size = fixed_size(self._largest) if unrolled else self._largest * int(uniform)
 
     def _workspace(self) -> block_messages.Workspace:
-        return block_messages.Workspace(*aligned_rows(2, strips.spare_size(self._largest)))
+        return block_messages.Workspace(*aligned_rows(2, spare_size(self._largest)))
 
     def view(self) -> Beliefs:
         return Beliefs(*self._state[:7])
@@ -209,4 +203,4 @@ class BlockMessages(Messages):
 
 
 def new_messages(wiring: Wiring, h: Floats) -> Messages:
-    return (ScalarMessages if wiring.scalar else BlockMessages)(wiring, h)
+    return ScalarMessages(wiring, h) if wiring.scalar else BlockMessages(wiring, h)
