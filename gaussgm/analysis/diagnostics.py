@@ -12,7 +12,7 @@ from scipy import sparse
 from gaussgm.clustering.partition import clustered
 from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats, Ints, Sparse, transposed
-from gaussgm.core.errors import NotPositiveDefiniteError, Remedy, Spelling, advised, as_call
+from gaussgm.core.errors import ConvergenceError, NotPositiveDefiniteError, Remedy, Spelling, advised, as_call
 from gaussgm.core.types import Clusters
 from gaussgm.dense import small
 from gaussgm.engines.bp.calls import OTHER_ENGINES
@@ -50,7 +50,7 @@ class _Walks:
             return self.radius < 1
         size = self.weights.shape[0]
         comparison = checks.canonical(sparse.eye_array(size, format="csr") - self.weights)
-        return _why_not_definite(Information(Nodes(range(size)), np.zeros(size), comparison)) is None
+        return _obstacle(Information(Nodes(range(size)), np.zeros(size), comparison)) is None
 
 
 class _Constants(NamedTuple):
@@ -62,11 +62,12 @@ class _Constants(NamedTuple):
     row_sums: Floats  # of the preconditioner
 
 
-def _why_not_definite(model: Information) -> str | None:
+def _obstacle(model: Information) -> NotPositiveDefiniteError | ConvergenceError | None:
+    """What message passing raises before it starts."""
     try:
         require_definite(model)
-    except NotPositiveDefiniteError as error:
-        return str(error)
+    except (NotPositiveDefiniteError, ConvergenceError) as error:
+        return error
     return None
 
 
@@ -77,13 +78,13 @@ class Diagnosis:
         self._model, self._original, self._wiring = model, original, Wiring(model)
 
     @cached_property
-    def _fault(self) -> str | None:
-        return _why_not_definite(self._original)
+    def _fault(self) -> NotPositiveDefiniteError | ConvergenceError | None:
+        return _obstacle(self._original)
 
     @property
     def positive_definite(self) -> bool:
         """Whether J is positive definite, so that the model is a distribution."""
-        return self._fault is None
+        return not isinstance(self._fault, NotPositiveDefiniteError)
 
     @property
     def is_forest(self) -> bool:
@@ -93,7 +94,7 @@ class Diagnosis:
     @cached_property
     def diagonally_dominant(self) -> bool:
         """Whether J is strictly diagonally dominant."""
-        return patterns.diagonally_dominant(self._model.J, np.ones(self._model.nodes.size))
+        return patterns.dominance(self._model.J, np.ones(self._model.nodes.size)) < ROUNDED_RADIUS
 
     @cached_property
     def _walks(self) -> _Walks | None:
@@ -199,6 +200,8 @@ class Diagnosis:
 
     def _verdict(self, spell: Spelling = as_call) -> str:
         engine = engine_name(self._model.nodes)
+        if isinstance(self._fault, ConvergenceError):
+            return advised(f"{engine} is refused: {self._fault.cause}", self._fault.advice, spell)
         if self._fault:
             return f"No engine applies. {self._fault}"
         if self.is_forest:

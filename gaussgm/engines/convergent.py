@@ -1,6 +1,6 @@
 """Message passing that converges on every positive-definite model."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,16 +12,16 @@ from gaussgm.engines.bp.clustered import ClusteredMarginals, in_original_labels
 from gaussgm.engines.bp.driver import Propagation, Rule
 from gaussgm.engines.bp.results import BeliefMarginals, IterativeMarginals
 from gaussgm.engines.bp.wiring import Wiring
-from gaussgm.engines.definiteness import plainly_definite, require_definite
+from gaussgm.engines.definiteness import curvature_of, judging
+from gaussgm.engines.refinement import correction
 from gaussgm.engines.sweeps import USE_EXACT, SweepSolver, loaded, loadings
 from gaussgm.models.information import Information, Model, snapshot
-from gaussgm.models.validity import in_labels
 from gaussgm.sparse import definiteness
 
 # The residual, free of units, must be this small both against h and in standard deviations.
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-12, 1e-9
 # Unloaded, the precisions get as long as plain GaBP gives them. Loaded ones that are slow are better loaded more.
-LOADED_RULE = Rule(max_iter=500)
+LOADED_ITERATIONS = 500
 
 
 class ConvergentMarginals(IterativeMarginals):
@@ -29,13 +29,14 @@ class ConvergentMarginals(IterativeMarginals):
 
     def __init__(self, model: Information, workers: int | None, progress: bool) -> None:
         self._model, self._workers, self._progress = model, workers, progress
-        mean, residuals = np.zeros(0), []
+        mean, residuals, self._curvature = np.zeros(0), [], 1.0
         if model.nodes.size:
             definiteness.require_positive_diagonal(model.J, model.diagonal)
             solver = SweepSolver(model, workers, progress)
-            if not plainly_definite(model):
-                solver.prove_definite()
-            mean, residuals = solver.solve(model.h, RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE), solver.residuals
+            self._curvature = curvature_of(model, solver=solver)
+            solve = partial(solver.solve, relative=RELATIVE_TOLERANCE, absolute=ABSOLUTE_TOLERANCE)
+            mean, residuals = solve(model.h), solver.residuals
+            mean += correction(model, mean, self._curvature, solve)
         self.converged, self.iterations, self._record = True, len(residuals), (residuals, [0.0] * len(residuals))
         super().__init__(model.nodes, mean, exact_variances=Wiring(model).leaves_first is not None)
 
@@ -48,7 +49,8 @@ class ConvergentMarginals(IterativeMarginals):
         for loading in loadings():
             with Propagation(loaded(self._model, loading), no_means, workers=self._workers) as run:
                 run.prefer_two_passes()
-                if run.converge(LOADED_RULE if loading else Rule(), self._progress) is None:
+                rule = Rule(max_iter=LOADED_ITERATIONS) if loading else Rule(curvature=self._curvature)
+                if run.converge(rule, self._progress) is None:
                     return BeliefMarginals(run, converged=True), loading
         raise ConvergenceError("no diagonal loading makes the precisions converge", advice=USE_EXACT)
 
@@ -83,12 +85,8 @@ def convergent_gabp(
 
     Raises:
         NotPositiveDefiniteError: If J is singular or indefinite.
+        ConvergenceError: If the model is so stiff that only `exact` can solve it.
     """
-    information, partition = clustered(model, clusters)
-    try:
-        result = ConvergentMarginals(information, workers, progress)
-    except definiteness.NotDefinite as failure:
-        if partition is not None:
-            require_definite(snapshot(model), workers, progress)  # to name nodes rather than supernodes
-        raise in_labels(failure, information.nodes) from None
-    return in_original_labels(result, snapshot(model))
+    original, (information, _) = snapshot(model), clustered(model, clusters)
+    with judging(information, original):
+        return in_original_labels(ConvergentMarginals(information, workers, progress), original)

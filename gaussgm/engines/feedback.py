@@ -20,15 +20,15 @@ from gaussgm.engines.bp.results import BeliefMarginals, IterativeMarginals
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.engines.definiteness import require_definite
 from gaussgm.engines.feedback_nodes import choose_feedback
+from gaussgm.engines.refinement import ACCURACY, correction
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.runtime import Team
 from gaussgm.sparse import forests, patterns
 
 MAX_BYTES = 4e9
-# Right-hand sides are scaled to 1, and errors in the gains are magnified by the inverse of a Schur complement.
-RULE = Rule(tol=1e-11)
-REFINEMENTS = 4
-ADVICE = (Remedy("fmp", {"feedback": None}, "breaks every cycle"), Remedy("convergent_gabp"))
+# Errors in the gains are magnified by the inverse of a Schur complement, which can be as small as J's curvature.
+GAIN_TOLERANCE = 1e-11
+ADVICE = (Remedy("fmp", {"feedback": None}, "breaks every cycle"), Remedy("convergent_gabp"), Remedy("exact"))
 
 
 class FeedbackMarginals(IterativeMarginals):
@@ -39,7 +39,8 @@ class FeedbackMarginals(IterativeMarginals):
     """
 
     def __init__(self, model: Information, chosen: Ints, workers: int | None, progress: bool) -> None:
-        nodes = model.nodes
+        nodes, curvature = model.nodes, require_definite(model, workers, progress)
+        self._rule = Rule(tol=min(GAIN_TOLERANCE, ACCURACY * curvature), curvature=curvature)
         self.feedback: list[Hashable] = nodes.labels_at(chosen)
         self._model, self._workers, self._progress = model, workers, progress
         self._component = forests.components(model.adjacency)[nodes.owner]
@@ -62,7 +63,9 @@ class FeedbackMarginals(IterativeMarginals):
         basis = units.toarray() - solved[1:].T
         self._root = self._whiten(basis, counts)
         self.converged, self.iterations, self._record = True, self._partial.iterations, self._partial._record
-        super().__init__(nodes, self._solve(solved[0]), exact_variances=self._partial.exact_variances)
+        mean = solved[0] + self._through_feedback(model.h)
+        mean += correction(model, mean, curvature, self._solve)
+        super().__init__(nodes, mean, exact_variances=self._partial.exact_variances)
 
     def _propagate(self, sides: Floats) -> tuple[BeliefMarginals, Floats]:
         """inv(J_TT) for each row of `sides`, with zeros on the feedback rows."""
@@ -71,7 +74,7 @@ class FeedbackMarginals(IterativeMarginals):
         sizes[sizes == 0] = 1
         with Propagation(self._rest, sides / sizes, workers=self._workers) as run:
             run.prefer_two_passes()
-            cause = run.converge(RULE, self._progress)
+            cause = run.converge(self._rule, self._progress)
         if cause:
             cause = f"GaBP did not converge outside the feedback set: {cause}. It needs more feedback nodes"
             raise ConvergenceError(cause, BeliefMarginals(run, converged=False), ADVICE)
@@ -104,17 +107,8 @@ class FeedbackMarginals(IterativeMarginals):
         totals = patterns.from_entries(b, self._component, np.arange(len(b)), shape)
         return np.asarray(np.einsum("ij,ij->i", self._root, (totals @ self._root)[self._component]))
 
-    def _solve(self, partial_mean: Floats) -> Floats:
-        model = self._model
-        mean = partial_mean + self._through_feedback(model.h)
-        target = 1e-9 * min(1, np.abs(model.h * model.scale).max(initial=0))
-        # Inexact gains matter when the means are many standard deviations from zero. Refinement mends that.
-        for _ in range(0 if self._partial.exact_variances else REFINEMENTS):
-            residual = model.h - model.J @ mean
-            floor = 1e-14 * ((abs(model.J) @ np.abs(mean)) * model.scale).max()
-            if np.abs(residual * model.scale).max() <= max(target, floor):
-                break
-            mean += self._propagate(residual[None])[1][0] + self._through_feedback(residual)
+    def _solve(self, b: Floats) -> Floats:
+        mean: Floats = self._propagate(b[None])[1][0] + self._through_feedback(b)
         return mean
 
     def _origin(self) -> str:
@@ -156,7 +150,7 @@ def fmp(
         Each node's marginal, and the labels of the `feedback` nodes.
 
     Raises:
-        ConvergenceError: If cycles remain on which GaBP fails.
+        ConvergenceError: If cycles remain on which GaBP fails, or the model is so stiff that only `exact` can solve it.
         NotPositiveDefiniteError: If J is singular or indefinite.
     """
     information = snapshot(model)
@@ -165,6 +159,5 @@ def fmp(
         chosen = choose_feedback(information, count)
     else:
         chosen = information.nodes.positions(feedback, "feedback")
-    require_definite(information, workers, progress)
     with Team(1, large=len(chosen) * information.nodes.size > 10_000):  # so that BLAS sums in one order
         return FeedbackMarginals(information, chosen, workers, progress)

@@ -10,6 +10,7 @@ import numpy as np
 from gaussgm.core import display
 from gaussgm.core.arrays import Floats, Ints, read_only
 from gaussgm.core.errors import NotPositiveDefiniteError
+from gaussgm.core.intervals import central_interval
 from gaussgm.core.types import Labels
 from gaussgm.gaussian import Gaussian
 from gaussgm.models.nodes import Nodes
@@ -89,6 +90,14 @@ class Marginals(Mapping[Hashable, Gaussian]):
                 f"node {negative[0]!r} has a negative variance in this iterate; read .var", negative
             )
         return read_only(np.sqrt(self.var))
+
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The central interval that holds each component with probability `level`.
+
+        Returns:
+            The lower and the upper ends, flat like `mean`.
+        """
+        return central_interval(self.mean, self.std, level)
 
     def joint(self, labels: Labels) -> Gaussian:
         """The joint law of these nodes, stacked in the order given."""

@@ -15,7 +15,7 @@ from gaussgm.dense import small
 from gaussgm.dense.blocks import INDEFINITE, SINGULAR
 from gaussgm.engines import conjugate_gradients as cg
 from gaussgm.engines.bp import schedules
-from gaussgm.engines.bp.driver import ROUNDING_FLOOR, Propagation
+from gaussgm.engines.bp.driver import Propagation
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
@@ -136,7 +136,10 @@ class SweepSolver:
                 if status == cg.CONVERGED:
                     return self._to_model(vectors.solution)
                 if status == cg.FLAT:
-                    self._require_curvature(self._to_model(vectors.backward))
+                    direction = self._to_model(vectors.backward)
+                    self._require_curvature(direction)
+                    if flat < EPSILON**2:  # only rounding makes it positive
+                        raise NotDefinite.along(direction / self._model.scale, singular=True)
                     flat /= 4  # it is positive after all, so start again from here
         raise ConvergenceError(f"conjugate gradients stalled after {done:,} iterations", advice=USE_EXACT)
 
@@ -145,17 +148,20 @@ class SweepSolver:
         cg.substitute.for_work(self._entries)(self._parts[0], residual, True)
         return residual
 
-    def prove_definite(self) -> None:
-        size = self._model.nodes.size
+    def least_curvature(self) -> float:
+        """The least eigenvalue of the unit-diagonal J, by a step of inverse iteration from a fixed random vector."""
+        model = self._model
+        x = self._run(definiteness.probe(model.nodes.size), PROBE_TOLERANCE / math.sqrt(model.nodes.size))
         # On a matrix that rounding has made barely definite, CG converges, to a solution along the null direction.
-        self._require_curvature(self._run(definiteness.probe(size), PROBE_TOLERANCE / math.sqrt(size)))
-        self.residuals = []
+        self._require_curvature(x)
+        x /= np.abs(x / model.scale).max()
+        return float(x @ (model.J @ x) / np.square(x / model.scale).sum())
 
     def solve(self, b: Floats, relative: float, absolute: float) -> Floats:
         """To a residual, free of units, within both tolerances or at the limit that rounding sets."""
         J, scale = self._model.J, self._model.scale
         size = float(np.abs(b * scale).max(initial=0))
-        x = np.zeros_like(b)
+        x, self.residuals = np.zeros_like(b), []
         if size == 0:
             return x
         b, target, error = b / size, min(relative, absolute / size), 1.0
@@ -170,7 +176,5 @@ class SweepSolver:
             self.residuals[-1] = error * size
             if error <= target or error > before / 2:
                 break
-        if error > target and error > ROUNDING_FLOOR * ((abs(J) @ np.abs(x) + np.abs(b)) * scale).max():
-            raise ConvergenceError(f"conjugate gradients stalled at a residual of {error:.3g} of h", advice=USE_EXACT)
         with np.errstate(over="ignore"):
             return require_in_range(x * size, "the means")

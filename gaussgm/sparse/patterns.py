@@ -88,6 +88,6 @@ def with_entries(matrix: Sparse, rows: Ints, columns: Ints) -> Sparse:
     return padded
 
 
-def diagonally_dominant(matrix: Sparse, scale: Floats) -> bool:
-    """Strictly, by more than rounding, with a positive diagonal."""
-    return pattern_kernels.dominance.for_work(matrix.nnz)(matrix.indptr, matrix.indices, matrix.data, scale) < 1 - 1e-13
+def dominance(matrix: Sparse, scale: Floats) -> float:
+    """The largest share of its diagonal that a row's other entries add up to, once the columns are scaled."""
+    return pattern_kernels.dominance.for_work(matrix.nnz)(matrix.indptr, matrix.indices, matrix.data, scale)

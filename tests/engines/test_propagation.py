@@ -95,7 +95,7 @@ def test_nothing_is_factorised_once_precisions_have_settled(mode, schedule, monk
     next(islice(steps, 25, None))
     for name in ("cholesky", "invert_symmetric", "send_precision", "_eliminate_other_rows"):
         monkeypatch.delattr(block_messages, name)
-    for name in ("cholesky", "eliminate", "solve_symmetric"):
+    for name in ("cholesky", "invert_definite", "solve_definite"):
         monkeypatch.delattr(dense, name)
     assert_allclose(next(islice(steps, 40, None)).mean, np.linalg.solve(J, graph.h), rtol=1e-8)
 

@@ -1,6 +1,9 @@
 """GaBP and GaBP-m: the public calls."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Unpack
 
 from gaussgm.clustering.partition import Partition, clustered
@@ -8,15 +11,13 @@ from gaussgm.core import checks
 from gaussgm.core.errors import ConvergenceError, Remedy
 from gaussgm.core.types import Clusters
 from gaussgm.engines.bp.clustered import ClusteredMarginals, in_original_labels
-from gaussgm.engines.bp.driver import Propagation
+from gaussgm.engines.bp.driver import Propagation, Rule
 from gaussgm.engines.bp.options import Options, RunOptions, new_run, require_known, stopping_rule
 from gaussgm.engines.bp.results import BeliefMarginals, engine_name
-from gaussgm.engines.definiteness import require_definite
+from gaussgm.engines.definiteness import LEAST_CURVATURE, require_definite
+from gaussgm.engines.refinement import correction
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.runtime import Progress
-
-# On a forest, a variance this many times 1 / J_ii may be the rounding of a singular model.
-SUSPECT_INFLATION = 1e7
 
 OTHER_ENGINES = (
     Remedy("convergent_gabp", note="always converges"),
@@ -47,6 +48,19 @@ def _iterate(model: Information, original: Information, options: Options) -> Bel
     return BeliefMarginals(run, converged=False)
 
 
+def _curvature_of_forest(run: Propagation) -> float:
+    """A lower bound: one over the trace of the inverse of the unit-diagonal J."""
+    model = run.wiring.model
+    return 1 / max(float(model.nodes.block_diagonals(run.messages.view().cov) @ model.diagonal), 1)
+
+
+def _refine(run: Propagation, rule: Rule) -> None:
+    """Correct the run's messages, unless a tolerance looser than the default says that they will do."""
+    model = run.wiring.model
+    slack = rule.tol * math.sqrt(model.nodes.size) if rule.tol > Rule.tol else 0.0
+    correction(model, run.messages.view().mean[0].copy(), rule.curvature, partial(run.solve_also, rule=rule), slack)
+
+
 def _propagate(model: Information, original: Information, options: Options) -> BeliefMarginals:
     rule, workers, progress = stopping_rule(options), options.get("workers"), options.get("progress", True)
     if options.get("iterations") is not None:
@@ -54,7 +68,7 @@ def _propagate(model: Information, original: Information, options: Options) -> B
     run = new_run(model, options, rule)
     # Convergence proves nothing about a direction that h misses, so J is tested. On a forest the pivots are the test.
     if not rule.allow_indefinite and not run.exact:
-        require_definite(original, workers, progress)
+        rule = replace(rule, curvature=require_definite(original, workers, progress))
     with run:
         cause = run.converge(rule, progress)
     if cause and options.get("init") is not None and not run.exact and run.iteration < rule.max_iter:
@@ -62,9 +76,13 @@ def _propagate(model: Information, original: Information, options: Options) -> B
         options["init"] = None
         with new_run(model, options, rule) as run:
             cause = run.converge(rule, progress)
+    if not rule.allow_indefinite and run.exact:
+        bound = 0.0 if cause else _curvature_of_forest(run)
+        curvature = bound if bound > LEAST_CURVATURE else require_definite(original, workers, progress)
+        rule = replace(rule, curvature=curvature)
+    if not (cause or rule.allow_indefinite or rule.residual_tol is not None):
+        _refine(run, rule)
     result = BeliefMarginals(run, converged=cause is None)
-    if not rule.allow_indefinite and run.exact and (cause or (result.var * model.diagonal > SUSPECT_INFLATION).any()):
-        require_definite(original, workers, progress)
     if cause:
         cause = f"{engine_name(model.nodes)} did not converge: {cause}. "
         cause += "On an indefinite system nothing guarantees it" if rule.allow_indefinite else "The model is valid"
@@ -98,7 +116,8 @@ def gabp(model: Model, **options: Unpack[Options]) -> BeliefMarginals:
         Each node's belief, with the messages that make it up.
 
     Raises:
-        ConvergenceError: On a pivot that is not positive, a residual that keeps growing, or `max_iter`.
+        ConvergenceError: On a pivot that is not positive, a residual that keeps growing, or `max_iter`; or if the
+            model is so stiff that only `exact` can solve it.
         NotPositiveDefiniteError: If J is singular or indefinite.
 
     Examples:

@@ -8,7 +8,8 @@ import numpy as np
 
 from gaussgm.clustering.partition import describe
 from gaussgm.core.arrays import Floats, Sparse, gather_runs
-from gaussgm.core.errors import ModelError
+from gaussgm.core.errors import ConvergenceError, ModelError, Remedy
+from gaussgm.core.tolerances import ROUNDING
 from gaussgm.dense.blocks import INDEFINITE, SINGULAR
 from gaussgm.engines.bp.schedules import Schedule, two_passes
 from gaussgm.engines.bp.storage import THREADED_WORK, Beliefs, new_messages
@@ -22,6 +23,10 @@ SETTLED_CHANGE, STALLED_CHANGE = 2e-15, 1e-12
 ROUNDING_FLOOR = 1e-12
 # Growth by this much is divergence: it has cost half the digits, even if it were to pass.
 GROWTH_LIMIT = 1e8
+# But a mean can be 1 / curvature times h, and the residual this many times that, on its way to zero.
+PASSING_GROWTH = 100
+# Iterations without a new minimum after which a sequence has stalled, in a short run.
+PATIENCE = 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,24 @@ class Rule:
     max_iter: int = 10_000
     residual_tol: float | None = None
     allow_indefinite: bool = False
+    curvature: float = 1.0  # the least eigenvalue of the unit-diagonal J, if it is known
+
+    @property
+    def floor(self) -> float:
+        """What rounding can leave of a relative residual, or of a change in precision."""
+        return max(ROUNDING_FLOOR, ROUNDING / self.curvature)
+
+
+class _Watch:
+    """Tells when a sequence has stopped falling."""
+
+    def __init__(self) -> None:
+        self._lowest, self._lowest_at = math.inf, 0
+
+    def has_stalled(self, value: float, k: int) -> bool:
+        if value < self._lowest:
+            self._lowest, self._lowest_at = value, k
+        return k - self._lowest_at >= max(PATIENCE, k // 10) and (k - self._lowest_at) % (PATIENCE // 2) == 0
 
 
 class Propagation:
@@ -54,6 +77,7 @@ class Propagation:
         self.h = wiring.model.h[None] if h is None else h
         self.weight = wiring.model.scale if weight is None else weight
         self.messages = new_messages(wiring, self.h)
+        self.workers = workers
         self.team = Team(workers, large=self.messages.work > THREADED_WORK)
         self.exact = False  # whether one iteration gives the exact marginals
         self.iteration, self.settled, self.worst = 0, False, 0
@@ -135,22 +159,22 @@ class Propagation:
         target = rule.residual_tol if rule.residual_tol is not None else rule.tol * min(size, 1)
         if size == 0:  # a warm start decays to zero, but never gets there
             target = max(target, rule.tol * min(self.residuals[0], 1))
-        ceiling = GROWTH_LIMIT * max(size, self.residuals[0])
-        lowest, lowest_at = math.inf, 0
+        ceiling = max(GROWTH_LIMIT, PASSING_GROWTH / rule.curvature) * max(size, self.residuals[0])
+        residuals, changes = _Watch(), _Watch()
         with Progress("belief propagation", show=progress) as bar:
             while True:
                 k, residual = self.iteration, self.residuals[-1]
                 if fault := self.fault(signs_matter=not rule.allow_indefinite):
                     return fault
-                if residual < lowest:
-                    lowest, lowest_at = residual, k
+                stalled = residuals.has_stalled(residual, k)
+                if k and changes.has_stalled(self.changes[-1], k) and self.changes[-1] <= rule.floor:
+                    self.settled = True
                 if k and (self.exact or self._has_crossed_forest()):
                     return self._judge_exact(rule)
                 if k and self.changes[-1] <= rule.tol * (1 - self.damping):
                     if residual <= target:
                         return None
-                    stalled = k - lowest_at >= max(20, k // 10) and (k - lowest_at) % 10 == 0
-                    if stalled and rule.residual_tol is None and residual <= ROUNDING_FLOOR * self.term_size():
+                    if stalled and rule.residual_tol is None and residual <= rule.floor * self.term_size():
                         return None
                 # On an ill-conditioned forest the residual can pass any ceiling on its way to zero.
                 if residual > ceiling and self.wiring.leaves_first is None:
@@ -163,6 +187,22 @@ class Propagation:
                     )
                 self.step()
                 bar.advance()
+
+    def solve_also(self, b: Floats, rule: Rule) -> Floats:
+        """Solve J x = b as this run solved J x = h, and add the outcome to its messages. Returns x."""
+        size = np.abs(b * self.weight).max()
+        other = Propagation(
+            self.wiring, b[None] / size, schedule=self.schedule, damping=self.damping, workers=self.workers
+        )
+        other.exact = self.exact
+        with other:
+            if cause := other.converge(rule):
+                raise ConvergenceError(f"the means cannot be refined: {cause}", advice=[Remedy("exact")])
+        mine, theirs = self.messages.view(), other.messages.view()
+        for total, part in ((mine.v, theirs.v), (mine.z, theirs.z), (mine.mean, theirs.mean)):
+            total += size * part
+        x: Floats = size * theirs.mean[0]
+        return x
 
     def _has_crossed_forest(self) -> bool:
         """Whether undamped messages have had time to travel every path of a forest, which makes them exact."""

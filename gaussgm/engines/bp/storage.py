@@ -152,7 +152,7 @@ class BlockMessages:
             np.empty(wiring.ports.shape[1], np.int32),
         )  # fmt: skip
         squares, vectors, blocks = wiring.square_starts[-1], (len(h), wiring.row_starts[-1]), len(ports.blocks)
-        self.status = np.zeros(len(nodes), np.int8)
+        self.status: Ints = np.zeros(len(nodes), np.int8)
         self._state = block_messages.State(
             np.zeros(squares), np.empty(blocks), self.status, np.zeros(vectors), np.zeros_like(h), np.zeros_like(h),
             np.empty(blocks), np.empty(squares), np.empty(vectors), np.empty_like(ports.coupling),

@@ -1,0 +1,80 @@
+"""Making an iteration's means right where a small residual J mean - h does not show that they are.
+
+Far from the origin, or beside a stiff factor, h has lost the digits that matter. So the origin is moved to the means
+found so far, in the model's own rows, and the iteration solves for what is left. With r the residual, free of units,
+
+    |error of any mean| <= |r| / sqrt(curvature)    standard deviations.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, Sparse, run_numbers
+from gaussgm.core.errors import ConvergenceError
+from gaussgm.core.tolerances import ROUNDING
+from gaussgm.engines.sweeps import USE_EXACT
+from gaussgm.models import densities
+from gaussgm.models.information import Information
+from gaussgm.sparse.problem import Potential, Problem
+
+# The error allowed in a mean, in standard deviations. It leaves room for the curvature being an estimate.
+ACCURACY = 1e-4
+# Corrections in a row that may fail to halve the residual, which need not fall as steadily as the error does.
+SETBACKS = 3
+# The bits of a float to keep, so that the product of two is exact.
+LEADING_BITS = -(2**27)
+
+
+def _leading(values: Floats) -> Floats:
+    return (values.view(np.int64) & LEADING_BITS).view(np.float64)
+
+
+def precise_residual(b: Floats, matrix: Sparse, x: Floats) -> Floats:
+    """b - matrix x, with some twenty more bits in the sums than a float has."""
+    row, factors = run_numbers(matrix.indptr), x[matrix.indices]
+    left, right = _leading(matrix.data), _leading(factors)
+    products = left * right
+    # Adding and taking away a number this large rounds a row's products to a grid on which they sum exactly.
+    grid = 4 * np.bincount(row, np.abs(products), len(b))[row]
+    coarse = (products + grid) - grid
+    rest = (products - coarse) + left * (factors - right) + (matrix.data - left) * factors
+    return (b - np.bincount(row, coarse, len(b))) - np.bincount(row, rest, len(b))
+
+
+def _length(x: Floats) -> float:
+    """The 2-norm, without overflow."""
+    largest = float(np.abs(x).max(initial=0))
+    return largest * math.sqrt(np.square(x / largest).sum()) if 0 < largest < math.inf else largest
+
+
+def _about(problem: Problem, origin: Floats) -> Problem:
+    """The same density, up to a constant, as one of x - origin."""
+    if (potential := problem.potential) is not None:
+        h = precise_residual(potential.h, potential.J, origin - potential.centre)
+        potential = Potential(potential.J, h, np.zeros(len(h)))
+    return problem._replace(z=precise_residual(problem.z, problem.A, origin), potential=potential)
+
+
+def correction(
+    model: Information, mean: Floats, curvature: float, solve: Callable[[Floats], Floats], slack: float = 0.0
+) -> Floats:
+    """What to add to `mean`. `solve` roughly inverts J, and a residual within `slack` is accepted in any case."""
+    goal, total = max(ACCURACY * math.sqrt(curvature), slack), np.zeros(len(mean))
+
+    if _length(model.gradient(mean) * model.scale) + ROUNDING * _length(mean / model.scale) <= goal:
+        return total
+    problem, step, lowest, setbacks = model.problem, mean, math.inf, 0
+    while setbacks < SETBACKS:
+        problem = _about(problem, step)
+        residual = densities.gradient(problem, np.zeros(len(mean)))
+        size = _length(residual * model.scale)
+        if size <= goal:
+            return total
+        if not math.isfinite(size):
+            break
+        lowest, setbacks = (size, 0) if size < lowest / 2 else (lowest, setbacks + 1)
+        step = solve(residual)
+        total += step
+    raise ConvergenceError("rounding keeps message passing from the means of this model", advice=USE_EXACT)
