@@ -1,7 +1,7 @@
 """The maximum-likelihood Gaussian with a given Markov graph."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,12 +9,14 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Bools, Floats
 from gaussgm.core.errors import ConvergenceError, ModelError
 from gaussgm.core.labels import as_labels
+from gaussgm.core.types import ArrayLike, Labels
 from gaussgm.dense import small
 from gaussgm.models import tables
-from gaussgm.models.markov_graph import GaussianGraph
+from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.nodes import Nodes
 from gaussgm.runtime import Progress
 
+# A sweep that moves no correlation by more than a few hundred roundings has settled.
 TOLERANCE, MAX_SWEEPS = 1e-13, 10_000
 NO_DEVIANCE = "there is no deviance. Use more cases than columns, and drop any column that others determine"
 
@@ -38,12 +40,11 @@ class GraphFit:
 
 def _precision(correlation: Floats, joined: Bools, progress: bool) -> Floats:
     """The precision whose inverse matches the sample on the edges, by regressing each node on its neighbours."""
-    size = len(correlation)
-    cov, J = correlation.copy(), np.zeros((size, size))
+    cov, J = correlation.copy(), np.zeros_like(correlation)
     with Progress("fitting", show=progress) as bar:
         for _ in range(MAX_SWEEPS):
             before = cov.copy()
-            for i in range(size):
+            for i in range(len(cov)):
                 near = np.flatnonzero(joined[i])
                 weights = np.linalg.solve(cov[np.ix_(near, near)], correlation[near, i])
                 cov[i] = cov[:, i] = cov[:, near] @ weights
@@ -56,13 +57,21 @@ def _precision(correlation: Floats, joined: Bools, progress: bool) -> Floats:
     raise ConvergenceError(f"the fit is still moving after {MAX_SWEEPS:,} sweeps; the columns are nearly collinear")
 
 
-def fit_graph(table: Any, edges: Any, *, progress: bool = True) -> GraphFit:
+def fit_graph(table: ArrayLike, edges: Iterable[Labels], *, progress: bool = True) -> GraphFit:
     """The maximum-likelihood Gaussian whose Markov graph has just these edges. The graph need not be decomposable.
 
     Args:
         table: A row for each case and a column for each variable. A pandas table's columns are the labels.
         edges: Pairs of labels. A longer list of labels stands for all the edges among them.
         progress: Whether slow work shows a bar.
+
+    Returns:
+        The fitted graph, and a test of it against the complete graph.
+
+    Examples:
+        >>> table = np.random.default_rng(0).standard_normal((50, 3))
+        >>> fit_graph(table, [(0, 1), (1, 2)]).dof
+        1
     """
     from scipy.special import chdtrc
 
@@ -70,9 +79,8 @@ def fit_graph(table: Any, edges: Any, *, progress: bool = True) -> GraphFit:
     nodes, (correlation, scale) = Nodes.checked(len(mean), labels, None), checks.unit_diagonal(cov)
     joined = np.zeros(cov.shape, bool)
     for edge in edges:
-        members = nodes.positions(
-            list(edge) if isinstance(edge, set | frozenset) else as_labels(edge, "an edge"), f"the edge {edge!r}"
-        )
+        ends = list(edge) if isinstance(edge, set | frozenset) else as_labels(edge, "an edge")
+        members = nodes.positions(ends, f"the edge {edge!r}")
         if len(members) < 2:
             raise ModelError(f"the edge {edge!r} has fewer than two nodes")
         joined[np.ix_(members, members)] = True

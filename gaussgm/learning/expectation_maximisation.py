@@ -15,8 +15,8 @@ from gaussgm.core.errors import ModelError
 from gaussgm.dense import small
 from gaussgm.kalman.kalman_state import Parts
 from gaussgm.kalman.passes import Pass, log_likelihood
-from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
-from gaussgm.models.system_parts import Observations
+from gaussgm.models.dynamical_system import LinearDynamicalSystem
+from gaussgm.models.observations import align
 from gaussgm.runtime import Progress
 
 STATE_EQUATION = ("transition", "control", "transition_offset", "process_cov")
@@ -193,7 +193,7 @@ def fit_em(
         max_iter: The most iterations to run. See `converged` in the result.
         progress: Whether slow work shows a bar.
     """
-    names, values = _checked_names(require_system(system), learn), Observations.of(y, system.observation_dim).values
+    values, names = align(system, y)[1].values, _checked_names(system, learn)
     seen, max_iter = int(np.count_nonzero(~np.isnan(values))), checks.as_count(max_iter, "max_iter")
     moving, observing = (
         [name for name in names if name in equation] for equation in (STATE_EQUATION, OBSERVATION_EQUATION)

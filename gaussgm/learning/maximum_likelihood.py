@@ -11,7 +11,7 @@ from gaussgm.core.arrays import Floats, read_only
 from gaussgm.core.errors import GaussGMError, ModelError
 from gaussgm.kalman.passes import Pass
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
-from gaussgm.models.system_parts import Observations
+from gaussgm.models.observations import align
 from gaussgm.runtime import Progress
 
 # Slopes are of the log-likelihood per observed number, against parameters in units of their own size.
@@ -48,7 +48,7 @@ class _Search:
     def __init__(self, build: Callable[[Floats], LinearDynamicalSystem], start: Floats, y: Any, bar: Progress) -> None:
         self._build, self._bar = build, bar
         self.parameters, self.system = start, require_system(build(start.copy()))
-        self._y = Observations.of(y, self.system.observation_dim).values[:, None]
+        self._y = align(self.system, y)[1].values[:, None]
         self._count = np.count_nonzero(~np.isnan(self._y))
         if not self._count or not len(start):
             raise ModelError("there is nothing to fit: y has no observed number, or start is empty")
