@@ -105,7 +105,7 @@ class LinearDynamicalSystem:
         if recipe.keywords.get("state_names") is not None and len(recipe.keywords["state_names"]) != d:
             raise ModelError(f"state_names has {len(recipe.keywords['state_names'])} names; expected {d}")
         if start.stationary.any():
-            A, shift = self._stationary_transition(), self._stack("transition_offset", slice(1))[0, start.stationary]
+            A, shift = self._stationary_transition(), self._first("transition_offset")[start.stationary]
             if shift.any():
                 settled = np.zeros(d)
                 settled[start.stationary] = stationary.mean(A, shift)
@@ -115,7 +115,7 @@ class LinearDynamicalSystem:
         """The first step's transition among the stationary states, which must be stable and driven by no others."""
         if not all(len(self._values[name]) for name in self._varying(MOVING)):
             raise ModelError('a "stationary" start is that of the first step, and there is none')
-        rows = self._stack("transition", slice(1))[0, self._stationary]
+        rows = self._first("transition")[self._stationary]
         advice = 'Give initial_cov as "diffuse" or a covariance'
         if rows[:, ~self._stationary].any():
             raise ModelError(f'states with a "stationary" start depend, through transition, on others. {advice}')
@@ -199,8 +199,9 @@ class LinearDynamicalSystem:
                 source = "".join(f" (from {argument})" for argument in self._recipe.sources(name))
                 raise ModelError(f"{name}{source} covers {covered}; expected at least {steps:,}")
 
-    def _stack(self, name: str, steps: slice) -> Floats:
-        return system_parts.stack(self._values, name, steps)
+    def _first(self, name: str) -> Floats:
+        first: Floats = system_parts.stack(self._values, name, slice(1))[0]
+        return first
 
     def _sliced_parts(self, moves: slice, views: slice) -> Parts:
         return system_parts.sliced(self._values, moves, views)
@@ -225,12 +226,12 @@ class LinearDynamicalSystem:
         chosen = np.flatnonzero(self._stationary)
         root = np.zeros((self.state_dim, len(chosen)))
         if len(chosen):
-            block, noise = np.ix_(chosen, chosen), self._stack("process_cov", slice(1))[0]
+            block, noise = np.ix_(chosen, chosen), self._first("process_cov")
             if self._values["noise_gain"] is None:
                 noise_root = small.square_root(noise[block])
             else:
-                noise_root = self._stack("noise_gain", slice(1))[0, chosen] @ small.square_root(noise)
-            root[chosen] = stationary.root(self._stack("transition", slice(1))[0][block], noise_root)
+                noise_root = self._first("noise_gain")[chosen] @ small.square_root(noise)
+            root[chosen] = stationary.root(self._first("transition")[block], noise_root)
         return root
 
     @cached_property

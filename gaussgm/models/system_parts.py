@@ -260,13 +260,3 @@ def sliced(values: Mapping[str, Any], moves: slice, views: slice) -> Parts:
         noise = small.symmetric_part(gain @ noise @ transposed(gain))
     seeing = (stack(values, name, views) for name in ("observation", "observation_offset", "observation_cov"))
     return Parts(*map(np.ascontiguousarray, (stack(values, "transition", moves), shift, noise, *seeing)))
-
-
-class Observations(NamedTuple):
-    values: Floats
-
-    @classmethod
-    def of(cls, y: Any, width: int) -> "Observations":
-        values = by_step(checks.as_floats(y, "y"), "y", width)
-        checks.require_finite(values, "y", allow_nan=True)
-        return cls(values)
