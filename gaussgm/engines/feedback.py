@@ -13,6 +13,7 @@ import numpy as np
 from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats, Ints, pointers, ranges
 from gaussgm.core.errors import ConvergenceError, ModelError, Remedy
+from gaussgm.core.tolerances import EPSILON
 from gaussgm.core.types import Labels
 from gaussgm.dense import small
 from gaussgm.engines.bp.driver import Propagation, Rule
@@ -28,6 +29,8 @@ from gaussgm.sparse import forests, patterns
 MAX_BYTES = 4e9
 # Errors in the gains are magnified by the inverse of a Schur complement, which can be as small as J's curvature.
 GAIN_TOLERANCE = 1e-11
+# Each refinement of the gains adds three digits or more.
+REFINEMENTS = 5
 ADVICE = (Remedy("fmp", {"feedback": None}, "breaks every cycle"), Remedy("convergent_gabp"), Remedy("exact"))
 
 
@@ -40,7 +43,7 @@ class FeedbackMarginals(IterativeMarginals):
 
     def __init__(self, model: Information, chosen: Ints, workers: int | None, progress: bool) -> None:
         nodes, curvature = model.nodes, require_definite(model, workers, progress)
-        self._rule = Rule(tol=min(GAIN_TOLERANCE, ACCURACY * curvature), curvature=curvature)
+        self._rule = Rule(tol=GAIN_TOLERANCE, curvature=curvature)
         self.feedback: list[Hashable] = nodes.labels_at(chosen)
         self._model, self._workers, self._progress = model, workers, progress
         self._component = forests.components(model.adjacency)[nodes.owner]
@@ -60,7 +63,7 @@ class FeedbackMarginals(IterativeMarginals):
         # Column k of `basis` is how the mean moves when the k-th feedback row of each component moves by one unit.
         units = patterns.from_entries(model.scale[rows], rows, self._slot, (nodes.size, width))
         self._partial, solved = self._propagate(np.vstack([model.h, (model.J @ units).T.toarray()]))
-        basis = units.toarray() - solved[1:].T
+        basis = self._refined(units.toarray() - solved[1:].T)
         self._root = self._whiten(basis, counts)
         self.converged, self.iterations, self._record = True, self._partial.iterations, self._partial._record
         mean = solved[0] + self._through_feedback(model.h)
@@ -81,6 +84,19 @@ class FeedbackMarginals(IterativeMarginals):
         solved = np.zeros((len(sides), self._model.nodes.size))
         solved[:, self._rest_rows] = run.messages.view().mean * sizes
         return BeliefMarginals(run, converged=True, means=False), solved
+
+    def _refined(self, basis: Floats) -> Floats:
+        """With J basis as near zero, outside the feedback rows, as the Schur complement needs."""
+        model = self._model
+        for _ in range(REFINEMENTS):
+            residual = model.J @ basis
+            residual[self._rows] = 0
+            errors = np.abs(residual * model.scale[:, None]).max(0, initial=0)
+            sizes = np.abs(basis / model.scale[:, None]).max(0, initial=0)
+            if (errors <= max(ACCURACY * self._rule.curvature, EPSILON) * sizes).all():
+                break
+            basis -= self._propagate(residual.T)[1].T
+        return basis
 
     def _whiten(self, basis: Floats, counts: Ints) -> Floats:
         """R with R R' = basis Cov_F basis' within each component."""
