@@ -9,7 +9,6 @@ import numpy as np
 from gaussgm.core.arrays import Floats
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.recipes import Recipe, numbered
-from gaussgm.models.system_parts import Parts, sliced
 
 # Kinds that say what the model is, more than how well it fits. They are fitted only on request.
 STRUCTURAL = ("period", "free")
@@ -89,9 +88,9 @@ def with_parameters(system: LinearDynamicalSystem, values: Mapping[str, Any]) ->
     return LinearDynamicalSystem._of(_recipe_with(system, values))
 
 
-def parts_with(system: LinearDynamicalSystem, values: Mapping[str, Any], steps: int) -> Parts:
-    """Its `Parts` alone, for any values at all. `system` must already be known to cover `steps` steps."""
-    return sliced(_recipe_with(system, values).values, slice(max(steps - 1, 0)), slice(steps))
+def values_with(system: LinearDynamicalSystem, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of its two equations alone, at full shape, for any values at all."""
+    return _recipe_with(system, values).values
 
 
 def _recipe_with(system: LinearDynamicalSystem, values: Mapping[str, Any]) -> Recipe:
