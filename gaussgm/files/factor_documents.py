@@ -1,165 +1,166 @@
-"""A factor graph's factors in a saved file: one by one to be read and typed, or as flat arrays for size."""
+"""A factor graph in a saved file. In JSON its factors come one by one, to be read and typed."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gaussgm.core import checks
-from gaussgm.core.arrays import LOG_2PI, pointers
+from gaussgm.core.arrays import LOG_2PI
 from gaussgm.core.errors import GaussGMError, ModelError
 from gaussgm.core.labels import index_labels
-from gaussgm.files import label_codec
-from gaussgm.files.fields import entries, fields, whole_numbers
+from gaussgm.files import factor_arrays, label_codec
+from gaussgm.files import fields as read
+from gaussgm.files.fields import entries, fields
 from gaussgm.files.source import FREE_ENTRIES, FREE_ROWS
-from gaussgm.models import measurements
-from gaussgm.models.batches import EMPTY, Batch, Kind
+from gaussgm.models import batches, measurements
+from gaussgm.models.batches import Kind
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
+from gaussgm.sparse.problem import Potential
 
-MEASURED = -1
-KEYS = ("heights", "constants", "scope_sizes", "scopes", "widths", "targets", "joint_rows", "columns", "values")
-
-
-def _whitened(rows: FactorRows) -> FactorRows:
-    """With unit noise, and each density's constant in `constants`."""
-    batch, measured = rows.batch, rows.joint_rows == MEASURED
-    variances = np.where(measured, batch.variances, 1.0)
-    if rows.constant or batch.centres.any() or not (0 < variances.min(initial=1) <= variances.max(initial=1) < np.inf):
-        raise ModelError("this format cannot hold singular noise, sparse priors or a constant")
-    scale, factor = 1 / np.sqrt(variances), np.repeat(np.arange(len(batch.kinds)), batch.heights)
-    constants = batch.constants - np.bincount(factor, measured * (LOG_2PI + np.log(variances)), len(batch.kinds)) / 2
-    values = batch.values * np.repeat(scale, batch.widths)
-    return FactorRows(
-        rows.nodes, rows.names, batch._replace(constants=constants, targets=batch.targets * scale, values=values)
-    )
+DENSE_ENTRIES = 400  # a factor with more than this is listed by its entries
 
 
-def _listed(rows: FactorRows) -> list[dict[str, Any]]:
-    nodes, batch, factors = rows.nodes, rows.batch, []
-    for name, k in rows.names.items():
-        scope, own = batch.scopes[slice(*rows.scope_starts[k : k + 2])], np.arange(*rows.row_starts[k : k + 2])
-        block, labels = (
-            patterns.dense_block(rows.matrix, own, nodes.rows(scope)),
-            label_codec.encode_all(nodes.labels_at(scope)),
-        )
-        if batch.kinds[k] == Kind.MEASUREMENT:
-            terms = list(zip(labels, np.split(block, np.cumsum(nodes.dims[scope]), axis=1)))
-            factor = {"terms": terms, "z": batch.targets[own], "log_constant": batch.constants[k]}
+def _listed(rows: FactorRows, k: int) -> dict[str, Any]:
+    nodes, batch = rows.nodes, rows.batch
+    scope, own = batch.scopes[slice(*rows.scope_starts[k : k + 2])], np.arange(*rows.row_starts[k : k + 2])
+    columns, labels = nodes.rows(scope), label_codec.encode_all(nodes.labels_at(scope))
+    small = len(own) * len(columns) <= DENSE_ENTRIES
+    block = patterns.dense_block(rows.matrix, own, columns) if small else rows.matrix[own][:, columns]
+    factor: dict[str, Any] = {"variables": labels}
+    if batch.kinds[k] == Kind.POTENTIAL:
+        factor |= {"h": batch.targets[own], "J": block if small else read.sparse_entries(sparse.triu(block))}
+        factor |= {"centre": batch.centres[own]} if batch.centres[own].any() else {}
+    else:
+        if small:
+            factor = {"terms": list(zip(labels, np.split(block, np.cumsum(nodes.dims[scope]), axis=1)))}
         else:
-            factor = {"variables": labels, "h": batch.targets[own], "J": block}
-        factors.append({"name": label_codec.encode(name)} | factor)
-    return factors
+            factor["A"] = read.sparse_entries(block)
+        factor |= {"z": batch.targets[own], "variances": [None if v == np.inf else v for v in batch.variances[own]]}
+    return factor | ({"constant": batch.constants[k]} if batch.constants[k] else {})
 
 
 def encode(graph: FactorGraph, *, compact: bool) -> dict[str, Any]:
-    rows = _whitened(graph._rows())
-    arrays = {key: rows.joint_rows if key == "joint_rows" else getattr(rows.batch, key) for key in KEYS}
-    factors: Any = {"names": label_codec.encode_all(list(rows.names))} | arrays if compact else _listed(rows)
-    return {
-        "variables": label_codec.encode_all(rows.nodes.labels),
-        "dims": np.array(rows.nodes.dims),
-        "factors": factors,
-    }
+    rows = graph._rows()
+    document = {"variables": label_codec.encode_all(rows.nodes.labels), "dims": np.array(rows.nodes.dims)}
+    if compact:
+        document["factors"] = factor_arrays.encode(rows)
+    else:
+        document["factors"] = [{"name": label_codec.encode(name)} | _listed(rows, k) for name, k in rows.names.items()]
+    if rows.groups:
+        document["groups"] = [[label_codec.encode(name), count] for name, count in rows.groups.items()]
+    return document | ({"constant": float(rows.constant)} if rows.constant else {})
 
 
-class _Budget:
-    """Scalars stand for whole matrices, so a short file could ask for any amount of memory."""
+class _Reader:
+    """Adds listed factors to a graph. Scalars stand for whole matrices, so it counts the numbers that they imply."""
 
-    def __init__(self, file_bytes: int) -> None:
-        self._left = FREE_ENTRIES + 16 * file_bytes
+    def __init__(self, empty: FactorRows, file_bytes: int) -> None:
+        self.graph, self._nodes = FactorGraph._of(empty), empty.nodes
+        self._entries_left = FREE_ENTRIES + 16 * file_bytes
 
-    def spend(self, height: int, width: int) -> None:
-        self._left -= height * (height + width)
-        if self._left < 0:
+    def _spend(self, entries: int) -> None:
+        self._entries_left -= entries
+        if self._entries_left < 0:
             raise ModelError("the factors imply far more numbers than the file holds; build so large a model in Python")
 
-
-def _add(graph: FactorGraph, factor: Any, budget: _Budget) -> None:
-    name = label_codec.decode(factor.get("name")) if type(factor) is dict else None
-    if type(factor) is dict and "terms" not in factor:
-        fields(factor, "it", ("variables", "J"), ("name", "h"))
+    def add(self, factor: Any) -> None:
+        keys = factor if type(factor) is dict else {}
+        name, constant = label_codec.decode(keys.get("name")), checks.as_number(keys.get("constant", 0), "constant")
+        if "terms" in keys:
+            self._add_terms(factor, constant, name)
+            return
+        required, optional = (("A", "z", "variances"), ()) if "A" in keys else (("J",), ("h", "centre"))
+        fields(factor, "it", ("variables", *required), ("name", "constant", *optional))
         labels = label_codec.decode_all(factor["variables"], "variables")
-        budget.spend(sum(map(graph.dim, labels)), 1)
-        graph.add_potential(labels, h=factor.get("h", 0), J=factor["J"], name=name)
-        return
-    fields(factor, "it", ("terms", "z"), ("name", "cov", "precision", "log_constant"))
-    pairs = [entries(pair, "a term") for pair in entries(factor["terms"], "terms")]
-    terms = {label_codec.decode(pair[0]): pair[1] for pair in pairs if len(pair) == 2}
-    if len(terms) != len(pairs):
-        raise ModelError("terms must be [label, matrix] pairs, each with a label of its own")
-    z = checks.as_vector(factor["z"], "z")
-    budget.spend(len(z), sum(map(graph.dim, terms)))
-    if "log_constant" not in factor:
-        graph.add_measurement(terms, z, cov=factor.get("cov"), precision=factor.get("precision"), name=name)
-    elif "cov" in factor or "precision" in factor or not len(z):
-        raise ModelError(
-            "log_constant goes with a z that is not empty and already has unit noise, so with no cov or precision"
-        )
-    else:
-        rows = measurements.measurement_rows(terms, z, graph.dim, "terms")
-        constant = checks.as_number(factor["log_constant"], "log_constant") + len(z) * LOG_2PI / 2
-        graph._add_single(Kind.MEASUREMENT, terms, rows, np.ones(len(z)), constant, name)
+        size = sum(map(self.graph.dim, index_labels(labels, "variables")))
+        self._spend(size if type(factor[required[0]]) is dict else size**2)
+        if "J" in keys and type(factor["J"]) is not dict and not constant and "centre" not in keys:
+            self.graph.add_potential(labels, h=factor.get("h", 0), J=factor["J"], name=name)
+        else:
+            self._add_matrix(factor, labels, size, constant, self.graph._store.default_name() if name is None else name)
+
+    def _add_matrix(
+        self, factor: dict[str, Any], labels: list[Hashable], size: int, constant: float, name: Hashable
+    ) -> None:
+        scope = np.fromiter(map(self._nodes.position, labels), np.int64)
+        if "A" in factor:
+            z = read.vector(factor["z"], "z")
+            A, variances = (
+                read.sparse_matrix(factor["A"], "A", len(z), size),
+                read.variances(factor["variances"], len(z)),
+            )
+            batch = batches.one_measurement(scope, self._nodes.rows(scope), A, z, variances, constant)
+        else:
+            J = factor["J"]
+            J = (
+                read.symmetric_matrix(J, "J", size)
+                if type(J) is dict
+                else checks.as_sparse(checks.as_symmetric(J, "J", size), "J")
+            )
+            h, centre = (checks.as_vector(factor.get(key, 0), key, size) for key in ("h", "centre"))
+            batch = batches.one_potential(scope, self._nodes.rows(scope), Potential(J, h, centre), constant)
+        if not len(batch.targets):
+            raise ModelError("it is empty")
+        self.graph._store.extend([name], batch, {})
+
+    def _add_terms(self, factor: dict[str, Any], constant: float, name: Hashable) -> None:
+        noise = next((key for key in ("variances", "log_constant", "precision") if key in factor), "cov")
+        fields(factor, "it", ("terms", "z", noise), ("name", "constant") if noise == "variances" else ("name",))
+        pairs = [entries(pair, "a term") for pair in entries(factor["terms"], "terms")]
+        terms = {label_codec.decode(pair[0]): pair[1] for pair in pairs if len(pair) == 2}
+        if len(terms) != len(pairs):
+            raise ModelError("terms must be [label, matrix] pairs, each with a label of its own")
+        z = checks.as_vector(factor["z"], "z")
+        self._spend(len(z) * (len(z) + sum(map(self.graph.dim, terms))))
+        if noise in ("cov", "precision") or not len(z):
+            self.graph.add_measurement(terms, z, cov=factor.get("cov"), precision=factor.get("precision"), name=name)
+            return
+        if noise == "log_constant":  # version 1 divided each measurement by its noise
+            constant = checks.as_number(factor[noise], noise) + len(z) * LOG_2PI / 2
+        variances = read.variances(factor.get("variances", np.ones(len(z))), len(z))
+        rows = measurements.measurement_rows(terms, z, self.graph.dim, "terms")
+        self.graph._add_single(Kind.MEASUREMENT, terms, rows, variances, constant, name)
 
 
-def _from_arrays(nodes: Nodes, stored: Any) -> FactorGraph:
-    """Kernels check no bounds, so every index is checked here."""
-    fields(stored, "factors", ("names", *KEYS))
-    names = label_codec.decode_all(stored["names"], "names")
-    targets, values = checks.as_vector(stored["targets"], "targets"), checks.as_vector(stored["values"], "values")
-    heights = whole_numbers(stored["heights"], "heights", 1, len(targets) + 1, len(names))
-    sizes = whole_numbers(stored["scope_sizes"], "scope_sizes", 0, len(nodes) + 1, len(names))
-    widths = whole_numbers(stored["widths"], "widths", 0, len(values) + 1, len(targets))
-    if heights.sum() != len(targets) or widths.sum() != len(values):
-        raise ModelError("heights and widths do not add up to the lengths of targets and values")
-    scopes = whole_numbers(stored["scopes"], "scopes", 0, len(nodes), int(sizes.sum()))
-    joint_rows = whole_numbers(stored["joint_rows"], "joint_rows", MEASURED, nodes.size, len(targets))
-    columns = whole_numbers(stored["columns"], "columns", 0, nodes.size, len(values))
-    factor = np.repeat(np.arange(len(names)), heights)
-    members = patterns.from_entries(
-        np.ones(len(scopes)), np.repeat(np.arange(len(names)), sizes), scopes, (len(names), len(nodes))
-    )
-    potential = joint_rows != MEASURED
-    touched = (
-        np.append(np.repeat(factor, widths), factor[potential]),
-        nodes.owner[np.append(columns, joint_rows[potential])],
-    )
-    if members.nnz != len(scopes) or (patterns.look_up(members, *touched) < 0).any():
-        raise ModelError("a factor has entries outside its scope, or names a variable twice")
-    constants = checks.as_vector(stored["constants"], "constants", len(names))
-    kinds = np.where(potential[pointers(heights)[:-1]], Kind.POTENTIAL, Kind.MEASUREMENT)
-    if (
-        not np.array_equal(joint_rows[potential], nodes.rows(scopes[np.repeat(kinds == Kind.POTENTIAL, sizes)]))
-        or (potential != (kinds == Kind.POTENTIAL)[factor]).any()
-    ):
-        raise ModelError("a potential must have one row for each component of its scope")
-    constants += (kinds == Kind.MEASUREMENT) * heights * LOG_2PI / 2
-    variances, centres = np.where(potential, np.inf, 1.0), np.zeros(len(targets))
-    batch = Batch(kinds, heights, constants, sizes, scopes, widths, targets, variances, centres, columns, values)
-    graph = FactorGraph._of(FactorRows(nodes, index_labels(names, "names"), batch))
-    row = np.repeat(np.arange(len(widths)), widths)
-    entry = np.flatnonzero(potential[row])
-    listed = np.column_stack([factor[row[entry]], joint_rows[row[entry]], columns[entry], values[entry]])
-    mirrored = listed[:, [0, 2, 1, 3]]
-    if (listed[np.lexsort(listed.T)] != mirrored[np.lexsort(mirrored.T)]).any():
-        raise ModelError("a potential's J is not symmetric")
-    return graph
+def _groups(listed: Any) -> dict[Hashable, int]:
+    pairs = [entries(pair, "a group") for pair in entries(listed, "groups")]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ModelError("groups must be [name, count] pairs")
+    counts = read.whole_numbers([pair[1] for pair in pairs], "the counts of groups", 0, 2**31)
+    return dict(zip((label_codec.decode(pair[0]) for pair in pairs), counts.tolist()))
 
 
-def decode(document: dict[str, Any], file_bytes: int) -> FactorGraph:
-    fields(document, "the model", ("variables", "factors"), ("dims",))
+def _implied_groups(names: Iterable[Hashable], limit: int) -> dict[Hashable, int]:
+    """Version 1 did not say which factors were added together, but they are named (name, 0), (name, 1), ..."""
+    numbered = (name for name in names if type(name) is tuple and len(name) == 2 and type(name[1]) is int)
+    return {stem: k + 1 for stem, k in sorted(numbered, key=lambda name: name[1]) if 0 <= k < limit}
+
+
+def decode(document: dict[str, Any], version: int, file_bytes: int) -> FactorGraph:
+    fields(document, "the model", ("variables", "factors"), ("dims", "groups", "constant"))
     labels = label_codec.decode_all(document["variables"], "variables")
-    dims = whole_numbers(document.get("dims", np.ones(len(labels))), "dims", 1, 2**31, len(labels))
+    dims = read.whole_numbers(document.get("dims", np.ones(len(labels))), "dims", 1, 2**31, len(labels))
     if dims.sum() > file_bytes + FREE_ROWS:
         raise ModelError(f"dims add up to {dims.sum():,}, far more than the file has numbers for")
     nodes = Nodes(labels, dims)
     if type(document["factors"]) is dict:
-        return _from_arrays(nodes, document["factors"])
-    graph, budget = FactorGraph._of(FactorRows(nodes, {}, EMPTY)), _Budget(file_bytes)
-    for k, factor in enumerate(entries(document["factors"], "factors")):
-        try:
-            _add(graph, factor, budget)
-        except (GaussGMError, KeyError) as error:
-            raise ModelError(f"factors[{k}]: {error.args[0]}") from None
-    return graph
+        names, batch = factor_arrays.decode(nodes, document["factors"], version)
+    else:
+        reader = _Reader(FactorRows(nodes, {}, batches.EMPTY), file_bytes)
+        for k, factor in enumerate(entries(document["factors"], "factors")):
+            try:
+                reader.add(factor)
+            except (GaussGMError, KeyError) as error:
+                raise ModelError(f"factors[{k}]: {error.args[0]}") from None
+        names, batch = dict(reader.graph._rows().names), reader.graph._rows().batch
+    groups = (_implied_groups(names, FREE_ROWS + len(names)) if version == 1 else {}) | _groups(
+        document.get("groups", [])
+    )
+    return FactorGraph._of(
+        FactorRows(nodes, names, batch, groups, checks.as_number(document.get("constant", 0), "constant"))
+    )

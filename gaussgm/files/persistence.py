@@ -17,8 +17,8 @@ from gaussgm.files.atomic import replacing, suffix_of
 from gaussgm.files.documents import AnyModel
 from gaussgm.files.source import FREE_ENTRIES, parse_json, reading, text_of
 from gaussgm.models import tables
+from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information
-from gaussgm.models.markov_graph import GaussianGraph
 from gaussgm.models.nodes import Nodes
 
 
@@ -53,8 +53,8 @@ def save(model: AnyModel, path: FilePath) -> None:
 
 
 def _with_h(graph: GaussianGraph, h: Floats) -> GaussianGraph:
-    graph._arrays = Information(graph._arrays.nodes, h, graph._arrays.J)
-    return graph
+    model = graph._snapshot()
+    return GaussianGraph._of(Information(model.nodes, h, model.J), graph._added_edges)
 
 
 def is_saved_model(path: Path) -> bool:

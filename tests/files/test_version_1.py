@@ -61,6 +61,8 @@ def test_every_kind_of_factor(load):
     J = block_diag(np.zeros((3, 3)), [[-0.125, 0.25], [0.25, 0]])
     assert_posterior(graph, np.array(rows)[:, :5], np.array(rows)[:, 5], noise, np.array([0, 0, 0, -1, 1]), J)
     assert_allclose(graph.residuals(np.zeros(5))["step"], [-np.sqrt(2), -4])
+    graph.remove_factor("pairs")
+    assert len(graph.factors) == 5
 
 
 def test_kalman_factors_keep_their_evidence(load):

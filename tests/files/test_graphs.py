@@ -1,0 +1,105 @@
+"""A saved graph keeps its exact factors, constants, bulk names and digits."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import gaussgm as gm
+from gaussgm import templates
+
+
+@pytest.fixture(params=[".json", ".npz"])
+def saved(request, tmp_path):
+    def saved(model):
+        gm.save(model, tmp_path / f"model{request.param}")
+        return gm.load(tmp_path / f"model{request.param}")
+
+    return saved
+
+
+def far_chain():
+    graph = gm.FactorGraph()
+    graph.add_variables(range(30))
+    graph.add_prior(0, 1.7e9, cov=1)
+    graph.add_measurements(
+        sparse.eye_array(29, 30, k=1) - sparse.eye_array(29, 30), np.ones(29), cov=1e-8, name="steps"
+    )
+    return graph
+
+
+def singular():
+    graph = gm.FactorGraph()
+    graph.add_variables(["a", "b"], 2)
+    graph.add_prior("a", [5, 6], cov=[[3, 1], [1, 2]])
+    graph.add_conditional("b", {"a": 0.7}, cov=[[1, 1], [1, 1]], offset=1, name="half exact")
+    graph.add_measurement({"b": 1}, [4, 9], precision=[2, 0], name="half silent")
+    return graph
+
+
+def large_factors():
+    graph = templates.grid((25, 20), 0.2, h=1).to_factors()
+    graph.add_measurement(dict.fromkeys(range(499, -1, -1), 1), 3, cov=2, name="sum")
+    graph.add_potential(range(40, 10, -1), h=2, J=templates.chain(30, 0.4).J, name="sparse")
+    return graph
+
+
+def moments():
+    return gm.GaussianGraph.from_moments([5e9, -3], [[2, 1], [1, 3]], labels=["a", "b"])
+
+
+MODELS = {
+    "far chain": far_chain,
+    "far chain as a graph": lambda: far_chain().to_graph(),
+    "conditioned graph": lambda: far_chain().to_graph().condition({7: 1.7e9 + 7.5}),
+    "large factors": large_factors,
+    "moments": moments,
+    "moments as factors": lambda: moments().to_factors(),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_saved_graph_gives_the_same_bits(name, saved):
+    model = MODELS[name]()
+    loaded = saved(model)
+    assert (repr(loaded), list(loaded)) == (repr(model), list(model))
+    ours, theirs = gm.exact(loaded), gm.exact(model)
+    assert_array_equal(ours.mean, theirs.mean)
+    assert_array_equal(ours.var, theirs.var)
+    assert ours.log_evidence == theirs.log_evidence
+
+
+def test_exact_and_silent_rows_stay_so(saved):
+    loaded, x = saved(singular()), np.array([1.0, 2, 4, 8])
+    np.testing.assert_equal(dict(loaded.residuals(x)), dict(singular().residuals(x)))
+    with pytest.raises(gm.NotPositiveDefiniteError, match="'half exact'"):
+        loaded.to_graph()
+    loaded.remove_factor("half exact")
+    assert_allclose(loaded.to_graph().block("b", "b"), [[2, 0], [0, 0]])
+
+
+def test_a_bulk_name_still_addresses_its_factors(saved):
+    graph = far_chain()
+    graph.remove_factor(("steps", 3))
+    loaded = saved(graph)
+    assert_allclose(loaded.residuals(np.zeros(30))["steps"], np.full(28, -1e4))
+    loaded.remove_factor("steps")
+    assert loaded.factors == ["f0"]
+
+
+def test_an_edit_of_h_outranks_what_the_graph_was_made_from(tmp_path):
+    gm.save(moments(), path := tmp_path / "model.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"h": [1, 0]}))
+    assert_allclose(gm.exact(gm.load(path)).mean, [2, 1])
+    gm.save(moments(), path)
+    assert_allclose(gm.exact(gm.load(path, h=[0, 1])).mean, [1, 3])
+
+
+def test_a_sparse_factor_stays_sparse_in_json(tmp_path):
+    graph = gm.FactorGraph()
+    graph.add_variables(range(2000))
+    graph.add_potential(range(2000), J=templates.chain(2000, 0.4).J)
+    gm.save(graph, tmp_path / "model.json")
+    assert (tmp_path / "model.json").stat().st_size < 200_000
