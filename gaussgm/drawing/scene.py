@@ -13,7 +13,8 @@ from gaussgm.core import display
 from gaussgm.core.arrays import Ints, Sparse
 from gaussgm.core.errors import ModelError
 from gaussgm.drawing import wording
-from gaussgm.drawing.marks import FAINT, FILLS, INK, NEGATIVE, NEUTRAL, POSITIVE, WIDE, Link, Scene, Vertex
+from gaussgm.drawing.marks import FAINT, FILLS, INK, NEGATIVE, NEUTRAL, PAPER, POSITIVE, WIDE, Link, Scene, Vertex
+from gaussgm.models.batches import Kind
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
@@ -86,6 +87,14 @@ def _part_near(factors: FactorRows, around: Hashable, hops: int) -> tuple[Ints, 
     return shown, np.flatnonzero((present > 0) & ((present == batch.scope_sizes) | (batch.scope_sizes >= MAX_NODES)))
 
 
+def _coefficient(factors: FactorRows, number: int, position: int) -> str:
+    """A variable's matrix in a measurement, whose rows have been made independent. A potential has none."""
+    if factors.batch.kinds[number] != Kind.MEASUREMENT:
+        return ""
+    rows = np.arange(*factors.row_starts[number : number + 2])
+    return wording.block(patterns.dense_block(factors.matrix, rows, factors.nodes.rows(np.array([position]))))
+
+
 def factor_scene(factors: FactorRows, around: Hashable, hops: int, show: str | None = None) -> Scene:
     nodes, sizes = factors.nodes, factors.batch.scope_sizes
     shown, numbers = (
@@ -93,12 +102,15 @@ def factor_scene(factors: FactorRows, around: Hashable, hops: int, show: str | N
     )
     _require_readable(len(shown) + len(numbers), int(np.minimum(sizes[numbers], len(shown)).sum()))
     vertices, place = _node_vertices(nodes, shown), {position: k for k, position in enumerate(shown.tolist())}
-    names, links = list(map(list(factors.names).__getitem__, numbers.tolist())), []
+    names, links = factors.names_at(numbers), []
     for number, name, text in zip(numbers.tolist(), names, wording.factor_names(names)):
         scope = factors.batch.scopes[slice(*factors.scope_starts[number : number + 2])]
         for position in scope[np.isin(scope, shown)].tolist():
-            links.append(Link(place[position], len(vertices), FAINT if len(scope) > WIDE else NEUTRAL))
-        vertices.append(Vertex(name, "", INK, "factor", text))
+            coefficient = _coefficient(factors, number, position) if show else ""
+            links.append(
+                Link(place[position], len(vertices), FAINT if len(scope) > WIDE else NEUTRAL, text=coefficient)
+            )
+        vertices.append(Vertex(name, *(("=", PAPER) if factors.exact[number] else ("", INK)), "factor", text))
     return Scene(vertices, links)
 
 
@@ -137,4 +149,7 @@ def tree_scene(x: ComputationTree | PruningStep, show: str | None) -> Scene:
         Vertex(k, text, fills[label], roles.get(k, "node"))
         for k, (label, text) in enumerate(zip(labels, wording.labels(labels)))
     ]
-    return Scene(vertices, _links(tree._unrolled.restricted(np.arange(count)), show), layered=True)
+    scene = Scene(vertices, _links(tree._unrolled.restricted(np.arange(count)), show), layered=True)
+    if isinstance(tree._model.nodes, Partition):
+        name_members(scene, labels, tree._model.nodes)
+    return scene

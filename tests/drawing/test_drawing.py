@@ -134,3 +134,20 @@ def test_matplotlib_results():
     filtered = gm.kalman_filter(system, y)
     assert (gm.plot.trajectory(filtered, component=2).lines[0].get_ydata()[1:] == filtered.mean[1:, 2]).all()
     assert (gm.plot.trajectory(filtered, component=(0, 1), y=y).lines[1].get_xydata() == filtered.mean[:, :2]).all()
+
+
+def test_exact_factors_coefficients_and_supernodes():
+    graph = gm.FactorGraph()
+    graph.add_variables(["a", "b"])
+    graph.add_prior("a", 0, cov=4)
+    graph.add_measurement({"a": 0.7, "b": -1}, 0, cov=0, name="tie")
+    texts = [text.get_text() for text in gm.plot.graph(graph, edge_labels=True).texts]
+    assert texts == ["a", "b", "=", "1", "0.7", "-1", "f0", "tie"]
+    tree = gm.computation_tree(gm.templates.diabetes(), "A", layers=2, clusters={"A": [0, 1], "B": [2, 3, 4]})
+    assert [text.get_text() for text in gm.plot.tree(tree).texts] == ["A {0, 1}", "B {2, 3, 4}", "5"]
+
+
+def test_part_of_a_factor_graph_with_a_very_wide_factor():
+    graph = gm.templates.grid((70, 70), 0.2).to_factors()
+    graph.add_measurement(dict.fromkeys(graph, 1), 0, cov=0, name="sum")
+    assert len(gm.to_pydot(graph, around=700 + 35, hops=1).get_edges()) == 5 + 2 * 4 + 5
