@@ -14,13 +14,13 @@ from gaussgm.files import factor_arrays, label_codec
 from gaussgm.files import fields as read
 from gaussgm.files.fields import entries, fields
 from gaussgm.files.source import FREE_ENTRIES, FREE_ROWS
-from gaussgm.models import batches, measurements
+from gaussgm.models import batches, densities, measurements
 from gaussgm.models.batches import Kind
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
-from gaussgm.sparse.problem import Potential
+from gaussgm.sparse.problem import Problem
 
 DENSE_ENTRIES = 400  # a factor with more than this is listed by its entries
 
@@ -94,7 +94,7 @@ class _Reader:
                 read.sparse_matrix(factor["A"], "A", len(z), size),
                 read.variances(factor["variances"], len(z)),
             )
-            batch = batches.one_measurement(scope, self._nodes.rows(scope), A, z, variances, constant)
+            problem = Problem(A, z, variances, None, constant)
         else:
             J = factor["J"]
             J = (
@@ -103,7 +103,8 @@ class _Reader:
                 else checks.as_sparse(checks.as_symmetric(J, "J", size), "J")
             )
             h, centre = (checks.as_vector(factor.get(key, 0), key, size) for key in ("h", "centre"))
-            batch = batches.one_potential(scope, self._nodes.rows(scope), Potential(J, h, centre), constant)
+            problem = densities.of_potential(h, J, centre, constant)
+        batch = batches.one_factor(scope, self._nodes.rows(scope), problem)
         if not len(batch.targets):
             raise ModelError("it is empty")
         self.graph._store.extend([name], batch, {})
