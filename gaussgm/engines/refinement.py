@@ -15,8 +15,8 @@ from gaussgm.core.arrays import Floats, Sparse, run_numbers
 from gaussgm.core.errors import ConvergenceError
 from gaussgm.core.tolerances import ROUNDING
 from gaussgm.engines.sweeps import USE_EXACT
-from gaussgm.models import densities
 from gaussgm.models.information import Information
+from gaussgm.sparse import densities
 from gaussgm.sparse.problem import Potential, Problem
 
 # The error allowed in a mean, in standard deviations. It leaves room for the curvature being an estimate.

@@ -12,12 +12,13 @@ from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import align, align_measurements, align_to, as_labels, index_labels, require_hashable
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.gaussian import Gaussian
-from gaussgm.models import densities, measurements, priors
+from gaussgm.models import measurements, priors
 from gaussgm.models.batches import EMPTY, Kind, Single, one_factor, sparse_batch
 from gaussgm.models.factor_rows import FactorRows, Residuals, addressed
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import densities
 from gaussgm.sparse.problem import Problem
 
 _NOTHING = FactorRows(Nodes([]), {}, EMPTY)

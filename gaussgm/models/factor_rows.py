@@ -12,11 +12,10 @@ from scipy import sparse
 from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, read_only, run_numbers
 from gaussgm.core.checks import canonical, listing
 from gaussgm.core.errors import NotPositiveDefiniteError
-from gaussgm.models import densities
 from gaussgm.models.batches import Batch, Kind
 from gaussgm.models.information import Couplings, Information
 from gaussgm.models.nodes import Nodes
-from gaussgm.sparse import patterns
+from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Potential, Problem
 
 # A message from one factor costs the cube of its size. Past this many variables, a sparse one is read as its edges.

@@ -9,11 +9,10 @@ import numpy as np
 
 from gaussgm.core.arrays import Bools, Floats, Ints, Sparse
 from gaussgm.core.errors import ModelError
-from gaussgm.models import densities
 from gaussgm.models.batches import Batch
 from gaussgm.models.nodes import Nodes
 from gaussgm.runtime.locks import ProcessLock
-from gaussgm.sparse import patterns
+from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Problem
 
 # Reading a model folds in its latest additions, and several threads may read it at once.

@@ -9,11 +9,10 @@ from scipy import sparse
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, run_numbers
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
-from gaussgm.models import densities
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import factorise
-from gaussgm.sparse import forests, patterns
+from gaussgm.sparse import densities, forests, patterns
 from gaussgm.sparse.problem import Problem
 
 SOLVE_ENTRIES = 2**24

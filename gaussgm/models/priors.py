@@ -10,9 +10,9 @@ from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Sparse
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE
 from gaussgm.gaussian import Gaussian
-from gaussgm.models import densities, measurements
+from gaussgm.models import measurements
 from gaussgm.models.information import Information
-from gaussgm.sparse import patterns
+from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.cholesky import Cholesky
 from gaussgm.sparse.definiteness import NotDefinite, factor_and_solve
 from gaussgm.sparse.problem import Problem
