@@ -14,12 +14,12 @@ from gaussgm.files import factor_arrays, label_codec
 from gaussgm.files import fields as read
 from gaussgm.files.fields import entries, fields
 from gaussgm.files.source import FREE_ENTRIES, FREE_ROWS
-from gaussgm.models import batches, densities, measurements
+from gaussgm.models import batches, measurements
 from gaussgm.models.batches import Kind
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.nodes import Nodes
-from gaussgm.sparse import patterns
+from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Problem
 
 DENSE_ENTRIES = 400  # a factor with more than this is listed by its entries
