@@ -1,0 +1,221 @@
+"""The *free* sources of a belief, whose variance is inf, and the question of whether a row sees them.
+
+No fixed threshold can say whether a product such as row @ source is zero, since rounding may have been amplified on the
+way. So each free source has *shadows*: vectors that go through the same arithmetic, and get a jitter of the size of
+every rounding error. A number is real if it stands well clear of its shadows.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
+from gaussgm.dense.blocks import add_multiple, dot, multiply
+from gaussgm.kalman.weighted import (
+    Stack,
+    length,
+    normalise,
+    rotate,
+    swap,
+    swap_rows,
+    take_stack,
+    unless_cancelled,
+)
+from gaussgm.kalman.workspace import Fields, Memory, assign, fill, jitter, take, take_indices
+from gaussgm.runtime import helper, inline, matrix_at, viewer
+
+# One shadow can be small by chance. That two are, by a factor of CLEAR, has a chance of about one in 100,000.
+SHADOWS = 2
+CLEAR = 64.0
+# The shadow of a mode that dies faster than the filter forgets would outgrow it, and make it look like rounding.
+LONGEST_SHADOW = 2.0**-14
+
+# The numbers that go with a belief.
+TALLY = np.dtype(
+    [
+        ("free", np.int64),  # how many sources are; they come first
+        ("determined", np.int64),  # how many were free, and have been observed
+        ("doubtful", np.bool_),  # whether rounding could be hiding what the data say of the free ones
+        ("count", np.int64),  # of the readings whose prediction had a variance that was finite and not 0
+        ("squares", np.float64),  # the sum of their errors squared, over those variances
+        ("log_det", np.float64),  # the sum of the logs of those variances
+        ("log_stretch", np.float64),  # log |det| of the determining readings, as functions of the diffuse states
+        ("log_volume", np.float64),  # the same if they are too few: the log of the volume that they span
+    ],
+    align=True,
+)
+
+
+class Belief(NamedTuple):
+    """The law of a state in row form."""
+
+    sources: Stack  # d of them between steps
+    shadows: Floats  # (SHADOWS * diffuse states, d): those of source j start at row SHADOWS * j
+    influence: Floats  # (diffuse states, d): of each, on the present state, before any observation
+    spanned: Floats  # an orthonormal basis of the determining readings, as functions of the diffuse states
+    pivots: Ints
+
+
+@viewer
+def take_belief(memory: Memory, at: int, d: int, diffuse: int, sides: int) -> tuple[Belief, int]:
+    sources, at = take_stack(memory, at, 2 * d, d, sides)
+    shadows, at = take(memory, at, SHADOWS * diffuse, d)
+    influence, at = take(memory, at, diffuse, d)
+    spanned, at = take(memory, at, diffuse, diffuse)
+    pivots, at = take_indices(memory, at, d)
+    return Belief(sources, shadows, influence, spanned, pivots), at
+
+
+@inline
+def is_copy(row: Floats) -> bool:
+    """Whether a product with this row has no rounding error."""
+    count, size = 0, 1.0
+    for k in range(len(row)):
+        if row[k] != 0.0:
+            count, size = count + 1, abs(row[k])
+    return count <= 1 and size == 1.0
+
+
+@helper
+def move_shadows(belief: Belief, free: int, A: Floats, error: Floats, before: Floats) -> None:
+    """Before the sources move: shadow = A shadow + (the rounding in A) source. The last two are d x d scratch."""
+    d, vectors = len(A), matrix_at(belief.sources.vectors, 0, free, len(A))
+    old = matrix_at(before, 0, len(belief.influence), d)
+    assign(old, belief.influence)
+    multiply(belief.influence, old, A.T, 1.0, 0.0)
+    for s in range(SHADOWS):
+        for i in range(d):
+            exact = is_copy(A[i])
+            for k in range(d):
+                # Such as the cosine of a right angle. This product of entries has no units.
+                rounded_zero = 0.0 < abs(A[i, k] * A[k, i]) <= CANCELLED**2
+                error[i, k] = (
+                    0.0 if exact else A[i, k] * jitter(s + SHADOWS * i, k) * (1.0 if rounded_zero else EPSILON)
+                )
+        shadows, old = belief.shadows[s : SHADOWS * free : SHADOWS], matrix_at(before, 0, free, d)
+        for j in range(free):
+            assign(old[j], belief.shadows[SHADOWS * j + s])
+        multiply(shadows, old, A.T, 1.0, 0.0)
+        multiply(shadows, vectors, error.T, 1.0, 1.0)
+
+
+@helper
+def swap_free(belief: Belief, j: int, k: int) -> None:
+    swap(belief.sources, j, k)
+    for s in range(SHADOWS):
+        swap_rows(belief.shadows, SHADOWS * j + s, SHADOWS * k + s)
+
+
+@helper
+def subtract(belief: Belief, j: int, a: float, vector: Floats) -> None:
+    """Take a * vector from free source j."""
+    source = belief.sources.vectors[j]
+    for s in range(SHADOWS):
+        for i in range(len(vector)):
+            belief.shadows[SHADOWS * j + s, i] += EPSILON * jitter(s + SHADOWS * j, i) * a * vector[i]
+    for i in range(len(vector)):
+        source[i] = unless_cancelled(source[i] - a * vector[i], abs(source[i]))
+
+
+@helper
+def shorten_shadows(belief: Belief, free: int) -> None:
+    units = belief.sources.units
+    for row in range(SHADOWS * free):
+        longest = LONGEST_SHADOW * length(belief.sources.vectors[row // SHADOWS], units)
+        size = length(belief.shadows[row], units)
+        if size > longest:
+            for i in range(len(units)):
+                belief.shadows[row, i] *= longest / size
+
+
+@inline
+def _largest_real_entry(belief: Belief, j: int) -> int:
+    """Of free source j, or -1."""
+    best, most = -1, 0.0
+    for i in range(len(belief.pivots)):
+        size, noise = abs(belief.sources.vectors[j, i]), 0.0
+        for s in range(SHADOWS):
+            noise = max(noise, abs(belief.shadows[SHADOWS * j + s, i]))
+        if size > CLEAR * noise and size * belief.sources.units[i] > most:
+            best, most = i, size * belief.sources.units[i]
+    return best
+
+
+@helper
+def separate(belief: Belief, tally: Fields, count: int) -> None:
+    """Give each free source a pivot at which it is 1 and the other `count` sources are 0, or drop it if it has died.
+
+    Flat plus anything is flat, so this changes no law. Without it they would all turn towards the slowest mode.
+    """
+    sources, shadows, d, p = belief.sources, belief.shadows, len(belief.pivots), 0
+    while p < tally["free"]:
+        i = _largest_real_entry(belief, p)
+        if i < 0:
+            tally["free"] -= 1
+            swap_free(belief, p, tally["free"])
+            fill(sources.vectors[tally["free"]], 0.0)
+            sources.weights[tally["free"]] = 0.0
+            continue
+        pivot, a = sources.vectors[p], sources.vectors[p, i]
+        normalise(sources, p, i, True)
+        belief.pivots[p] = i
+        tally["log_stretch"] += math.log(abs(a))
+        for row in range(SHADOWS * p, SHADOWS * (p + 1)):
+            lead = shadows[row, i]
+            for k in range(d):
+                shadows[row, k] = (shadows[row, k] - lead * pivot[k]) / a
+        for j in range(tally["free"]):
+            a = sources.vectors[j, i]
+            if j != p:
+                for s in range(SHADOWS):
+                    own = shadows[SHADOWS * j + s]
+                    if a != 0.0 or own[i] != 0.0:
+                        add_multiple(own, -own[i], pivot, d)
+                        add_multiple(own, -a, shadows[SHADOWS * p + s], d)
+                if a != 0.0:
+                    subtract(belief, j, a, pivot)
+        for j in range(tally["free"], count):
+            if sources.vectors[j, i] != 0.0:
+                rotate(sources, p, j, sources.vectors[j, i], True)
+        p += 1
+    shorten_shadows(belief, tally["free"])
+
+
+@helper
+def noise_in(belief: Belief, j: int, row: Floats, precision: float) -> float:
+    """The error in row @ source j that comes from the row, whose entries have this relative precision."""
+    source, units, largest, noise = belief.sources.vectors[j], belief.sources.units, 0.0, 0.0
+    for i in range(len(row)):
+        largest = max(largest, abs(row[i]) / units[i])
+    for i in range(len(row)):
+        rounded_zero = abs(row[i]) <= ROUNDING * largest * units[i]
+        noise += abs(row[i] * source[i]) * (1.0 if rounded_zero else precision)
+    return noise
+
+
+@helper
+def shadow_of(belief: Belief, j: int, row: Floats) -> float:
+    """The error in row @ source j that comes from the source."""
+    noise = 0.0
+    for s in range(SHADOWS):
+        noise = max(noise, abs(dot(belief.shadows[SHADOWS * j + s], row, len(row))))
+    return noise
+
+
+@helper
+def span(belief: Belief, tally: Fields, row: Floats) -> None:
+    """Count a determining reading in the volume that they span, by Gram and Schmidt's method, done twice."""
+    basis, known, size = belief.spanned, tally["determined"], 0.0
+    new = basis[known]
+    for k in range(len(basis)):
+        new[k] = dot(belief.influence[k], row, len(row))
+    for turn in range(2 * known):
+        add_multiple(new, -dot(basis[turn % known], new, len(new)), basis[turn % known], len(new))
+    for k in range(len(basis)):
+        size = math.hypot(size, new[k])
+    for k in range(len(basis)):
+        new[k] /= size
+    tally["log_volume"] += math.log(size) if size > 0.0 else math.nan
+    tally["determined"] += 1

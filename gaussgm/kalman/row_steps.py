@@ -1,0 +1,329 @@
+"""The Kalman steps in row form, which keeps its digits whatever the variances.
+
+Forwards, a belief is a sum of sources. Backwards, the later observations are a sum of rows. `weighted` has both, and
+each step on the one is the mirror of a step on the other:
+
+    sources   predict: multiply by A, add the noise's sources     condition: gather on an observed row
+    rows      retrodict: multiply by A, add the observed rows     blur: gather on a source of noise
+
+A belief's sides are one mean for each data set, and then SHADOWS that follow the rounding in the first.
+"""
+
+import math
+from typing import NamedTuple
+
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
+from gaussgm.dense.blocks import add_multiple, dot
+from gaussgm.kalman import diffuse
+from gaussgm.kalman.diffuse import CLEAR, SHADOWS, Belief
+from gaussgm.kalman.readings import Readings, aim, read
+from gaussgm.kalman.weighted import (
+    Factor,
+    Stack,
+    compress,
+    factorise,
+    gather,
+    product,
+    put,
+    take_factor,
+    transform,
+)
+from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, jitter, take, take_vector
+from gaussgm.models.system_parts import Parts
+from gaussgm.runtime import helper, inline, viewer
+
+FINE, IMPOSSIBLE, OVERFLOW = range(3)
+
+# A row with no noise would believe any lead, however small, so it is allowed the rounding of many steps.
+EXACT_CANCELLED = 64 * CANCELLED
+# Real leads shrink from one direction to the next, as the terms of a Taylor series do. If the last is within this
+# factor of rounding, the next may be under it.
+GAP = 1e5
+# How far a noiseless reading may miss its prediction, in units of the rounding in the two.
+ALLOWED_MISS = 16.0
+
+
+class Motion(NamedTuple):
+    """Scratch space for going from one step to another."""
+
+    noise: Factor
+    matrix: Floats
+    before: Floats
+    shift: Floats  # (sides, d)
+    mean: Floats
+
+
+@viewer
+def take_motion(memory: Memory, at: int, d: int, sides: int) -> tuple[Motion, int]:
+    noise, at = take_factor(memory, at, d)
+    matrix, at = take(memory, at, d, d)
+    before, at = take(memory, at, d, d)
+    shift, at = take(memory, at, sides, d)
+    mean, at = take_vector(memory, at, d)
+    return Motion(noise, matrix, before, shift, mean), at
+
+
+@helper
+def split_noise(noise: Factor, cov: Floats, units: Floats) -> None:
+    assign(noise.vectors, cov)
+    for i in range(len(cov)):
+        noise.priority[i] = units[i] * units[i]
+    factorise(noise, len(cov))
+
+
+@helper
+def mean_of(sources: Stack, side: int, mean: Floats) -> None:
+    fill(mean, 0.0)
+    for j in range(len(mean)):
+        add_multiple(mean, sources.sides[j, side], sources.vectors[j], len(mean))
+
+
+@helper
+def _complete(sources: Stack, count: int, pivots: Ints) -> None:
+    """Add sources of no variance until there is one for each state."""
+    for i in range(len(pivots)):
+        missing = count < len(pivots)
+        for j in range(count if missing else 0):
+            missing &= pivots[j] != i
+        if missing:
+            fill(sources.vectors[count], 0.0)
+            fill(sources.sides[count], 0.0)
+            sources.vectors[count, i], sources.weights[count], pivots[count] = 1.0, 0.0, i
+            count += 1
+
+
+@helper
+def tidy(belief: Belief, tally: Fields, count: int, shift: Floats) -> None:
+    """Reduce `count` sources to a triangle of d, and add `shift` to the mean.
+
+    The mean is kept as the sources' own means. If it has grown along a heavy source, it then falls with that source's
+    variance, by a product rather than a difference.
+    """
+    sources, pivots, d = belief.sources, belief.pivots, len(belief.pivots)
+    if tally["free"]:
+        diffuse.separate(belief, tally, count)
+    _complete(sources, compress(sources, tally["free"], count, pivots, True), pivots)
+    for j in range(d):
+        fill(sources.sizes[j], 0.0)
+        for c in range(len(shift)):
+            part = shift[c, pivots[j]]
+            if part != 0.0:
+                add_multiple(shift[c], -part, sources.vectors[j], d)
+            sources.sides[j, c] = 0.0 if j < tally["free"] else sources.sides[j, c] + part
+
+
+@helper
+def predict(belief: Belief, tally: Fields, A: Floats, shift: Floats, motion: Motion) -> None:
+    """x' = A x + shift + noise: multiply each source by A, and add those of `motion.noise`."""
+    sources, d, sets = belief.sources, len(A), len(shift)
+    if tally["free"]:
+        diffuse.move_shadows(belief, tally["free"], A, motion.matrix, motion.before)
+    for i in range(d):
+        for k in range(d):
+            motion.matrix[k, i] = A[i, k]
+    transform(sources, d, motion.matrix, motion.before)
+    assign(motion.shift[:sets], shift)
+    for i in range(d):
+        mean, terms = shift[0, i], abs(shift[0, i])
+        exact = terms == 0.0 and diffuse.is_copy(A[i])
+        for j in range(0 if exact else d):
+            mean += sources.vectors[j, i] * sources.sides[j, 0]
+            terms += sources.sizes[j, i] * abs(sources.sides[j, 0])
+        for s in range(SHADOWS):  # the rounding in A itself acts alike at every step, so it builds up
+            motion.shift[sets + s, i] = EPSILON * (
+                abs(jitter(s, i)) * mean + jitter(s + SHADOWS, i) * (terms - abs(mean))
+            )
+    count = d
+    for i in range(d):
+        if motion.noise.variances[i] > 0.0:
+            put(sources, count, motion.noise.vectors[i], motion.noise.variances[i])
+            count += 1
+    tidy(belief, tally, count, motion.shift)
+
+
+@inline
+def _find_leads(stack: Stack, count: int, other: Floats, tolerance: float) -> None:
+    for j in range(count):
+        lead, terms, size = product(stack.vectors[j], other, stack.units)
+        real = abs(lead) > tolerance * terms
+        stack.leads[j], stack.keys[j] = (lead, abs(lead) / size) if real else (0.0, 0.0)
+
+
+@helper
+def _choose_free(belief: Belief, free: int, row: Floats, precision: float) -> int:
+    """The free source that this row determines, or -1. The others are left out of the gathering."""
+    sources, chosen, best = belief.sources, -1, 0.0
+    for j in range(free):
+        if sources.keys[j] > best:
+            noise = 0.0
+            if precision:
+                noise = diffuse.noise_in(belief, j, row, precision) + diffuse.shadow_of(belief, j, row)
+            if abs(sources.leads[j]) > CLEAR * noise:
+                chosen, best = j, sources.keys[j]
+        sources.keys[j] = 0.0
+    if chosen >= 0:
+        sources.keys[chosen] = best
+    return chosen
+
+
+@helper
+def _is_doubtful(belief: Belief, free: int, chosen: int, row: Floats, variance: float) -> bool:
+    """Whether the real leads on this row come too near the rounding in those of the free sources."""
+    sources, rounding, signal, possible = belief.sources, 0.0, variance, variance
+    for j in range(len(row)):
+        lead, terms, _ = product(sources.vectors[j], row, sources.units)
+        if j < free and j != chosen and terms > 0.0:
+            noise = CLEAR * (diffuse.shadow_of(belief, j, row) + EPSILON * terms)
+            rounding = max(rounding, noise / terms if noise < terms else CLEAR * EPSILON)
+        elif j >= free:
+            signal += sources.weights[j] * lead * lead
+            possible += sources.weights[j] * terms * terms
+    if chosen >= 0:
+        lead, terms, _ = product(sources.vectors[chosen], row, sources.units)
+        signal, possible = lead * lead, terms * terms
+    return bool(0.0 < signal < possible * min(GAP * rounding, 1.0 / GAP) ** 2)
+
+
+@helper
+def _correct_free(belief: Belief, free: int, chosen: int, lead: float, row: Floats, precision: float) -> None:
+    """source -= gain (row @ source), for those that stay free. If that lead is rounding, this stops it building up."""
+    sources, shadows, d = belief.sources, belief.shadows, len(row)
+    gain = sources.vectors[len(sources.weights) - 1]
+    for j in range(free):
+        if j != chosen:
+            noise = diffuse.noise_in(belief, j, row, precision)
+            for s in range(SHADOWS):
+                own = shadows[SHADOWS * j + s]
+                if chosen >= 0:
+                    add_multiple(own, -sources.leads[j] / lead, shadows[SHADOWS * chosen + s], d)
+                add_multiple(own, noise * jitter(s + SHADOWS * j, free) - dot(own, row, d), gain, d)
+            diffuse.subtract(belief, j, sources.leads[j], gain)
+
+
+@helper
+def condition(
+    belief: Belief, tally: Fields, row: Floats, variance: float, errors: Floats, precision: float, may_determine: bool
+) -> float:
+    """Take in row x = target + noise. `errors` come in as the targets, and leave as the innovations.
+
+    The noise is one more source, whose lead is 1 and whose mean is minus the target. Gathering every lead into it
+    leaves a source that is known to be 0, and others that are independent of it. Its vector is the gain.
+
+    `precision` is the row's own, or 0 if every lead on a free source is known to be real. Returns the innovations'
+    variance, which is inf if the row determined a free source.
+    """
+    sources, d, free = belief.sources, len(row), tally["free"]
+    last = len(sources.weights) - 1
+    _find_leads(sources, d, row, 2 * ROUNDING if variance > 0.0 else EXACT_CANCELLED)
+    chosen = _choose_free(belief, free, row, precision if may_determine else math.inf) if free else -1
+    if free:
+        tally["doubtful"] = free > (chosen >= 0) and _is_doubtful(belief, free, chosen, row, variance)
+    fill(sources.vectors[last], 0.0)
+    fill(sources.sizes[last], 0.0)
+    sources.weights[last] = variance
+    for c in range(len(errors)):
+        sources.sides[last, c] = -errors[c]
+    gather(sources, d, True)
+    for c in range(len(errors)):
+        errors[c] = -sources.sides[last, c]
+    if free:
+        _correct_free(belief, free, chosen, sources.leads[max(chosen, 0)], row, precision)
+        if chosen >= 0:
+            tally["log_stretch"] += math.log(abs(sources.leads[chosen]))
+            tally["free"] -= 1
+            diffuse.swap_free(belief, chosen, free - 1)
+        diffuse.shorten_shadows(belief, tally["free"])
+    return float(sources.weights[last])
+
+
+@helper
+def _repeats(belief: Belief, free: int, row: Floats) -> bool:
+    """Whether a row with no noise is predicted exactly."""
+    sources = belief.sources
+    _find_leads(sources, len(row), row, EXACT_CANCELLED)
+    for j in range(free, len(row)):
+        if sources.weights[j] * sources.leads[j] * sources.leads[j] > 0.0:
+            return False
+    return _choose_free(belief, free, row, EPSILON) < 0
+
+
+@helper
+def _agrees(sources: Stack, row: Floats, targets: Floats, mean: Floats) -> bool:
+    """Whether an exact prediction and its reading differ by no more than their rounding."""
+    miss, rounding = targets[0], 0.0
+    for j in range(len(row)):
+        lead, terms, _ = product(sources.vectors[j], row, sources.units)
+        miss -= lead * sources.sides[j, 0]
+        rounding += EPSILON * terms * abs(sources.sides[j, 0])
+    for c in range(len(targets) - SHADOWS, len(targets)):
+        mean_of(sources, c, mean)
+        rounding += abs(targets[c]) + product(mean, row, sources.units)[1]
+    return bool(abs(miss) <= ALLOWED_MISS * rounding)
+
+
+@helper
+def is_finite(sources: Stack, free: int) -> bool:
+    total = 0.0
+    for j in range(sources.vectors.shape[1]):
+        total += sources.sides[j, 0] + (sources.weights[j] if j >= free else 0.0)
+    return math.isfinite(total)
+
+
+@inline
+def update(
+    belief: Belief, tally: Fields, readings: Readings, parts: Parts, t: int, y: Floats, precisions: Floats, mean: Floats
+) -> int:
+    """Condition on y[t], of shape (data sets, sensors). `precisions` get 1 over each innovation's variance.
+
+    Returns FINE, or what went wrong. Only a single data set can be IMPOSSIBLE, as several are random draws.
+    """
+    sources, (sets, p) = belief.sources, y.shape
+    aim(readings, parts, t, y, sources.units)
+    for i in range(p):
+        size = EPSILON * (abs(y[0, i]) + abs(entry(parts.offset, t, 1, p)[0, i]))
+        for s in range(SHADOWS):
+            readings.targets[i, sets + s] = size * jitter(SHADOWS * t + s, i)
+    read(readings, parts, t, y)
+    if not is_finite(sources, tally["free"]):
+        return OVERFLOW
+    for i in range(p):
+        if not readings.seen[i]:
+            continue
+        row, errors, free = readings.rows[i], readings.targets[i], tally["free"]
+        if readings.variances[i] == 0.0 and _repeats(belief, free, row):
+            variance = 0.0
+            if sets == 1 and not _agrees(sources, row, errors, mean):
+                return IMPOSSIBLE
+        else:
+            variance = condition(belief, tally, row, readings.variances[i], errors, EPSILON, True)
+        precisions[i] = 1.0 / variance if variance > 0.0 else math.inf
+        if tally["free"] < free:
+            diffuse.span(belief, tally, row)
+        elif variance > 0.0:
+            tally["count"] += 1
+            tally["squares"] += errors[0] / variance * errors[0]
+            tally["log_det"] += math.log(variance)
+    return FINE if math.isfinite(tally["squares"] + tally["log_det"]) else OVERFLOW
+
+
+@helper
+def blur(rows: Stack, count: int, shift: Floats, noise: Factor) -> None:
+    """Turn rows on x' = u + shift + noise into rows on u.
+
+    Each source of noise is an unknown, with one row of its own that says it is near 0. Gathering every lead into that
+    row leaves the others free of it.
+    """
+    last, d = len(rows.weights) - 1, len(noise.variances)
+    for j in range(count):
+        for c in range(len(shift)):
+            rows.sides[j, c] -= dot(rows.vectors[j], shift[c], d)
+        fill(rows.sizes[j], 0.0)
+    for i in range(d):
+        if noise.variances[i] > 0.0:
+            _find_leads(rows, count, noise.vectors[i], 2 * ROUNDING)
+            fill(rows.vectors[last], 0.0)
+            fill(rows.sides[last], 0.0)
+            fill(rows.sizes[last], 0.0)
+            rows.weights[last] = 1.0 / noise.variances[i]
+            gather(rows, count, False)
