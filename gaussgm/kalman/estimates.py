@@ -8,19 +8,16 @@ import numpy as np
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Seed, read_only
-from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.core.types import ArrayLike
-from gaussgm.dense import small
 from gaussgm.kalman import sensors
-from gaussgm.kalman.kalman_state import PREDICTED
-from gaussgm.kalman.passes import Moments, Pass, log_likelihood
+from gaussgm.kalman.moments import Moments
+from gaussgm.kalman.passes import Passes
 from gaussgm.kalman.trajectory import Trajectory
 from gaussgm.models import recurrence
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.observations import Observations, align
 from gaussgm.models.system_parts import Parts
-
-DRAWS_PER_PASS = 64
 
 
 class Estimates(Trajectory):
@@ -45,8 +42,8 @@ class Estimates(Trajectory):
         self._system, self._y, self._progress, self.log_likelihood = system, y, progress, log_likelihood
         super().__init__(mean, cov, self._kind, y.times, state_names=system._recipe.state_names)
 
-    def _new_pass(self) -> Pass:
-        return Pass(self._system, self._y.values[:, None], self._progress)
+    def _new_pass(self) -> Passes:
+        return Passes.of(self._system, self._y.values, progress=self._progress)
 
     def _headline(self) -> str:
         return f"{super()._headline()}, log-likelihood {self.log_likelihood:.8g}"
@@ -60,10 +57,10 @@ class FilteredStates(Estimates):
     @cached_property
     def _predictions(self) -> tuple[Trajectory, Floats, Floats]:
         run = self._new_pass()
-        moments = run.filter(PREDICTED)
-        mean, cov = moments.observations(run.parts)
+        moments = run.filter(predicted=True)
+        mean, cov = moments.through(*run.parts[3:])
         states = Trajectory(*moments.states(), "Predicted states", self._y.times, state_names=self._state_names)
-        return states, self._y.values - mean[:, 0], cov
+        return states, self._y.values - mean, cov
 
     @property
     def predicted(self) -> Trajectory:
@@ -96,8 +93,7 @@ class SmoothedStates(Estimates):
 
     @cached_property
     def _cross_cov(self) -> Floats:
-        moments, cross = self._new_pass().smooth(cross=True)
-        return moments.cross_covariances(cross)
+        return self._new_pass().smooth(cross=True).cross_cov[:-1]
 
     @property
     def cross_cov(self) -> Floats:
@@ -107,10 +103,10 @@ class SmoothedStates(Estimates):
     @cached_property
     def _moments(self) -> tuple[Moments, Parts]:
         run = self._new_pass()
-        return run.smooth()[0], run.parts
+        return run.smooth(), run.parts
 
     def _observed_through(self, parts: Parts, kind: str) -> Trajectory:
-        return Trajectory(*self._moments[0].observations(parts), kind, self._y.times, self._y.names)
+        return Trajectory(*self._moments[0].through(*parts[3:]), kind, self._y.times, self._y.names)
 
     @cached_property
     def observations(self) -> Trajectory:
@@ -138,20 +134,7 @@ class SmoothedStates(Estimates):
         """`n` whole paths from the posterior, of shape (n, steps, d)."""
         if np.isinf(self.var).any():
             raise NotPositiveDefiniteError("y does not determine every state, so there is no posterior to sample")
-        generator, paths = np.random.default_rng(rng), np.empty((checks.as_count(n, "n"), *self.mean.shape))
-        for first in range(0, n, DRAWS_PER_PASS):
-            # The smoother's error on simulated data has the posterior's covariance (Durbin and Koopman, 2002).
-            draws = min(DRAWS_PER_PASS, n - first)
-            x, y = self._system._draw(len(self), draws, generator)
-            if (np.abs(x).max(1) * 1e-13 > self.std + 1e-9 * np.abs(self.mean))[self.std > 0].any():
-                raise ModelError(
-                    "the system is too unstable to simulate over this many steps; "
-                    "sample from exact(templates.kalman(system, y)) instead"
-                )
-            y = np.where(np.isnan(self._y.values[:, None]), np.nan, y)
-            errors = x - Pass(self._system, y, self._progress).smooth()[0].states()[0]
-            paths[first : first + draws] = self.mean + errors.swapaxes(0, 1)
-        return paths
+        return self.mean + self._new_pass().deviations(checks.as_count(n, "n"), np.random.default_rng(rng))
 
 
 class _Laws(NamedTuple):
@@ -167,7 +150,7 @@ class Forecast(_Laws):
         observations: The law of y at each future step, noise included.
     """
 
-    _first_cov: Floats  # of the first future state, without the directions that y does not determine
+    _first_root: Floats  # of the first future state, without the directions that y does not determine
     _parts: Parts
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
@@ -180,7 +163,7 @@ class Forecast(_Laws):
             raise NotPositiveDefiniteError("y does not determine the forecast, so there are no paths to sample")
         # Departures from the mean, so that the size of the mean costs them no digits.
         parts = self._parts._replace(shift=np.zeros((1, 1)), offset=np.zeros((1, 1)))
-        start = np.zeros(len(self._first_cov)), small.square_root(self._first_cov)
+        start = np.zeros(len(self._first_root)), self._first_root
         _, y = recurrence.draw(parts, *start, len(self.states), checks.as_count(n, "n"), np.random.default_rng(rng))
         return self.observations.mean + y.swapaxes(0, 1)
 
@@ -199,8 +182,8 @@ def kalman_filter(system: LinearDynamicalSystem, y: ArrayLike, *, progress: bool
         array([0., 2.])
     """
     system, seen = align(system, y)
-    run = Pass(system, seen.values[:, None], progress)
-    return FilteredStates(system, seen, *run.filter().states(), log_likelihood(run.belief), progress)
+    found = Passes.of(system, seen.values, progress=progress).filter()
+    return FilteredStates(system, seen, found.mean, found.cov, float(found.log_likelihoods[0]), progress)
 
 
 def kalman_smoother(system: LinearDynamicalSystem, y: ArrayLike, *, progress: bool = True) -> SmoothedStates:
@@ -215,8 +198,8 @@ def kalman_smoother(system: LinearDynamicalSystem, y: ArrayLike, *, progress: bo
         Gaussian(mean=[2.], cov=[[0.5]])
     """
     system, seen = align(system, y)
-    run = Pass(system, seen.values[:, None], progress)
-    return SmoothedStates(system, seen, *run.smooth()[0].states(), log_likelihood(run.belief), progress)
+    found = Passes.of(system, seen.values, progress=progress).smooth()
+    return SmoothedStates(system, seen, found.mean, found.cov, float(found.log_likelihoods[0]), progress)
 
 
 def forecast(system: LinearDynamicalSystem, y: ArrayLike, steps: int, *, progress: bool = True) -> Forecast:
@@ -232,16 +215,12 @@ def forecast(system: LinearDynamicalSystem, y: ArrayLike, steps: int, *, progres
     """
     system, past = align(system, y, checks.as_count(steps, "steps", 1))
     length = len(past.values)
-    run = Pass(system, np.vstack([past.values, np.full((steps, system.observation_dim), np.nan)])[:, None], progress)
-    moments = run.filter(origin=length)
-    observations = moments.observations(run.parts, length)
-    first_cov = moments.cov[0].copy()
-    if len(moments.loadings):
-        first_cov += moments.loadings[0].T @ (moments._known_variances()[0] * moments.loadings[0])
+    run = Passes.of(system, np.vstack([past.values, np.full((steps, system.observation_dim), np.nan)]), None, progress)
+    moments, parts = run.filter(origin=length), Parts(*(part[length:] if len(part) > 1 else part for part in run.parts))
+    observations = moments.through(*parts[3:])
     result = Forecast(
         Trajectory(*moments.states(), "Forecast states", past.future, state_names=system.state_names),
         Trajectory(*observations, "Forecast observations", past.future, past.names),
     )
-    result._first_cov = first_cov
-    result._parts = Parts(*(part[length:] if len(part) > 1 else part for part in run.parts))
+    result._first_root, result._parts = moments.root(0), parts
     return result

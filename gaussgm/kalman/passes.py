@@ -1,229 +1,255 @@
-"""Driving the Kalman kernels, and folding the unknown start back into what they record."""
+"""The filter, the smoother, the gradient and posterior draws, on raw arrays and for any number of series."""
 
-import math
-from typing import NamedTuple
+import functools
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from gaussgm.core import checks
-from gaussgm.core.arrays import Floats, transposed
+from gaussgm.core.arrays import LOG_2PI, Floats, Ints, diagonals, pointers, transposed
 from gaussgm.core.errors import ModelError
 from gaussgm.dense import small
-from gaussgm.kalman import kalman_state
-from gaussgm.kalman import smoother as smoothing
-from gaussgm.kalman import steps as kalman_steps
-from gaussgm.kalman.kalman_state import Belief, Parts, Record
-from gaussgm.kalman.start import first_belief
+from gaussgm.kalman import records, row_steps
+from gaussgm.kalman.batch import Batch, Job
+from gaussgm.kalman.diffuse import TALLY
+from gaussgm.kalman.gradient import Gradient
+from gaussgm.kalman.moments import Moments, Undetermined, overflow
+from gaussgm.kalman.start import Start
+from gaussgm.kalman.workspace import Fields
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
-from gaussgm.runtime import Progress, Size, Team, fixed_size
+from gaussgm.models.system_parts import Parts
+from gaussgm.runtime import Progress, Size, Team, fixed_size, split_evenly
 
-UNROLLED_SIZE, UNROLLED_STEPS = 4, 5000
-WORK_PER_CALL = 200_000_000
-NO_RECORD = Record(*[np.zeros((0, 0, 0))] * len(Record._fields))
-
-
-class Moments(NamedTuple):
-    """States over time: N(means, cov), plus loadings on independent unknowns for the first len(loadings) steps."""
-
-    means: Floats  # (steps, data sets, d)
-    cov: Floats
-    loadings: Floats  # (loaded steps, k, d)
-    unknown_means: Floats  # (loaded steps or 1, k, data sets)
-    unknown_variances: Floats  # (loaded steps or 1, k, 1); inf where nothing is known
-    sensitivity: Floats
-
-    def _known_variances(self) -> Floats:
-        return np.where(np.isinf(self.unknown_variances), 0.0, self.unknown_variances)
-
-    def _free_loadings(self, C: Floats | None = None) -> Floats:
-        """Loadings on the unknowns that nothing determines, cleared of rounding, for the steps that have any."""
-        free = np.isinf(self.unknown_variances)
-        count = len(self.loadings) if free[-1:].any() else int(free.any((1, 2)).sum())
-        loadings, weight = self.loadings[:count] * free[:count], self.sensitivity
-        largest = (np.abs(loadings) * weight).max(-1, keepdims=True)
-        terms = np.where(weight > 0, largest / np.where(weight > 0, weight, 1), np.abs(loadings))
-        if C is not None:
-            loadings, terms = loadings @ transposed(C[:count]), terms @ np.abs(transposed(C[:count]))
-        return np.where(np.abs(loadings) > kalman_state.ZERO_LOADING * terms, loadings, 0.0)
-
-    def _fold(self, means: Floats, cov: Floats, C: Floats | None) -> tuple[Floats, Floats]:
-        count = len(self.loadings)
-        if count:
-            loadings = self.loadings if C is None else self.loadings @ transposed(C[:count])
-            means[:count] += transposed(self.unknown_means) @ loadings
-            scaled = loadings * np.sqrt(self._known_variances())
-            cov[:count] = small.symmetric_part(cov[:count] + transposed(scaled) @ scaled)
-        if not math.isfinite(means.sum() + cov[-1:].sum() + cov[:count].sum()):
-            raise overflow()
-        if count:
-            free = self._free_loadings(C)
-            _mark_infinite(cov, free, free)
-        return means, cov
-
-    def states(self) -> tuple[Floats, Floats]:
-        """The states' means and covariances. Overwrites this record's own."""
-        return self._fold(self.means, self.cov, None)
-
-    def observations(self, parts: Parts, origin: int = 0) -> tuple[Floats, Floats]:
-        """The law of observation x + offset + noise."""
-        C, offset, R = (part[origin:] if len(part) > 1 else part for part in parts[3:])
-        cov = small.symmetric_part(C @ self.cov @ transposed(C))
-        own = np.arange(cov.shape[-1])
-        cov[:, own, own] = cov[:, own, own].clip(0)
-        return self._fold(self.means @ transposed(C) + offset[:, None], cov + R, C)
-
-    def cross_covariances(self, cross: Floats) -> Floats:
-        if len(self.loadings) > 1:
-            cross[: len(self.loadings) - 1] += transposed(self.loadings[:-1]) @ (
-                self._known_variances() * self.loadings[1:]
-            )
-            free = self._free_loadings()
-            _mark_infinite(cross, free[:-1], free[1:])
-        return cross
+# A system this small gets kernels of its own, with their loops unrolled, for at least this many steps.
+UNROLLED_SIZE, UNROLLED_STEPS = 4, 20_000
+# Series are cut into batches of about this much arithmetic, which keeps a batch's records in the cache.
+WORK_PER_BATCH = 4_000_000
+# From this many states on, BLAS would start threads of its own.
+THREADED_STATES = 40
+# The gradient is summed in this many shares, however many threads there are.
+SHARES = 16
+DRAWS_PER_PASS = 256
+EMPTY = np.zeros((0, 0, 0))
 
 
-def _mark_infinite(cov: Floats, left: Floats, right: Floats) -> None:
-    shared = transposed(left) @ right
-    np.copyto(cov[: len(shared)], np.copysign(np.inf, shared), where=shared != 0)
+class SeriesError(ModelError):
+    """One of the series cannot be filtered.
+
+    Attributes:
+        series: Its position.
+    """
+
+    def __init__(self, message: str, series: int = 0) -> None:
+        super().__init__(message)
+        self.series = series
 
 
-def overflow() -> ModelError:
-    return ModelError(
-        "the states overflow float64: the system is unstable in a direction that y does not hold in check"
+def error_for(fault: int, t: int, series: int = 0) -> SeriesError:
+    if fault == row_steps.OVERFLOW:
+        return SeriesError(str(overflow()), series)
+    return SeriesError(
+        f"y[{t}] is impossible: the system, which has no noise there, predicts another value exactly. "
+        "Give it some observation_cov or process_cov",
+        series,
     )
 
 
-def spare_for(belief: Belief, sensors: int) -> Floats:
-    return np.empty((kalman_state.SPARE_MATRICES, (max(*belief.means.shape, sensors) + 1) ** 2))
-
-
-def step_work(belief: Belief, sensors: int) -> int:
-    rows, d = len(belief.means), len(belief.cov)
-    return 3 * (d + sensors) ** 2 * (d + rows) + 150
-
-
-def _is_noisy(parts: Parts) -> bool:
-    """Whether every observation has noise, so that no variance can truly fall to zero."""
-    return bool(
-        np.linalg.eigvalsh(checks.unit_diagonal(parts.observation_cov)[0]).min() > checks.SEMIDEFINITE_TOLERANCE
-    )
-
-
-def _out_of_digits(t: int) -> ModelError:
-    return ModelError(
-        f"at step {t} a variance falls so far that it has no digits left. Give a very long gap as one step with its "
-        'own transition and process_cov, lower a huge process_cov, or start a new series with initial_cov="diffuse"'
-    )
-
-
-def require_sound(parts: Parts, belief: Belief, impossible: int) -> None:
-    """Turn what the filter reports into errors."""
-    totals = belief.totals
-    if not math.isfinite(totals[kalman_state.LOG_LIKELIHOOD]):
-        raise overflow()
-    if totals[kalman_state.UNRESOLVED] >= 0:
-        t = int(totals[kalman_state.UNRESOLVED])
-        totals[kalman_state.UNRESOLVED] = -1
-        if _is_noisy(parts):
-            if not np.abs(belief.cov).max() < 1e300:
-                raise overflow()
-            raise _out_of_digits(t)
-    if totals[kalman_state.VANISHED]:
-        raise ModelError(
-            "a diffuse state dies away to nothing before any observation determines it. Give it a covariance or a "
-            '"stationary" start, or leave out the gap at the start of y'
+def log_likelihoods_of(tallies: Fields, diffuse: int) -> Floats:
+    """Directions that nothing determines are left out of the integral, and the rest are measured at right angles."""
+    if tallies["doubtful"].any():
+        raise SeriesError(
+            "double precision cannot tell whether y determines the diffuse start: some of its states act almost alike "
+            "over these steps. Give more data or fewer states, centre any regressors, or give initial_cov as a matrix",
+            int(tallies["doubtful"].argmax()),
         )
-    if impossible >= 0:
-        raise ModelError(
-            f"y[{impossible}] is impossible: the system, which has no noise there, predicts another value exactly. "
-            "Give it some observation_cov or process_cov"
-        )
+    stretch = np.where(tallies["determined"] == diffuse, tallies["log_stretch"], tallies["log_volume"])
+    found: Floats = 0.0 - stretch - 0.5 * (tallies["count"] * LOG_2PI + tallies["log_det"] + tallies["squares"])
+    return found
 
 
-def log_likelihood(belief: Belief) -> float:
-    total, k = float(belief.totals[kalman_state.LOG_LIKELIHOOD]), len(belief.start)
-    known = belief.start[belief.start[:, -1] < np.inf, :k]
-    # Directions that nothing determines are left out of the integral; the rest are measured at right angles.
-    return total if len(known) in (0, k) else total - float(np.log(np.linalg.svdvals(known)).sum())
+def correlated_sensors(R: Floats) -> int:
+    """How many sensors must be made independent: all or none."""
+    stacks = (R[:1], R) if R.shape[1] > 1 else ()
+    return int(R.shape[1]) * any(np.count_nonzero(stack) > np.count_nonzero(diagonals(stack)) for stack in stacks)
 
 
-def new_record(belief: Belief, length: int, data_sets: int, sensors: int, what: int) -> Record:
-    if what == kalman_state.NOTHING:
-        return NO_RECORD
-    # The operating system backs a page only when it is written, and loadings seldom last long.
-    k, d, smoothed = len(belief.start), len(belief.cov), length * (what == kalman_state.FOR_SMOOTHER)
-    return Record(
-        means=np.empty((length, data_sets, d)),
-        cov=np.empty((length, d, d)),
-        loadings=np.empty((length, k, d)),
-        start=np.empty((length - smoothed, k, 2)),
-        whitened=np.zeros((smoothed, 2 * sensors, d)),
-        errors=np.zeros((smoothed, data_sets, sensors)),
-        loading_errors=np.zeros((smoothed, k, sensors)),
-    )
+@dataclass
+class Passes:
+    """Ways to go over y. Every series starts at step 0 of the parts.
 
+    Attributes:
+        parts: Contiguous and writable.
+        start: The law of x[0].
+        y: Of shape (steps, sensors), series after series, with NaN where missing.
+        lengths: Those of the series, if there are several.
+        progress: Whether slow work shows a bar.
+        repeats: How many passes like this the caller expects to make. It decides when compiling repays.
+        row_form: Whether to use it at every step, and not only where the covariance form would lose digits.
+        count: After a pass, how many readings had a prediction whose variance was finite and not 0.
+        squares: After a pass, the sum of their squared errors over those variances.
+    """
 
-def filtered_moments(belief: Belief, record: Record) -> Moments:
-    count = int(belief.totals[kalman_state.LOADED_STEPS])
-    start = record.start[:count]
-    return Moments(
-        record.means, record.cov, record.loadings[:count], start[..., :1], start[..., 1:], belief.sensitivity
-    )
+    parts: Parts
+    start: Start
+    y: Floats
+    lengths: Ints | None = None
+    progress: bool = False
+    repeats: int = 1
+    row_form: bool = False
+    count: int = 0
+    squares: float = 0.0
 
+    @classmethod
+    def of(cls, system: LinearDynamicalSystem, y: Floats, lengths: Ints | None = None, progress: bool = False) -> Self:
+        steps = len(y) if lengths is None else int(lengths.max(initial=0))
+        return cls(system._parts(steps), Start.of(system), y, lengths, progress)
 
-class Pass:
-    """One run over y, of shape (steps, data sets, sensors). Data sets share the first one's missing entries."""
+    def _job(self, sets: int, advance: Callable[[int], None]) -> Job:
+        _, p, d = self.parts.observation.shape
+        sizes = d, p, correlated_sensors(self.parts.observation_cov), sets
+        compiled_sizes: tuple[Size, ...] = sizes
+        if max(d, p) <= UNROLLED_SIZE and sets == 1 and len(self.y) >= UNROLLED_STEPS:
+            compiled_sizes = tuple(map(fixed_size, sizes))
+        work = (2 * d + 2 * p + sets) * d * d + (sizes[2] * (p + d) + 2 * d * sets) * p + 150
+        return Job(self.parts, self.start.for_kernels(), sizes, compiled_sizes, work, self.repeats, advance)  # type: ignore[arg-type]
 
-    def __init__(self, system: LinearDynamicalSystem, y: Floats, progress: bool = False) -> None:
-        self._y, self._progress = np.ascontiguousarray(y), progress
-        length, data_sets, sensors = y.shape
-        self.parts = system._parts(length)
-        self.belief = first_belief(system, self.parts, data_sets)
-        self._spare, self._step_work = spare_for(self.belief, sensors), step_work(self.belief, sensors)
-        unrolled = max(system.state_dim, sensors) <= UNROLLED_SIZE and length >= UNROLLED_STEPS
-        self._sizes: tuple[Size, Size] = (system.state_dim, sensors)
-        if unrolled:
-            self._sizes = fixed_size(system.state_dim), fixed_size(sensors)
+    def _cursors(self, origin: int | Ints) -> tuple[Fields, Ints, Ints]:
+        """With the rows of y, and of the record, at which each series starts."""
+        lengths = np.array([len(self.y)]) if self.lengths is None else self.lengths
+        cursors = np.zeros(len(lengths), records.CURSOR)
+        cursors["length"], cursors["origin"] = lengths, origin
+        if self.row_form:
+            cursors["earliest_switch"] = lengths
+        return cursors, pointers(lengths), pointers(lengths - origin)
 
-    def _spans(self, begin: int, end: int) -> list[tuple[int, int]]:
-        stride = 1 + WORK_PER_CALL // self._step_work
-        return [(first, min(first + stride, end)) for first in range(begin, end, stride)]
+    def _run(
+        self,
+        what: int,
+        last_stage: int,
+        origin: int | Ints = 0,
+        *,
+        cross: bool = False,
+        finish: Callable[[Batch, int], Any] = lambda batch, place: None,
+    ) -> tuple[Floats, list[Any], tuple[Floats, ...]]:
+        """Returns the log-likelihoods, `finish` of each batch and its place, and the record's means, cov and cross."""
+        y = np.require(self.y[:, None] if self.y.ndim == 2 else self.y, requirements=["C", "W"])
+        (cursors, firsts, places), d = self._cursors(origin), self.parts.observation.shape[2]
+        steps = 0 if what == records.NOTHING else int(places[-1])
+        record = np.empty((steps, y.shape[1], d)), np.empty((steps, d, d)), np.zeros((steps, d, d)) if cross else EMPTY
+        tallies, caller = np.empty(len(cursors), TALLY), threading.get_ident()
 
-    def _one_thread(self) -> Team:
-        return Team(1, large=len(self.belief.cov) + self._y.shape[2] > 40)
+        def run(piece: tuple[int, int]) -> Any:
+            begin, end = piece
+            own, rows = cursors[begin:end], slice(places[begin], places[end])
+            if end > begin + 1:
+                own["first"], own["place"] = firsts[begin:end] - firsts[begin], places[begin:end] - places[begin]
+            batch = Batch(job, y[firsts[begin] : firsts[end]], own, what, *(array[rows] for array in record))
+            batch.run(last_stage)
+            tallies[begin:end] = batch.tallies
+            return finish(batch, places[begin])
 
-    def _filter(self, what: int, begin: int, end: int) -> Record:
-        record = new_record(self.belief, end - begin, self._y.shape[1], self._y.shape[2], what)
-        run = kalman_steps.run_filter.for_work(self._step_work * (end - begin))
-        arguments = self.parts, self._y[begin:], self.belief, record, what, self._spare, *self._sizes, begin
-        with self._one_thread(), Progress("filtering", end - begin, show=self._progress) as bar:
-            for first, last in self._spans(begin, end):
-                require_sound(self.parts, self.belief, run(*arguments, first, last, len(self._y) - 2))
-                bar.advance(last - first)
-        return record
+        def advance(steps: int) -> None:
+            if threading.get_ident() == caller:
+                bar.advance(steps * team.size)
 
-    def log_likelihood(self) -> float:
-        self._filter(kalman_state.NOTHING, 0, len(self._y))
-        return log_likelihood(self.belief)
+        job = self._job(y.shape[1], advance)
+        pieces = split_evenly(firsts, len(y) * job.step_work // WORK_PER_BATCH if len(cursors) > 1 else 1)
+        job = job._replace(uses=job.uses * len(pieces))
+        total = len(y) * (1 + (last_stage > records.FILTERING_COVARIANCES))
+        with (
+            Team(None if len(pieces) > 1 else 1, large=len(pieces) > 1 or d >= THREADED_STATES) as team,
+            Progress("Kalman steps", total, show=self.progress) as bar,
+        ):
+            finished = team.map(run, pieces) if len(cursors) else []
+        return self._log_likelihoods(cursors, tallies, len(job.start[2])), finished, record
 
-    def filter(self, what: int = kalman_state.FILTERED, origin: int = 0) -> Moments:
-        """The moments from step `origin` on."""
-        self._filter(kalman_state.NOTHING, 0, origin)
-        return filtered_moments(self.belief, self._filter(what, origin, len(self._y)))
+    def _log_likelihoods(self, cursors: Fields, tallies: Fields, diffuse: int) -> Floats:
+        for series in cursors["fault"].nonzero()[0].tolist():
+            raise error_for(cursors["fault"][series], cursors["at"][series], series)
+        for name in ("count", "squares", "log_det"):
+            tallies[name] += cursors[name]
+        self.count, self.squares = int(tallies["count"].sum()), float(tallies["squares"].sum())
+        if not np.isfinite(self.squares):
+            raise error_for(row_steps.OVERFLOW, 0, int(np.isfinite(tallies["squares"]).argmin()))
+        return log_likelihoods_of(tallies, diffuse)
 
-    def smooth(self, *, cross: bool = False) -> tuple[Moments, Floats]:
-        """The smoothed moments and, if asked for, Cov(x[t], x[t + 1]) given the unknowns."""
-        length, belief = len(self._y), self.belief
-        record = self._filter(kalman_state.FOR_SMOOTHER, 0, length)
-        count, k = int(belief.totals[kalman_state.LOADED_STEPS]), len(belief.start)
-        carried = np.zeros((4, self._spare.shape[1]))
-        crosses = np.empty((max(length - 1, 0) * cross, *belief.cov.shape))
-        run = smoothing.run_smoother.for_work(self._step_work * length)
-        arguments = self.parts, record, belief.start, count, carried, crosses, self._spare, *self._sizes
-        with self._one_thread(), Progress("smoothing", length, show=self._progress) as bar:
-            for first, last in reversed(self._spans(0, length)):
-                if (t := run(*arguments, first, last)) >= 0 and _is_noisy(self.parts):
-                    raise _out_of_digits(t)
-                bar.advance(last - first)
-        unknowns = belief.start[None, :, k:-1], belief.start[None, :, -1:]
-        return Moments(record.means, record.cov, record.loadings[:count], *unknowns, belief.sensitivity), crosses
+    def log_likelihoods(self) -> Floats:
+        """One for each series."""
+        return self._run(records.NOTHING, records.FILTERING_COVARIANCES)[0]
+
+    def _moments(self, what: int, last_stage: int, origin: int | Ints, cross: bool) -> Moments:
+        def finish(batch: Batch, place: int) -> tuple[Ints, Undetermined | None]:
+            free = batch.undetermined()
+            return batch.rooted() + place, free and free._replace(steps=free.steps + place)
+
+        found, finished, (means, cov, crosses) = self._run(what, last_stage, origin, cross=cross, finish=finish)
+        rooted = np.concatenate([np.zeros(0, np.int64), *(steps for steps, _ in finished)])
+        frees = [free for _, free in finished if free]
+        free = Undetermined(*map(np.concatenate, zip(*frees))) if frees else None
+        if cross and free:
+            self._mark_cross(crosses, free)
+        exactly = Passes(self.parts, self.start, self.y, self.lengths, self.progress, row_form=True)
+        again = functools.partial(exactly._moments, what, last_stage, origin, False)
+        return Moments(found, means[:, 0] if means.shape[1] == 1 else means, cov, crosses, rooted, free, again)
+
+    def _mark_cross(self, cross: Floats, free: Undetermined) -> None:
+        cursors, firsts, _ = self._cursors(0)
+        series = np.searchsorted(firsts, free.steps, "right") - 1
+        t, A = free.steps - firsts[series], self.parts.transition
+        moving = t + 1 < cursors["length"][series]
+        if moving.any():
+            free = Undetermined(*(array[moving] for array in free))
+            free.mark(cross, free.loadings(), free._replace(steps=t[moving]).loadings(A))
+
+    def filter(self, predicted: bool = False, origin: int | Ints = 0) -> Moments:
+        """The filtered or the predicted laws, from step `origin` of each series on."""
+        what = records.PREDICTED if predicted else records.FILTERED
+        return self._moments(what, records.FILTERING_COVARIANCES, origin, False)
+
+    def smooth(self, cross: bool = False) -> Moments:
+        return self._moments(records.FOR_SMOOTHER, records.SMOOTHING_ROWS, 0, cross)
+
+    def gradient(self, wanted: Collection[str] = ()) -> tuple[Floats, Gradient]:
+        """The log-likelihoods, and the gradient of their sum.
+
+        Args:
+            wanted: Which of "transition", "observation" and "observation_cov" (off its diagonal) to find as well.
+                They cost more than the rest, and are otherwise left at 0.
+        """
+        stage = records.FILTERING_COVARIANCES
+        found, batches, _ = self._run(records.FOR_SMOOTHER, stage, finish=lambda batch, place: batch)
+        _, p, d = self.parts.observation.shape
+        columns = p if "observation_cov" in wanted or correlated_sensors(self.parts.observation_cov) else 1
+        shapes = [*(part.shape for part in self.parts), (1, d), (1, d, d)]
+        skipped = [name for name in ("transition", "observation") if name not in wanted]
+
+        def score(share: list[Batch]) -> Gradient:
+            total = Gradient(*map(np.zeros, shapes))
+            for batch in share:
+                batch.score(total._replace(**dict.fromkeys(skipped, EMPTY)), columns)
+            return total
+
+        with Team(None if len(batches) > 1 else 1, large=len(batches) > 1 or d >= THREADED_STATES) as team:
+            totals = team.map(score, [batches[k::SHARES] for k in range(min(len(batches), SHARES) or 1)])
+        total = totals[0] if len(totals) == 1 else Gradient(*(np.sum(shares, 0) for shares in zip(*totals)))
+        return found, total._replace(initial_mean=total.initial_mean[0], initial_cov=total.initial_cov[0])
+
+    def deviations(self, n: int, rng: np.random.Generator) -> Floats:
+        """`n` paths from the posterior of one series, less its mean, of shape (n, steps, d).
+
+        Each is the smoothed mean of a system whose offsets are a draw of its noises, and whose y is 0. The states
+        themselves are never simulated, so they may be unstable or vague.
+        """
+        (steps, p), d, parts = self.y.shape, len(self.start.diffuse), self.parts
+        paths, roots = np.empty((n, steps, d)), [transposed(small.square_root(cov)) for cov in parts[2::3]]
+        for first in range(0, n if steps else 0, DRAWS_PER_PASS):
+            sets = max(min(DRAWS_PER_PASS, n - first), 2)
+            mean = rng.standard_normal((sets, self.start.root.shape[1])) @ self.start.root.T
+            shift = rng.standard_normal((steps - 1, sets, d)) @ roots[0]
+            y = rng.standard_normal((steps, sets, p)) @ roots[1] + 0 * self.y[:, None]
+            shaken = parts._replace(shift=shift.reshape(steps - 1, sets * d), offset=np.zeros((1, p)))
+            means = Passes(shaken, self.start._replace(mean=mean), y, progress=self.progress).smooth().mean
+            paths[first : first + sets] = means.swapaxes(0, 1)[: n - first]
+        return paths

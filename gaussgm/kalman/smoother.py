@@ -1,167 +1,318 @@
-"""The backward pass of the Kalman smoother, in the notation of `kalman_state`.
+"""The smoother in covariance form, from the end of each series back to its switch. It can find the gradient instead."""
 
-It carries the score r and the information N of the later observations, so it inverts no covariance (Bryson and
-Frazier): smoothed means = means + r P, and smoothed cov = P - P N P. Where that difference cancels, as in a long
-gap, the step is redone in the form of Rauch, Tung and Striebel, as a sum of positive terms.
-"""
-
-import math
+from typing import Any, NamedTuple
 
 from gaussgm.core.arrays import Floats
-from gaussgm.dense.blocks import copy, dot, multiply, scratch, set_diagonal, symmetrise
-from gaussgm.kalman.kalman_state import ZERO_VARIANCE, Parts, Record, entry
-from gaussgm.kalman.steps import predict, whiten_semidefinite
-from gaussgm.kalman.unknown_start import independent_loadings
-from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of
-
-# The shares of a variance left by P - P N P at which the other form takes over, and at which it ends inside a gap.
-# There N holds the rounding of the steep updates after the gap, which even mild cancellation would magnify.
-CANCELLATION, CANCELLATION_IN_GAP = 1e-4, 0.5
-# A gain from so ill-conditioned a matrix has few digits, too few if it must shrink a variance by this much.
-NEAR_SINGULAR, STEEPEST_FALL = 1e11, 1e-8
-
-
-@helper
-def _backward_gain(parts: Parts, t: int, means: Floats, cov: Floats, data_sets: int, spare: Floats) -> float:
-    """Leaves the predicted means in spare matrix 4, and the transposed gain inv(predicted cov) A P in 5.
-
-    The inverse is a generalised one. Returns the predicted cov's condition, free of units.
-    """
-    d = len(cov)
-    predicted_means, predicted = scratch(spare, 4, len(means), d), scratch(spare, 2, d, d)
-    copy(predicted_means, means)
-    copy(predicted, cov)
-    predict(parts, t, predicted_means, predicted, data_sets, spare)
-    whitener, pivots = scratch(spare, 3, d, d), scratch(spare, 0, 2, d)
-    for i in range(d):
-        pivots[0, i], pivots[1, i] = 10 * ZERO_VARIANCE * predicted[i, i], predicted[i, i]
-    whiten_semidefinite(predicted, pivots, whitener)
-    condition = 0.0
-    for i in range(d):
-        if pivots[0, i] == 0.0 and pivots[1, i] > 0.0:
-            condition = math.inf
-        for j in range(d):
-            whitener[i, j] *= pivots[0, i]
-            condition += whitener[i, j] ** 2 * pivots[1, j]
-    multiply(predicted, whitener, scratch(spare, 1, d, d), 1.0, 0.0)
-    multiply(scratch(spare, 5, d, d), whitener.T, predicted, 1.0, 0.0)
-    return condition
+from gaussgm.dense.blocks import dot, multiply
+from gaussgm.kalman import steps
+from gaussgm.kalman.filter import SETTLING_PERIOD
+from gaussgm.kalman.gradient import Gradient, Terms, add_terms, recorrelate, take_terms
+from gaussgm.kalman.readings import UNSET, Readings, aim, take_readings
+from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, Gains, Record, retreat
+from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
+from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, jitter, take, take_vector
+from gaussgm.models.system_parts import Parts
+from gaussgm.runtime import Size, inline, kernel, matrix_at, size_of, viewer
 
 
-@helper
-def _from_next(parts: Parts, t: int, cov: Floats, next_cov: Floats, out: Floats, spare: Floats) -> None:
-    """out = (I - GA) P (I - GA)' + G (Q + next_cov) G', with G' in spare matrix 5."""
-    d = len(cov)
-    gain, rest, product = scratch(spare, 5, d, d), scratch(spare, 0, d, d), scratch(spare, 1, d, d)
-    set_diagonal(rest, 1.0)
-    multiply(rest, gain.T, entry(parts.transition, t, d, d), -1.0, 1.0)
-    multiply(product, rest, cov, 1.0, 0.0)
-    multiply(out, product, rest.T, 1.0, 0.0)
-    multiply(product, gain.T, entry(parts.process_cov, t, d, d), 1.0, 0.0)
-    multiply(product, gain.T, next_cov, 1.0, 1.0)
-    multiply(out, product, gain, 1.0, 1.0)
-    for i in range(d):
-        out[i, i] = max(out[i, i], 0.0)
+class Backward(NamedTuple):
+    later: Law  # r and N, before the readings of the step that was done last
+    readings: Readings
+    transition: Map
+    curvature: Floats  # N, after the readings of this step
+    earlier: Floats  # `later.cov` as it was a step ago
+    smoothed: Floats
+    pull: Floats  # N A P, with the N of the next step
+    deviations: Floats
+    change: Floats
+    units: Floats
+
+
+@viewer
+def take_backward(memory: Memory, at: int, d: int, p: int, correlated: int, sets: int) -> tuple[Backward, int]:
+    later, at = take_law(memory, at, d, sets)
+    readings, at = take_readings(memory, at, d, p, correlated, sets)
+    transition, at = take_map(memory, at, d)
+    curvature, at = take(memory, at, d, d)
+    earlier, at = take(memory, at, d, d)
+    smoothed, at = take(memory, at, d, d)
+    pull, at = take(memory, at, d, d)
+    deviations, at = take_vector(memory, at, d)
+    change, at = take_vector(memory, at, d)
+    units, at = take_vector(memory, at, d)
+    return Backward(later, readings, transition, curvature, earlier, smoothed, pull, deviations, change, units), at
 
 
 @inline
-def _through_update(
-    record: Record, t: int, score: Floats, information: Floats, data_sets: int, p: int, spare: Floats
-) -> None:
-    """r += (e - r G') Z and N = Z'Z + L' N L, where Z = W C, G = W C P and L = I - G'Z."""
-    rows, d = score.shape
-    Z, G = matrix_at(record.whitened, 2 * t * p * d, p, d), matrix_at(record.whitened, (2 * t + 1) * p * d, p, d)
-    errors, product = scratch(spare, 0, rows, p), scratch(spare, 1, p, d)
-    copy(matrix_at(errors, 0, data_sets, p), entry(record.errors, t, data_sets, p))
-    copy(matrix_at(errors, data_sets * p, rows - data_sets, p), entry(record.loading_errors, t, rows - data_sets, p))
-    multiply(errors, score, G.T, -1.0, 1.0)
-    multiply(score, errors, Z, 1.0, 1.0)
-    multiply(product, G, information, 1.0, 0.0)
-    multiply(information, product.T, Z, -1.0, 1.0)
-    copy(product, Z)
-    multiply(product, G, information, -1.0, 1.0)
-    multiply(information, Z.T, product, 1.0, 1.0)
+def _move_back(work: Backward, cov: Floats, settled: bool, wants_pull: bool) -> None:
+    """r = A' r, and N = A' N A, which goes into `curvature`."""
+    slopes = work.later.means
+    for c in range(len(slopes) - settled):
+        steps.move_mean(work.transition, slopes[c])
+    if not settled:
+        assign(work.curvature, work.later.cov)
+        steps.move_cov(work.transition, work.curvature)
+        if wants_pull:
+            multiply(work.pull, work.transition.product, cov, 1.0, 0.0)
 
 
 @inline
-def _lacks_a_sensor(record: Record, t: int, p: int, d: int) -> bool:
-    Z, lacking = matrix_at(record.whitened, 2 * t * p * d, p, d), False
-    for i in range(p):
-        lacking |= dot(Z[i], Z[i], d) == 0.0
-    return lacking
+def _smooth_covariance(work: Backward, cov: Floats, probe: Floats, t: int) -> bool:
+    """Fill `smoothed`, and say whether it is trusted. `probe` is the filter's."""
+    slope = work.later.means[len(work.later.means) - 1]
+    steps.smooth_cov(work.smoothed, cov, work.curvature, work.transition.before)
+    steps.deviations_of(work.deviations, work.curvature)
+    steps.shake(slope, work.deviations, 2 * t + 2)
+    steps.row_times(work.change, slope, cov)
+    trusted = True
+    for i in range(len(cov)):
+        trusted &= cov[i, i] + (probe[i] + work.change[i]) ** 2 <= TRUSTED * work.smoothed[i, i]
+    return trusted
+
+
+@inline
+def _recall_covariance(work: Backward, gains: Floats, precisions: Floats, probe_errors: Floats, t: int) -> None:
+    """Back through the readings, for N and the probe."""
+    later, readings = work.later, work.readings
+    slope = later.means[len(later.means) - 1]
+    assign(later.cov, work.curvature)
+    for i in range(len(precisions) - 1, -1, -1):
+        if readings.seen[i]:
+            rounding = 0.0
+            for k in range(len(slope)):
+                rounding += abs(gains[i, k]) * work.deviations[k]
+            steps.recall_curvature(later.cov, readings.rows[i], precisions[i], gains[i], work.change)
+            steps.recall_slope(slope, readings.rows[i], probe_errors[i] + rounding * jitter(t, i), gains[i])
+    steps.shake(slope, work.deviations, 2 * t + 3)
+
+
+@inline
+def _is_watching(kept: Gains, place: int, t: int, moving: bool, settled: bool) -> bool:
+    return moving and not settled and t % SETTLING_PERIOD == 0 and kept.shared[place] < place
+
+
+@inline
+def _has_settled(work: Backward) -> bool:
+    steps.deviations_of(work.change, work.later.cov)
+    return steps.has_settled(work.later.cov, work.earlier, work.change)
+
+
+@inline
+def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: Gains, work: Backward, end: int) -> int:
+    """Steps from the cursor back to `end`, over the filter's record. Returns the first that is not trusted, or -1."""
+    later, readings, sets, (p, d) = work.later, work.readings, len(work.later.means) - 1, work.readings.rows.shape
+    settled = False
+    for t in range(cursor["at"] - 1, end - 1, -1):
+        place, moving = cursor["place"] + t, t + 1 < cursor["length"]
+        shared, crossing = kept.shared[place], moving and len(record.cross) > 0
+        cov, means = entry(record.cov, shared, d, d), entry(record.means, place, sets, d)
+        gains, errors = entry(kept.gains, shared, p, d), entry(kept.errors, place, sets, p)
+        settled = settled and kept.shared[place + 1] == shared
+        aim(readings, parts, t, entry(y, cursor["first"] + t, sets, p), work.units)
+        if moving and len(parts.transition) > 1:
+            steps.set_map(work.transition, entry(parts.transition, t, d, d), False, False)
+        if moving:
+            _move_back(work, cov, settled, crossing)
+        for c in range(sets):
+            steps.smooth_mean(means[c], cov, later.means[c], work.change)
+            for i in range(p - 1, -1, -1):
+                if readings.seen[i]:
+                    steps.recall_slope(later.means[c], readings.rows[i], errors[c, i], gains[i])
+        if not settled:
+            probes, watching = entry(kept.probes, shared, 1, d + p)[0], _is_watching(kept, place, t, moving, settled)
+            if not _smooth_covariance(work, cov, probes, t):
+                return t
+            if watching:
+                assign(work.earlier, later.cov)
+            _recall_covariance(work, gains, entry(record.precisions, shared, 1, p)[0], probes[d:], t)
+            if crossing:  # Cov(x[t], x[t+1]) = V A' - P A' N Q
+                cross = entry(record.cross, place, d, d)
+                multiply(cross, work.smoothed, work.transition.transposed.T, 1.0, 0.0)
+                multiply(cross, work.pull.T, entry(parts.process_cov, t, d, d), -1.0, 1.0)
+            settled = watching and _has_settled(work)
+        elif crossing:
+            assign(entry(record.cross, place, d, d), entry(record.cross, place + 1, d, d))
+        assign(entry(record.cov, place, d, d), work.smoothed)
+    return -1
+
+
+@inline
+def _resume(parts: Parts, work: Backward) -> None:
+    work.readings.seen[0] = UNSET
+    fill(work.units, 1.0)
+    if len(parts.transition) == 1:
+        steps.set_map(work.transition, entry(parts.transition, 0, len(work.units), len(work.units)), False, True)
+
+
+@inline
+def _begin(cursor: Fields, work: Backward, budget: int) -> int:
+    """Returns the step to go back to."""
+    if cursor["at"] == cursor["length"]:
+        fill(work.later.means, 0.0)
+        fill(work.later.cov, 0.0)
+        fill(work.curvature, 0.0)
+    return int(max(cursor["switch"], cursor["at"] - budget))
+
+
+@inline
+def _hand_over(cursor: Fields, later: Law, out: Floats) -> None:
+    d = len(later.cov)
+    assign(matrix_at(out, 0, len(later.means), d), later.means)
+    assign(matrix_at(out, later.means.size, d, d), later.cov)
+    cursor["stage"] = SMOOTHING_ROWS if cursor["switch"] else DONE
 
 
 @kernel
-def run_smoother(
-    parts: Parts,
-    record: Record,
-    start: Floats,
-    loaded_steps: int,
-    carried: Floats,
-    cross: Floats,
-    spare: Floats,
-    states: Size,
-    sensors: Size,
-    begin: int,
-    end: int,
+def smooth_covariances(
+    part_arrays: tuple[Floats, ...],
+    y: Floats,
+    cursors: Fields,
+    laters: Floats,
+    record_arrays: tuple[Floats, ...],
+    gain_arrays: tuple[Any, ...],
+    memory: Memory,
+    sizes: tuple[Size, Size, Size, Size],
+    budget: int,
 ) -> int:
-    """Turn steps end..begin of the filter's record into smoothed ones, and fill `cross` unless it is empty.
+    """As `filter_covariances`, backwards. Each series leaves r, its probe and N at the switch in `laters`."""
+    parts, record, kept, done = Parts(*part_arrays), Record(*record_arrays), Gains(*gain_arrays), 0
+    d = size_of(sizes[0])
+    work, _ = take_backward(memory, 0, d, size_of(sizes[1]), size_of(sizes[2]), size_of(sizes[3]))
+    _resume(parts, work)
+    for series in range(len(cursors)):
+        cursor = cursors[series]
+        if cursor["stage"] != SMOOTHING_COVARIANCES:
+            continue
+        end = _begin(cursor, work, budget - done)
+        untrusted = _smooth_span(parts, y, cursor, record, kept, work, end)
+        done, cursor["at"] = done + cursor["at"] - max(end, untrusted), end
+        if untrusted >= 0:
+            retreat(cursor, untrusted, d)
+        elif end > cursor["switch"]:
+            break
+        else:
+            _hand_over(cursor, work.later, laters[series])
+    return int(done)
 
-    `carried` holds r, N, the smoothed means of the next step and whether it cancelled, and starts as zeros. Returns a
-    step at which the filter's covariance was too large and too near singular to hold the answer, or -1.
+
+class Scoring(NamedTuple):
+    backward: Backward
+    sensed: Terms  # of the readings
+    observed: Terms  # of y
+    links: Floats  # h of each reading, as `steps.recall_curvature` defines it
+    slope: Floats  # r of the next step
+
+
+@viewer
+def take_scoring(memory: Memory, at: int, d: int, p: int, correlated: int, columns: int) -> tuple[Scoring, int]:
+    backward, at = take_backward(memory, at, d, p, correlated, 1)
+    sensed, at = take_terms(memory, at, p, columns, d)
+    observed, at = take_terms(memory, at, p, columns, d)
+    links, at = take(memory, at, p, d)
+    slope, at = take_vector(memory, at, d)
+    return Scoring(backward, sensed, observed, links, slope), at
+
+
+@inline
+def _score_readings(work: Scoring, cov: Floats, gains: Floats, precisions: Floats, wants_pull: bool) -> None:
+    """Back through the readings, for N, D and K.
+
+    With P as it was before reading i, K_i = P h_i. For a later reading j, D_ij = -gain_i h_j, and h_j gains c_i D_ij.
     """
-    d, p, data_sets = size_of(states), size_of(sensors), record.means.shape[1]
-    information, unresolved = scratch(carried, 1, d, d), -1
-    for t in range(end - 1, begin - 1, -1):
-        k = len(start) if t < loaded_steps else 0
-        rows, cov = data_sets + k, entry(record.cov, t, d, d)
-        score, smoothed_means, means = (
-            scratch(carried, 0, rows, d),
-            scratch(carried, 2, rows, d),
-            scratch(spare, 6, rows, d),
-        )
-        copy(matrix_at(means, 0, data_sets, d), entry(record.means, t, data_sets, d))
-        copy(matrix_at(means, data_sets * d, k, d), entry(record.loadings, t, k, d))
-        if t + 1 < len(record.cov):
-            A, product, smoothed = entry(parts.transition, t, d, d), scratch(spare, 0, d, d), scratch(spare, 7, d, d)
-            later = scratch(spare, 1, rows, d)
-            copy(later, score)
-            multiply(score, later, A, 1.0, 0.0)
-            multiply(product, information, A, 1.0, 0.0)
-            multiply(information, A.T, product, 1.0, 0.0)
-            symmetrise(information)
-            multiply(product, cov, information, 1.0, 0.0)
-            copy(smoothed, cov)
-            multiply(smoothed, product, cov, -1.0, 1.0)
-            in_gap = carried[3, 0] > 0.0 and _lacks_a_sensor(record, t, p, d)
-            cancelled = doubtful = False
-            for i in range(d):
-                cancelled |= smoothed[i, i] < CANCELLATION * cov[i, i]
-                doubtful |= in_gap and smoothed[i, i] < CANCELLATION_IN_GAP * cov[i, i]
-            gain, next_cov = scratch(spare, 5, d, d), entry(record.cov, t + 1, d, d)
-            if cancelled or doubtful or len(cross):
-                condition = _backward_gain(parts, t, means, cov, data_sets, spare)
-                cancelled |= doubtful and condition <= NEAR_SINGULAR
-                for i in range(d):
-                    if condition > NEAR_SINGULAR and 0.0 < next_cov[i, i] < STEEPEST_FALL * cov[i, i]:
-                        unresolved = t
-            carried[3, 0] = cancelled
-            if len(cross):
-                multiply(entry(cross, t, d, d), gain.T, next_cov, 1.0, 0.0)
-            if cancelled:
-                _from_next(parts, t, cov, next_cov, smoothed, spare)
-                surprise = scratch(spare, 4, rows, d)
-                for c in range(rows):
-                    for i in range(d):
-                        surprise[c, i] = smoothed_means[c, i] - surprise[c, i]
-                multiply(means, surprise, gain, 1.0, 1.0)
-            else:
-                multiply(means, score, cov, 1.0, 1.0)
-            symmetrise(smoothed)
-            copy(cov, smoothed)
-        copy(smoothed_means, means)
-        copy(entry(record.means, t, data_sets, d), means)
-        if k:
-            independent_loadings(entry(record.loadings, t, k, d), matrix_at(means, data_sets * d, k, d), start)
-        _through_update(record, t, score, information, data_sets, p, spare)
-    return unresolved
+    backward, terms, links, (p, d) = work.backward, work.sensed, work.links, work.links.shape
+    readings, before, full = backward.readings, backward.smoothed, terms.curvature.shape[1] == p
+    assign(backward.later.cov, backward.curvature)
+    assign(before, cov)
+    fill(terms.curvature, 0.0)
+    fill(terms.pull, 0.0)
+    for i in range(p - 1, -1, -1):
+        if readings.seen[i]:
+            row = readings.rows[i]
+            own = steps.recall_curvature(backward.later.cov, row, precisions[i], gains[i], links[i])
+            terms.curvature[i, i if full else 0] = own
+            for j in range(i + 1, p if full else 0):
+                if readings.seen[j]:
+                    terms.curvature[i, j] = terms.curvature[j, i] = -dot(gains[i], links[j], d)
+                    steps.add_scaled(links[j], terms.curvature[i, j], row)
+            if wants_pull:
+                steps.add_outer(before, 1.0 / precisions[i], gains[i], gains[i])
+                steps.row_times(terms.pull[i], links[i], before)
+
+
+@inline
+def _score_span(
+    parts: Parts,
+    y: Floats,
+    cursor: Fields,
+    record: Record,
+    kept: Gains,
+    work: Scoring,
+    out: Gradient,
+    end: int,
+) -> None:
+    backward, (p, d), settled = work.backward, work.links.shape, False
+    later, readings, slope = backward.later, backward.readings, backward.later.means[0]
+    for t in range(cursor["at"] - 1, end - 1, -1):
+        place, moving = cursor["place"] + t, t + 1 < cursor["length"]
+        shared = kept.shared[place]
+        cov, mean = entry(record.cov, shared, d, d), entry(record.means, place, 1, d)[0]
+        gains, errors = entry(kept.gains, shared, p, d), entry(kept.errors, place, 1, p)
+        settled = settled and kept.shared[place + 1] == shared
+        aim(readings, parts, t, entry(y, cursor["first"] + t, 1, p), backward.units)
+        if moving and len(parts.transition) > 1:
+            steps.set_map(backward.transition, entry(parts.transition, t, d, d), False, False)
+        if moving:
+            assign(work.slope, slope)
+            _move_back(backward, cov, settled, len(out.transition) > 0)
+        if len(out.transition) or len(out.observation):
+            steps.smooth_mean(mean, cov, slope, backward.change)
+        if moving:
+            add_terms(out.transition, out.shift, out.process_cov, t, Terms(work.slope, later.cov, backward.pull), mean)
+        for i in range(p - 1, -1, -1):
+            seen = readings.seen[i]
+            work.sensed.slope[i] = steps.recall_slope(slope, readings.rows[i], errors[0, i], gains[i]) if seen else 0.0
+        if not settled:
+            watching = _is_watching(kept, place, t, moving, settled)
+            if watching:
+                assign(backward.earlier, later.cov)
+            _score_readings(work, cov, gains, entry(record.precisions, shared, 1, p)[0], len(out.observation) > 0)
+            settled = watching and _has_settled(backward)
+        terms = work.sensed
+        if len(readings.noise.variances):
+            terms = work.observed
+            recorrelate(terms, work.sensed, readings.noise)
+        add_terms(out.observation, out.offset, out.observation_cov, t, terms, mean)
+
+
+@kernel
+def score_covariances(
+    part_arrays: tuple[Floats, ...],
+    y: Floats,
+    cursors: Fields,
+    laters: Floats,
+    record_arrays: tuple[Floats, ...],
+    gain_arrays: tuple[Any, ...],
+    gradient_arrays: tuple[Floats, ...],
+    memory: Memory,
+    sizes: tuple[int, int, int, int],
+    budget: int,
+) -> int:
+    """As `smooth_covariances`, but it adds to the gradient. The last size counts the columns of D."""
+    parts, record, kept, done = Parts(*part_arrays), Record(*record_arrays), Gains(*gain_arrays), 0
+    out, (work, _) = Gradient(*gradient_arrays), take_scoring(memory, 0, *sizes)
+    later = work.backward.later
+    _resume(parts, work.backward)
+    for series in range(len(cursors)):
+        cursor = cursors[series]
+        if cursor["stage"] != SMOOTHING_COVARIANCES:
+            continue
+        end = _begin(cursor, work.backward, budget - done)
+        _score_span(parts, y, cursor, record, kept, work, out, end)
+        done, cursor["at"] = done + cursor["at"] - end, end
+        if end > cursor["switch"]:
+            break
+        _hand_over(cursor, later, laters[series])
+        if end == 0:
+            terms = Terms(later.means[0], later.cov, later.cov)
+            add_terms(out.transition[:0], out.initial_mean, out.initial_cov, 0, terms, work.slope)
+    return int(done)

@@ -1,40 +1,95 @@
-"""Splitting the law of x[0] into a moderate covariance and the unknowns that `kernels.kalman_state` describes."""
+"""The law of x[0], and the scales on which the row form compares the states."""
+
+import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from gaussgm.core.arrays import Bools, Floats
 from gaussgm.dense import small
-from gaussgm.kalman import kalman_state, state_scales
-from gaussgm.kalman.kalman_state import Belief, Parts
+from gaussgm.kalman.diffuse import SHADOWS, Belief
+from gaussgm.kalman.row_steps import tidy
+from gaussgm.kalman.weighted import put
+from gaussgm.kalman.workspace import Fields, assign, fill
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
+from gaussgm.models.system_parts import Parts
+from gaussgm.runtime import helper
 
-# A prior variance this many times a state's noise stays in the covariance. Beyond it, digits would be lost.
-VAGUE = 1e3
-# What an unknown leaves in the covariance, against the state's noise. Started from exactly zero, the filter of an
-# unstable noiseless state would never gain, and its loadings would grow without bound.
-SEED = 1e-8
+# The unit of a state that no sensor can see. It is a pivot only where no other state can be.
+UNSEEN = 1e-60
+# Units are rough. One is raised only by this factor or more, so that a loop in the transition cannot inflate them.
+COARSENESS = 1e3
 
 
-def first_belief(system: LinearDynamicalSystem, parts: Parts, data_sets: int) -> Belief:
-    d = system.state_dim
-    noise, sensitivity = np.full(d, np.inf), np.zeros(d)
-    work = parts.transition.size + parts.observation.size + d**3
-    state_scales.measure.for_work(4 * work)(parts, noise, sensitivity, np.zeros((d, d)))
-    cov, diffuse = system._start
-    # Flat plus anything is still flat, so a diffuse component's seed changes nothing.
-    flat = np.flatnonzero(diffuse).tolist()
-    vague, variances = np.zeros((0, d)), [np.inf] * len(flat)
-    if len(flat) < d and (cov.diagonal() > VAGUE * noise).any():
-        root = small.square_root(cov)
-        size = (np.square(root) / noise[:, None]).max(0)
-        kept = np.where(size > VAGUE, SEED / np.maximum(size, VAGUE), 1.0)
-        cov, vague, variances = (root * kept) @ root.T, root.T[size > VAGUE], [*(1 - kept[size > VAGUE]), *variances]
-    k = len(variances)
-    means, start, cov = np.zeros((data_sets + k, d)), np.zeros((k, k + data_sets + 1)), cov.copy()
-    means[:data_sets], means[data_sets : data_sets + len(vague)] = system._values["initial_mean"], vague
-    for row, i in enumerate(flat, data_sets + len(vague)):
-        means[row, i], cov[i, i] = 1, SEED * noise[i]
-    for j, variance in enumerate(variances):
-        start[j, j], start[j, -1] = 1, variance
-    totals = np.zeros(kalman_state.TOTALS + d)
-    totals[kalman_state.UNKNOWNS], totals[kalman_state.UNRESOLVED] = k, -1
-    return Belief(means, cov, start, totals, sensitivity)
+class Start(NamedTuple):
+    """x[0] ~ N(mean, root root'), plus a flat prior on the states that are `diffuse`."""
+
+    mean: Floats
+    root: Floats  # (d, at most d), with rows of zeros for the diffuse states
+    diffuse: Bools
+    free: Floats | None = None  # flat directions in their place, each with its shadows: (k, 1 + SHADOWS, d)
+
+    @classmethod
+    def of(cls, system: LinearDynamicalSystem) -> Self:
+        return cls(system.initial_mean, system._start_root, system._start[1])
+
+    @classmethod
+    def of_law(cls, mean: Floats, cov: Floats) -> Self:
+        """A state whose variance is inf is diffuse."""
+        diffuse = cov.diagonal() == np.inf
+        return cls(mean, small.square_root(np.where(diffuse | diffuse[:, None], 0.0, cov)), diffuse)
+
+    def for_kernels(self) -> tuple[Floats, Floats, Floats]:
+        """Writable copies: a row for each mean, a row for each source, and the free sources with their shadows."""
+        states = self.diffuse.nonzero()[0]
+        free = np.zeros((len(states), 1 + SHADOWS, len(self.diffuse)))
+        free[np.arange(len(states)), 0, states] = 1.0
+        return np.array(self.mean, ndmin=2), np.array(self.root.T, order="C"), free if self.free is None else self.free
+
+
+@helper
+def load_start(belief: Belief, tally: Fields, start: tuple[Floats, Floats, Floats], shift: Floats) -> None:
+    """The belief's units must be set. `shift` is scratch space, with a row for each of its sides."""
+    (means, roots, flat), sources, free = start, belief.sources, len(start[2])
+    tally["determined"] = tally["count"] = 0
+    tally["squares"] = tally["log_det"] = tally["log_stretch"] = tally["log_volume"] = 0.0
+    for j in range(free):
+        assign(belief.influence[j], flat[j, 0])
+        assign(belief.shadows[SHADOWS * j : SHADOWS * (j + 1)], flat[j, 1:])
+        put(sources, j, flat[j, 0], math.inf)
+    tally["free"], tally["doubtful"] = free, False
+    for j in range(len(roots)):
+        put(sources, free + j, roots[j], 1.0)
+    fill(shift, 0.0)
+    assign(shift[: len(means)], means)
+    tidy(belief, tally, free + len(roots), shift)
+
+
+@helper
+def measure_units(units: Floats, parts: Parts, coupling: Floats) -> None:
+    """Raise each state's unit to the most that it can move a sensor, against that sensor's noise in one step.
+
+    A state that no sensor reads takes its unit through the transition. `coupling` is d x d scratch space.
+    """
+    C, R, Q, d = parts.observation, parts.observation_cov, parts.process_cov, len(units)
+    for t in range(max(len(C), len(R)) if len(C) and len(R) else 0):
+        for m in range(C.shape[1]):
+            row, noise = C[min(t, len(C) - 1), m], R[min(t, len(R) - 1), m, m]
+            for i in range(d if len(Q) else 0):
+                noise += row[i] * row[i] * Q[min(t, len(Q) - 1), i, i]
+            weight = 1.0 / math.sqrt(noise) if 0.0 < noise < math.inf else 1.0
+            for i in range(d):
+                units[i] = max(units[i], abs(row[i]) * weight)
+    fill(coupling, 0.0)
+    for t in range(len(parts.transition)):
+        for j in range(d):
+            for i in range(d):
+                coupling[j, i] = max(coupling[j, i], abs(parts.transition[t, j, i]))
+    for _ in range(d):
+        raised = False
+        for j in range(d):
+            for i in range(d if units[j] > UNSEEN else 0):
+                if i != j and units[j] * coupling[j, i] > COARSENESS * units[i]:
+                    units[i], raised = units[j] * coupling[j, i], True
+        if not raised:
+            break

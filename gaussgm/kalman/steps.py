@@ -1,241 +1,286 @@
-"""The Kalman predict and update steps, and the filter's loop. `kalman_state` has the notation."""
+"""The Kalman steps in covariance form: the textbook's, and the quickest.
+
+A difference of covariances can cancel, so a *probe* goes with the means. It is the error of a filter whose state is
+jittered by as much as rounding could move the covariance: probe probe' epsilon estimates the error in P. A variance is
+trusted while the probe's square is at most TRUSTED times as large.
+"""
 
 import math
+from typing import NamedTuple
 
-from gaussgm.core.arrays import LOG_2PI, Floats
-from gaussgm.dense.blocks import copy, eliminate, multiply, scratch, set_diagonal, solve_triangle, symmetrise
-from gaussgm.kalman.kalman_state import (
-    FALLING,
-    FILTERED,
-    FOR_SMOOTHER,
-    FOUR_DIGITS_LEFT,
-    LOADED_STEPS,
-    LOG_LIKELIHOOD,
-    PREDICTED,
-    TOTALS,
-    UNKNOWNS,
-    UNRESOLVED,
-    ZERO_VARIANCE,
-    Belief,
-    Parts,
-    Record,
-    entry,
-)
-from gaussgm.kalman.unknown_start import has_decayed, independent_loadings, rebase, rebase_record, score_with_unknowns
-from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.tolerances import ROUNDING
+from gaussgm.dense.blocks import dot, multiply, symmetrise
+from gaussgm.kalman.workspace import Memory, assign, jitter, take, take_indices, take_vector
+from gaussgm.runtime import LANES, inline, load, matrix_at, splat, store, viewer
 
-STEEP_FALL = 1e-4  # a variance that falls by more than this in one update is recomputed in Joseph's form
+# It leaves ten digits, of which four are a margin for a probe that is small by chance.
+TRUSTED = 1e6
+# A covariance that one step moves by no more than this, against its own deviations, has settled.
+SETTLED = 4 * ROUNDING
+# Up to this many states, plain loops beat lanes.
+FEW_STATES = 4
+# A transition is multiplied entry by entry if it has this many states, and no more than this share of entries.
+SPARSE_STATES, SPARSE_SHARE = 8, 0.2
+
+
+class Law(NamedTuple):
+    """Forwards, N(means, cov). Backwards, r and N: the slope and curvature of the later readings' log density."""
+
+    means: Floats  # a row for each data set, then the probe
+    cov: Floats
+
+
+@viewer
+def take_law(memory: Memory, at: int, d: int, sets: int) -> tuple[Law, int]:
+    means, at = take(memory, at, sets + 1, d)
+    cov, at = take(memory, at, d, d)
+    return Law(means, cov), at
+
+
+class Map(NamedTuple):
+    """A matrix B, which is A forwards and A' backwards."""
+
+    transposed: Floats
+    starts: Ints  # if B is sparse, where each row's entries start; otherwise starts[d] is -1
+    columns: Ints
+    values: Floats
+    product: Floats  # P B', as `move_cov` left it
+    before: Floats  # scratch
+
+
+@viewer
+def take_map(memory: Memory, at: int, d: int) -> tuple[Map, int]:
+    transposed, at = take(memory, at, d, d)
+    starts, at = take_indices(memory, at, d + 1)
+    columns, at = take_indices(memory, at, d * d)
+    values, at = take_vector(memory, at, d * d)
+    product, at = take(memory, at, d, d)
+    before, at = take(memory, at, d, d)
+    return Map(transposed, starts, columns, values, product, before), at
 
 
 @inline
-def predict(parts: Parts, t: int, means: Floats, cov: Floats, data_sets: int, spare: Floats) -> None:
-    """From x[t] to x[t + 1], in place. Leaves A P in spare matrix 1."""
-    d = len(cov)
-    A, shift = entry(parts.transition, t, d, d), entry(parts.shift, t, 1, d)
-    before, product = scratch(spare, 0, len(means), d), scratch(spare, 1, d, d)
-    copy(before, means)
-    multiply(means, before, A.T, 1.0, 0.0)
-    for c in range(data_sets):
+def transpose(out: Floats, matrix: Floats) -> None:
+    for i in range(len(out)):
+        for j in range(len(out)):
+            out[i, j] = matrix[j, i]
+
+
+@inline
+def set_map(B: Map, A: Floats, forwards: bool, lasting: bool) -> None:
+    """Only a `lasting` one is worth a search for zeros."""
+    d, count = len(A), 0
+    if forwards:
+        transpose(B.transposed, A)
+    else:
+        assign(B.transposed, A)
+    B.starts[d] = -1
+    if lasting and d >= SPARSE_STATES:
         for i in range(d):
-            means[c, i] += shift[0, i]
-    multiply(product, A, cov, 1.0, 0.0)
-    copy(cov, entry(parts.process_cov, t, d, d))
-    multiply(cov, product, A.T, 1.0, 1.0)
-    symmetrise(cov)
+            B.starts[i] = count
+            for k in range(d):
+                B.columns[count], B.values[count] = k, B.transposed[k, i]
+                count += B.transposed[k, i] != 0.0
+        if count <= SPARSE_SHARE * d * d:
+            B.starts[d] = count
 
 
 @inline
-def whiten_semidefinite(matrix: Floats, floors: Floats, whitener: Floats) -> bool:
-    """Find the lower-triangular W for which W matrix W' is diagonal, with ones and zeros. Overwrites `matrix`.
-
-    A pivot at or below floors[0, i] is zero. Afterwards floors[0, i] is that diagonal. Returns whether it is all ones.
-    """
-    definite = True
-    for i in range(len(matrix)):
-        if matrix[i, i] > floors[0, i]:
-            eliminate(matrix, i)
-            floors[0, i] = 1.0
-        else:
-            for j in range(i, len(matrix)):
-                matrix[i, j] = 1.0 if i == j else 0.0
-            floors[0, i], definite = 0.0, False
-    set_diagonal(whitener, 1.0)
-    solve_triangle(matrix, whitener, True)
-    return definite
-
-
-@helper
-def _refine(
-    totals: Floats,
-    cov: Floats,
-    before: Floats,
-    C: Floats,
-    R: Floats,
-    whitener: Floats,
-    root_gain: Floats,
-    spare: Floats,
-) -> bool:
-    """Joseph's form, (I - KC) P (I - KC)' + K R K', from cov = (I - KC) P. Returns False if digits ran out."""
-    p, d = C.shape
-    gain, noise, leftover = scratch(spare, 8, p, d), scratch(spare, 9, d, p), scratch(spare, 10, d, p)
-    multiply(gain, whitener.T, root_gain, 1.0, 0.0)
-    multiply(noise, gain.T, R, 1.0, 0.0)
-    copy(leftover, noise)
-    multiply(leftover, cov, C.T, 1.0, -1.0)
-    multiply(cov, leftover, gain, -1.0, 1.0)
-    resolved = True
-    for i in range(d):
-        from_noise, kept = 0.0, 1.0
-        for m in range(p):
-            from_noise += noise[i, m] * gain[m, i]
-            kept -= gain[m, i] * C[m, i]
-        totals[TOTALS + i] = max(totals[FALLING] * totals[TOTALS + i], before[0, i] * min(abs(kept), 1.0))
-        resolved &= cov[i, i] >= FOUR_DIGITS_LEFT * totals[TOTALS + i]
-        if cov[i, i] <= 0.0 or (cov[i, i] <= ZERO_VARIANCE * before[0, i] and from_noise <= 1e-26 * before[0, i]):
-            for j in range(d):
-                cov[i, j] = cov[j, i] = 0.0
-    return resolved
-
-
-@inline
-def _update(parts: Parts, t: int, y: Floats, belief: Belief, means: Floats, cov: Floats, spare: Floats) -> bool:
-    """Condition on y[t], in place. Returns False if it is impossible.
-
-    A missing component is observed as 0 = 0 + unit noise, which changes nothing. Spare matrices 0, 3, 5 and 6 are left
-    with C, the whitener W, the whitened errors and W C P.
-    """
-    d, (data_sets, p), rows = len(cov), y.shape, len(means)
-    C, product, F, whitener = (
-        scratch(spare, 0, p, d),
-        scratch(spare, 1, p, d),
-        scratch(spare, 2, p, p),
-        scratch(spare, 3, p, p),
-    )
-    raw, errors, root_gain = scratch(spare, 4, rows, p), scratch(spare, 5, rows, p), scratch(spare, 6, p, d)
-    variances, before = scratch(spare, 7, 1, p), matrix_at(spare, 7 * spare.shape[1] + p, 1, d)
-    full_C, R, offset = (
-        entry(parts.observation, t, p, d),
-        entry(parts.observation_cov, t, p, p),
-        entry(parts.offset, t, 1, p),
-    )
-    seen = 0
-    for i in range(p):
-        present = not math.isnan(y[0, i])
-        seen += present
-        size = R[i, i] if present else 0.0
+def row_times(out: Floats, x: Floats, matrix: Floats) -> None:
+    """out = x @ matrix."""
+    d = len(matrix)
+    if d <= FEW_STATES:
         for j in range(d):
-            C[i, j] = full_C[i, j] if present else 0.0
-            size += C[i, j] * C[i, j] * cov[j, j]
-        variances[0, i] = ZERO_VARIANCE * size
-        for j in range(p):
-            F[i, j] = R[i, j] if present and not math.isnan(y[0, j]) else 1.0 * (i == j)
-    multiply(product, C, cov, 1.0, 0.0)
-    multiply(F, product, C.T, 1.0, 1.0)
-    definite = whiten_semidefinite(F, variances, whitener)
-    if not definite:
-        belief.totals[UNRESOLVED] = t
-    multiply(raw, means, C.T, -1.0, 0.0)
-    for c in range(data_sets):
-        for i in range(p):
-            raw[c, i] += 0.0 if math.isnan(y[0, i]) else y[c, i] - offset[0, i]
-    multiply(errors, raw, whitener.T, 1.0, 0.0)
+            total = x[0] * matrix[0, j]
+            for k in range(1, d):
+                total += x[k] * matrix[k, j]
+            out[j] = total
+        return
+    for j in range(0, d, LANES):
+        even, odd = load(matrix, d - 1, j) * (x[d - 1] if d & 1 else 0.0), splat(0.0)
+        for k in range(0, d - 1, 2):
+            even, odd = even + load(matrix, k, j) * x[k], odd + load(matrix, k + 1, j) * x[k + 1]
+        store(matrix_at(out, 0, 1, d), 0, j, even + odd)
 
-    log_likelihood, determinant = 0.0, 1.0
-    for i in range(p):
-        determinant *= F[i, i]
-        if i == p - 1 or not 1e-100 < determinant < 1e100:
-            log_likelihood, determinant = log_likelihood - math.log(determinant), 1.0
-    if definite and rows == data_sets:
-        log_likelihood -= 0.5 * seen * LOG_2PI
-        for i in range(p):
-            log_likelihood -= 0.5 * errors[0, i] * errors[0, i]
-    elif not score_with_unknowns(belief, means, y, C, whitener, variances, errors, spare):
-        return False
-    belief.totals[LOG_LIKELIHOOD] += log_likelihood
-    if not definite:
-        for i in range(p):
-            for j in range(p):
-                whitener[i, j] *= variances[0, i]
 
-    multiply(root_gain, whitener, product, 1.0, 0.0)
-    multiply(means, errors, root_gain, 1.0, 1.0)
+@inline
+def add_scaled(y: Floats, factor: float, x: Floats) -> None:
+    """y += factor x."""
+    d = len(y)
+    if d <= FEW_STATES:
+        for j in range(d):
+            y[j] += factor * x[j]
+        return
+    out, source = matrix_at(y, 0, 1, d), matrix_at(x, 0, 1, d)
+    for j in range(0, d, LANES):
+        store(out, 0, j, load(out, 0, j) + load(source, 0, j) * factor)
+
+
+@inline
+def add_outer(matrix: Floats, factor: float, x: Floats, y: Floats) -> None:
+    """matrix += factor x y'."""
+    d = len(y)
+    if d <= FEW_STATES:
+        for i in range(len(x)):
+            add_scaled(matrix[i], factor * x[i], y)
+        return
+    for j in range(0, d, LANES):
+        scaled = load(matrix_at(y, 0, 1, d), 0, j) * factor
+        for i in range(len(x)):
+            store(matrix, i, j, load(matrix, i, j) + scaled * x[i])
+
+
+@inline
+def move_mean(B: Map, mean: Floats) -> None:
+    """mean = B mean."""
+    d, before = len(mean), B.before[0]
+    assign(before, mean)
+    if d < SPARSE_STATES or B.starts[d] < 0:
+        row_times(mean, before, B.transposed)
+        return
     for i in range(d):
-        before[0, i] = cov[i, i]
-    multiply(cov, root_gain.T, root_gain, -1.0, 1.0)
-    steep = False
-    for i in range(d):
-        steep |= cov[i, i] < STEEP_FALL * before[0, i]
-    if steep and not _refine(belief.totals, cov, before, C, R, whitener, root_gain, spare):
-        belief.totals[UNRESOLVED] = t
-    belief.totals[FALLING] = 1.0 if steep else 0.0
+        total = 0.0
+        for k in range(B.starts[i], B.starts[i + 1]):
+            total += B.values[k] * before[B.columns[k]]
+        mean[i] = total
+
+
+@inline
+def _sparse_times(out: Floats, B: Map, matrix: Floats) -> None:
+    for i in range(len(out)):
+        for j in range(0, len(out), LANES):
+            total = splat(0.0)
+            for k in range(B.starts[i], B.starts[i + 1]):
+                total = total + load(matrix, B.columns[k], j) * B.values[k]
+            store(out, i, j, total)
+
+
+@inline
+def move_cov(B: Map, cov: Floats) -> None:
+    """cov = B cov B'."""
+    d = len(cov)
+    if d < SPARSE_STATES or B.starts[d] < 0:
+        multiply(B.product, cov, B.transposed, 1.0, 0.0)
+        multiply(cov, B.transposed.T, B.product, 1.0, 0.0)
+    else:
+        _sparse_times(B.before, B, cov)
+        transpose(B.product, B.before)
+        _sparse_times(cov, B, B.product)
     symmetrise(cov)
+
+
+@inline
+def deviations_of(deviations: Floats, cov: Floats) -> None:
+    for i in range(len(cov)):
+        deviations[i] = math.sqrt(abs(cov[i, i]))
+
+
+@inline
+def shake(probe: Floats, deviations: Floats, turn: int) -> None:
+    """Add the rounding of a covariance with these deviations."""
+    for i in range(len(probe)):
+        probe[i] += deviations[i] * jitter(turn, i)
+
+
+@inline
+def is_trusted(probe: Floats, cov: Floats) -> bool:
+    trusted = True
+    for i in range(len(probe)):
+        trusted &= probe[i] * probe[i] <= TRUSTED * cov[i, i] < math.inf
+    return trusted
+
+
+@inline
+def has_settled(cov: Floats, before: Floats, deviations: Floats) -> bool:
+    for i in range(len(cov)):
+        for j in range(i + 1):
+            if not abs(cov[i, j] - before[i, j]) <= SETTLED * deviations[i] * deviations[j]:
+                return False
     return True
 
 
 @inline
-def _store(record: Record, n: int, belief: Belief, means: Floats, cov: Floats, data_sets: int, what: int) -> None:
-    d, k = len(cov), len(means) - data_sets
-    copy(entry(record.means, n, data_sets, d), means)
-    copy(entry(record.cov, n, d, d), cov)
-    if k:
-        belief.totals[LOADED_STEPS] = n + 1
-        loadings = matrix_at(means, data_sets * d, k, d)
-        if what == FOR_SMOOTHER:
-            copy(entry(record.loadings, n, k, d), loadings)
-        else:
-            independent_loadings(entry(record.loadings, n, k, d), loadings, belief.start)
-            for j in range(k):
-                record.start[n, j, 0], record.start[n, j, 1] = belief.start[j, k], belief.start[j, k + data_sets]
+def predict(law: Law, A: Map, shift: Floats, Q: Floats, settled: bool) -> None:
+    """m = A m + shift,   P = A P A' + Q. If P has `settled`, it and the probe stay as they are."""
+    means, cov = law
+    for c in range(len(means) - settled):
+        move_mean(A, means[c])
+    for c in range(len(shift)):
+        add_scaled(means[c], 1.0, shift[c])
+    if not settled:
+        move_cov(A, cov)
+        for i in range(len(cov)):
+            add_scaled(cov[i], 1.0, Q[i])
 
 
-@kernel
-def run_filter(
-    part_arrays: tuple[Floats, ...],
-    y: Floats,
-    belief_arrays: tuple[Floats, ...],
-    record: Record | None,
-    what: int,
-    spare: Floats,
-    states: Size,
-    sensors: Size,
-    origin: int,
-    begin: int,
-    end: int,
-    last_prediction: int,
-) -> int:
-    """Steps begin..end: update with y[t - origin], record, and predict if t <= last_prediction.
+@inline
+def innovation(cov: Floats, row: Floats, variance: float, spread: Floats) -> float:
+    """F = c P c' + r, the variance of a reading's error. Leaves P c' in `spread`."""
+    row_times(spread, row, cov)
+    return dot(row, spread, len(row)) + variance
 
-    y has shape (steps, data sets, sensors). Returns the step whose observation is impossible, or -1.
-    """
-    parts, belief = Parts(*part_arrays), Belief(*belief_arrays)  # plain tuples are quicker to pass, which online counts
-    d, p, data_sets = size_of(states), size_of(sensors), y.shape[1]
-    cov = matrix_at(belief.cov, 0, d, d)
-    for t in range(begin, end):
-        n, k = t - origin, int(belief.totals[UNKNOWNS])
-        means, now = matrix_at(belief.means, 0, data_sets + k, d), entry(y, n, data_sets, p)
-        if record is not None and what == PREDICTED:
-            _store(record, n, belief, means, cov, data_sets, what)
-        missing = True
-        for i in range(p):
-            missing &= math.isnan(now[0, i])
-        if not missing:
-            if not _update(parts, t, now, belief, means, cov, spare):
-                return t
-            if record is not None and what == FOR_SMOOTHER:
-                whitened = matrix_at(record.whitened, 2 * n * p * d, p, d)
-                multiply(whitened, scratch(spare, 3, p, p), scratch(spare, 0, p, d), 1.0, 0.0)
-                copy(matrix_at(record.whitened, (2 * n + 1) * p * d, p, d), scratch(spare, 6, p, d))
-                copy(entry(record.errors, n, data_sets, p), scratch(spare, 5, data_sets, p))
-                copy(entry(record.loading_errors, n, k, p), matrix_at(spare, 5 * spare.shape[1] + data_sets * p, k, p))
-        if record is not None and what in (FILTERED, FOR_SMOOTHER):
-            _store(record, n, belief, means, cov, data_sets, what)
-        if t <= last_prediction:
-            predict(parts, t, means, cov, data_sets, spare)
-            loadings = matrix_at(means, data_sets * d, k, d)
-            changed = k > 0 and rebase(belief, loadings, missing, spare)
-            if record is not None and changed and what == FOR_SMOOTHER:
-                rebase_record(record.loadings, n + 1, spare)
-                rebase_record(record.loading_errors, n + 1, spare)
-            if k and t % 8 == 7 and has_decayed(loadings, cov, belief.start, spare):
-                belief.totals[UNKNOWNS] = 0
-    return -1
+
+@inline
+def correct_cov(cov: Floats, spread: Floats, F: float, gain: Floats) -> None:
+    """K = P c' / F,   P = P - K c P."""
+    for i in range(len(gain)):
+        gain[i] = spread[i] / F
+    add_outer(cov, -1.0, gain, spread)
+
+
+@inline
+def correct_mean(mean: Floats, row: Floats, target: float, gain: Floats) -> float:
+    """e = y - c m,   m = m + K e. Returns e."""
+    error = target - dot(row, mean, len(row))
+    add_scaled(mean, error, gain)
+    return error
+
+
+@inline
+def pin(law: Law, row: Floats, deviations: Floats) -> None:
+    """If a reading without noise is of one state alone, that state's variance is 0, with no rounding."""
+    count, state = 0, 0
+    for i in range(len(row)):
+        if row[i] != 0.0:
+            count, state = count + 1, i
+    if count == 1:
+        deviations[state] = law.means[len(law.means) - 1, state] = 0.0
+        for i in range(len(row)):
+            law.cov[i, state] = law.cov[state, i] = 0.0
+
+
+@inline
+def smooth_mean(mean: Floats, cov: Floats, slope: Floats, change: Floats) -> None:
+    """m = m + P r, where m and P are filtered (Bryson and Frazier). It inverts no covariance."""
+    row_times(change, slope, cov)
+    add_scaled(mean, 1.0, change)
+
+
+@inline
+def smooth_cov(smoothed: Floats, cov: Floats, curvature: Floats, product: Floats) -> None:
+    """V = P - P N P."""
+    multiply(product, cov, curvature, 1.0, 0.0)
+    assign(smoothed, cov)
+    multiply(smoothed, product, cov, -1.0, 1.0)
+    symmetrise(smoothed)
+
+
+@inline
+def recall_slope(slope: Floats, row: Floats, weighted_error: float, gain: Floats) -> float:
+    """Back through a reading: u = e / F - K' r,   r = r + c' u. Returns u."""
+    score = weighted_error - dot(gain, slope, len(row))
+    add_scaled(slope, score, row)
+    return score
+
+
+@inline
+def recall_curvature(curvature: Floats, row: Floats, precision: float, gain: Floats, link: Floats) -> float:
+    """Back through a reading: D = 1 / F + K' N K,   h = c' D - N K,   N = N + h c - c' K' N. Returns D and leaves h."""
+    row_times(link, gain, curvature)
+    own = precision + dot(gain, link, len(row))
+    add_outer(curvature, -1.0, row, link)
+    for i in range(len(row)):
+        link[i] = own * row[i] - link[i]
+    add_outer(curvature, 1.0, link, row)
+    return own

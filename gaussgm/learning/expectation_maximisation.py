@@ -13,10 +13,10 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, read_only, transposed
 from gaussgm.core.errors import ModelError
 from gaussgm.dense import small
-from gaussgm.kalman.kalman_state import Parts
-from gaussgm.kalman.passes import Pass, log_likelihood
+from gaussgm.kalman.passes import Passes
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.observations import align
+from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import Progress
 
 STATE_EQUATION = ("transition", "control", "transition_offset", "process_cov")
@@ -204,20 +204,20 @@ def fit_em(
     threshold = checks.as_number(tol, "tol", 0) * seen
     with Progress("EM", max_iter, show=progress) as bar:
         while True:
-            run = Pass(system, values[:, None])
-            moments, cross = run.smooth(cross=bool(moving))
-            history.append(log_likelihood(run.belief))
+            run = Passes.of(system, values)
+            moments = run.smooth(cross=bool(moving))
+            history.append(float(moments.log_likelihoods[0]))
             converged = _has_converged(history, threshold)
             if converged or len(history) > max_iter:
                 return EMFit(system, history[-1], converged, read_only(np.array(history)))
-            means, cov = moments.states()
+            mean, cov = moments.states()
             if np.isinf(cov[:1]).any():
                 raise ModelError(
                     "y does not determine the diffuse start, so EM has no posterior; give initial_cov as a matrix"
                 )
-            mean, changes = means[:, 0], dict[str, Floats]()
+            changes = dict[str, Floats]()
             if moving:
-                residual = _state_residual(run.parts, mean, cov, moments.cross_covariances(cross))
+                residual = _state_residual(run.parts, mean, cov, moments.cross_cov[:-1])
                 changes |= _maximise(system, residual, moving, "process_cov")
             if observing:
                 changes |= _maximise(

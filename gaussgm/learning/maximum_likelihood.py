@@ -9,7 +9,7 @@ import numpy as np
 from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats, read_only
 from gaussgm.core.errors import GaussGMError, ModelError
-from gaussgm.kalman.passes import Pass
+from gaussgm.kalman.passes import Passes
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.observations import align
 from gaussgm.runtime import Progress
@@ -48,20 +48,20 @@ class _Search:
     def __init__(self, build: Callable[[Floats], LinearDynamicalSystem], start: Floats, y: Any, bar: Progress) -> None:
         self._build, self._bar = build, bar
         self.parameters, self.system = start, require_system(build(start.copy()))
-        self._y = align(self.system, y)[1].values[:, None]
+        self._y = align(self.system, y)[1].values
         self._count = np.count_nonzero(~np.isnan(self._y))
         if not self._count or not len(start):
             raise ModelError("there is nothing to fit: y has no observed number, or start is empty")
-        self.log_likelihood = Pass(self.system, self._y).log_likelihood()
+        self.log_likelihood = float(Passes.of(self.system, self._y).log_likelihoods()[0])
         self._refused = False
 
     def _cost(self, parameters: Floats) -> float:
         self._bar.advance()
         try:
             system = require_system(self._build(parameters.copy()))
-            if system.observation_dim != self._y.shape[2]:
+            if system.observation_dim != self._y.shape[1]:
                 raise TypeError("build must return systems with the same number of observations")
-            log_likelihood = Pass(system, self._y).log_likelihood()
+            log_likelihood = float(Passes.of(system, self._y).log_likelihoods()[0])
         except (GaussGMError, OverflowError):  # such as a negative variance: a wall that the search backs away from
             self._refused = True
             return 10 - self.log_likelihood / self._count

@@ -343,7 +343,7 @@ def test_a_failed_online_step_changes_nothing():
 
 def test_singular_noise_has_no_graph():
     system = templates.local_linear_trend(1, 0, observation_cov=1)
-    for build, argument in ((templates.kalman, [1, 2, 4]), (templates.kalman_factors, [1, 2, 4]), (templates.hmm, 3)):
+    for build, argument in ((templates.kalman, [1, 2, 4]), (templates.hmm, 3)):
         with pytest.raises(gm.NotPositiveDefiniteError, match=r"process_cov is singular.*kalman_smoother.*jitter"):
             build(system, argument)
     nearly = gm.exact(templates.kalman(system, [1, 2, 4], jitter=1e-8))
@@ -366,7 +366,6 @@ def test_singular_noise_has_no_graph():
         ({"observation": 1}, [1, 2], r"y has shape \(2,\); expected \(steps, 2\)"),
         ({}, [1, np.inf], r"y\[1, 0\] is inf"),
         ({"transition": 1e3, "initial_cov": 1}, np.ones(200), "overflow"),
-        ({"process_cov": np.eye(2) * np.array([1, 1, 1e18, 1, 1, 1])[:, None, None]}, np.ones(7), "no digits"),
     ],
 )
 def test_bad_input(changes, y, message):
@@ -401,23 +400,6 @@ def test_a_long_gap_before_a_diffuse_start_is_determined(mode, gap):
     assert_allclose(
         smoothed.mean[0], np.linalg.matrix_power(np.linalg.inv(system.transition), gap) @ late.mean[0], rtol=1e-7
     )
-
-
-def test_what_float64_cannot_hold_is_an_error():
-    damped = templates.local_linear_trend(1, 1, observation_cov=1).replace(transition=[[1, 1], [0, 0.5]])
-    with pytest.raises(gm.ModelError, match="dies away"):
-        gm.kalman_filter(damped, [np.nan] * 600 + [1, 2, 3])
-    integrator = gm.LinearDynamicalSystem(
-        transition=np.eye(4) + np.eye(4, k=1),
-        observation=[1, 0, 0, 0],
-        process_cov=[0, 0, 0, 1],
-        observation_cov=1,
-        initial_cov=1,
-    )
-    with pytest.raises(gm.ModelError, match="no digits"):
-        gm.kalman_smoother(integrator, [0] * 12 + [np.nan] * 1000 + [0] * 12)
-    with pytest.raises(gm.ModelError, match="no digits"):
-        gm.kalman_filter(integrator, [0] * 12 + [np.nan] * 5000 + [0] * 12)
 
 
 @pytest.mark.parametrize(
