@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gaussgm.runtime import compiling_everything
+
 HEADER = "| Work | gaussgm | Peer | Peer's time | Ratio | Goal | Peak MB |\n|---|--:|---|--:|--:|--:|--:|"
 SECONDS_A_ROW, MIN_ROUNDS, MAX_ROUNDS = 2.0, 3, 25
 # OpenBLAS threads spin for about this long after a call, and would take a core from whoever is timed next.
@@ -64,7 +66,8 @@ def settle():
 def measure(row):
     """The lines of the table for one row: medians of warm runs, taken in turn."""
     functions = {"gaussgm": row.ours} | row.peers | (row.shown or {})
-    row.ours()
+    with compiling_everything():
+        row.ours()
     answers = {name: function() for name, function in functions.items()}
     ours = answers.pop("gaussgm")
     for name, theirs in answers.items():

@@ -6,21 +6,26 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from gaussgm.runtime.locks import ProcessLock
+
+if TYPE_CHECKING:
+    from gaussgm.runtime.compiler.dispatch import Compiled
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 SECONDS_PER_STEP = 1e-6
-# Seconds of running as Python that repay importing Numba, loading a cached kernel, and compiling one afresh.
-WORTH_IMPORTING, WORTH_LOADING, WORTH_COMPILING = 0.2, 0.002, 0.5
-# A kernel that is called this often is in a loop, however quick each call.
-LOOP_CALLS = 500
+# Seconds of running as Python that repay importing Numba, and loading a cached kernel.
+WORTH_IMPORTING, WORTH_LOADING = 0.2, 0.002
+# A kernel that has run as Python for this share of the time that it takes to compile is likely to run as long again.
+PATIENCE = 0.25
+# Seconds that are too few to tally on disk for the next process.
+NEGLIGIBLE = 0.02
 
 _lock = ProcessLock()
 
@@ -63,9 +68,9 @@ class kernel(Generic[P, R]):
     def __init__(self, function: Callable[P, R]) -> None:
         self.as_python = function
         self._functions.append(function)
-        self._prepared: Callable[P, R] | None = None
+        self._prepared: Compiled | None = None
         self._compiled: Callable[P, R] | None = None
-        self._seconds, self._calls, self._patience = 0.0, 0, WORTH_COMPILING
+        self._seconds, self._tallied, self._compilable = 0.0, 0.0, True
 
     def for_work(self, steps: float) -> Callable[P, R]:
         """The version to call for a job of about this many inner-loop steps."""
@@ -75,31 +80,43 @@ class kernel(Generic[P, R]):
         if "gaussgm.runtime.compiler" not in sys.modules and kernel._seconds_in_all + expected < WORTH_IMPORTING:
             return self._interpret
         with _lock:
-            prepared = self._prepared = self._prepared or self._prepare()
-        if self._seconds + expected < self._patience and self._calls < LOOP_CALLS:
+            if self._compilable and self._prepared is None:
+                self._prepare()
+        if self._prepared is None or not self._repays(self._prepared, expected):
             return self._interpret
-        self._compiled = prepared
-        return prepared
+        self._compiled = cast("Callable[P, R]", self._prepared.call)
+        return self._compiled
 
-    def _prepare(self) -> Callable[P, R]:
+    def _repays(self, prepared: "Compiled", expected: float) -> bool:
+        if prepared.cached:
+            return self._seconds + expected >= WORTH_LOADING
+        return expected >= prepared.seconds or self._seconds >= PATIENCE * prepared.seconds
+
+    def _prepare(self) -> None:
         try:
             from gaussgm.runtime.compiler import dispatch
         except ImportError as error:  # such as a NumPy too new for this Numba
             warnings.warn(f"Numba cannot be imported ({error}), so large jobs are slow", RuntimeWarning, stacklevel=1)
-            return self._interpret
-        if dispatch.is_disabled():
-            return self._interpret
-        compiled, cached = dispatch.lazily_compiled(self.as_python, self._functions)
-        self._patience = WORTH_LOADING if cached else WORTH_COMPILING
-        return compiled
+            self._compilable = False
+            return
+        self._compilable = not dispatch.is_disabled()
+        if self._compilable:
+            self._prepared = dispatch.Compiled(self.as_python, self._functions)
+            if self._prepared.files is not None:
+                self._tallied = self._prepared.files.read_tally()
+                self._seconds += self._tallied
 
     def _interpret(self, *args: P.args, **kwargs: P.kwargs) -> R:
         start = time.thread_time()
         with np.errstate(all="ignore"):  # compiled code overflows silently too, and callers check what comes back
             result = self.as_python(*args, **kwargs)
         spent = time.thread_time() - start
-        self._seconds, self._calls = self._seconds + spent, self._calls + 1
+        self._seconds += spent
         kernel._seconds_in_all += spent
+        # Otherwise a script that is run again and again would never compile.
+        if self._seconds > self._tallied + NEGLIGIBLE and self._prepared and self._prepared.files:
+            self._prepared.files.write_tally(self._seconds)
+            self._tallied = self._seconds
         return result
 
 

@@ -80,6 +80,24 @@ def test_a_change_anywhere_recompiles_and_leaves_no_stale_file(toy):
     assert [path.suffix for path in toy.files()] == [".nbc", ".nbi"]
 
 
+SLOW_CALL = """
+import itertools, time, numba
+from numba.core import event
+from gaussgm.runtime.compiler import dispatch
+from toy import helpers, kernels
+dispatch.SECONDS_PER_BYTE = 1 / dispatch.Sources(kernels.answer.as_python).size  # a second to compile
+time.thread_time = itertools.count(step=0.15).__next__  # each call as Python takes 0.15 s
+with event.install_recorder("numba:compile") as compilations:
+    print(kernels.answer.for_work({steps})(helpers.Pair(1, 2)), bool(compilations.buffer))
+"""
+
+
+@pytest.mark.parametrize(("steps", "compiles"), [(9e5, ["False", "False", "True"]), (11e5, ["True"])])
+def test_a_job_compiles_once_that_saves_time_over_all_its_runs(toy, steps, compiles):
+    options = {"path": [toy.root], "NUMBA_CACHE_DIR": toy.root / "cache"}
+    assert [printed(SLOW_CALL.format(steps=steps), **options) for _ in compiles] == [["11", c] for c in compiles]
+
+
 @pytest.mark.parametrize("suffix", [".nbi", ".nbc"])
 def test_an_empty_cache_file_is_written_afresh(toy, suffix):
     toy.ask()

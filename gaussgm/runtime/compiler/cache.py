@@ -20,17 +20,31 @@ def _delete(paths: Iterable[Path]) -> None:
 
 
 class CacheFiles:
-    """Numba names them module.function.digest-line.pyXY, with an index in .nbi and each signature in a .nbc."""
+    """Numba names them module.function.digest-line.pyXY, with an index in .nbi and each signature in a .nbc.
+
+    The .nbt file is ours. It tallies the seconds that the kernel has run as Python, for want of the others.
+    """
 
     def __init__(self, folder: str, function: Any) -> None:
         self._folder, self._stem = Path(folder), _stem(function)
         self._prefix = f"{self._stem}.{function.__qualname__.rpartition('.')[2]}-{function.__code__.co_firstlineno}."
+        self._tally = self._folder / f"{self._prefix}{_PYTHON[1:]}.nbt"
 
     def _in_folder(self) -> list[Path]:
-        return list(self._folder.glob(f"*{_PYTHON}*.nb[ic]"))
+        return list(self._folder.glob(f"*{_PYTHON}*.nb[ict]"))
 
     def exist(self) -> bool:
-        return any(path.name.startswith(self._prefix) for path in self._in_folder())
+        return any(path.name.startswith(self._prefix) and path != self._tally for path in self._in_folder())
+
+    def read_tally(self) -> float:
+        try:
+            return float(self._tally.read_text())
+        except (OSError, ValueError):
+            return 0.0
+
+    def write_tally(self, seconds: float) -> None:
+        with contextlib.suppress(OSError):
+            self._tally.write_text(str(seconds))
 
     def delete(self) -> None:
         _delete(path for path in self._in_folder() if path.name.startswith(self._prefix))

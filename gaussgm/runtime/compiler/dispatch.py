@@ -4,7 +4,7 @@ import functools
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numba
@@ -14,6 +14,8 @@ from gaussgm.runtime.compiler.cache import CacheFiles
 from gaussgm.runtime.compiler.sources import Sources
 
 NOTICE = "gaussgm: compiling for this kind of job, once. `gaussgm compile` does every kind ahead."
+# Compiling takes a time in proportion to the bytecode. This rate is within a factor of two for every kernel.
+SECONDS_PER_BYTE = 2.5e-4
 
 
 def is_disabled() -> bool:
@@ -26,19 +28,39 @@ def _announce() -> None:
         print(NOTICE, file=sys.stderr, flush=True)
 
 
-class _Ways:
-    """The dispatchers to try in turn. Kernels raise nothing, so an error comes before any work, and from Numba."""
+class Compiled:
+    """A kernel that compiles on its first call.
+
+    It tries dispatchers in turn. Kernels raise nothing, so an error comes before any work, and from Numba.
+
+    Attributes:
+        cached: Whether an earlier process has compiled it.
+        seconds: About how long compiling takes, if not.
+        files: Its cache, if there is a folder for one.
+    """
 
     def __init__(self, function: Any, kernels: Sequence[Any]) -> None:
         self._function, self._kernels = function, kernels
-        self.cached = False
+        self._sources = Sources(function)
+        self.cached, self.seconds = False, SECONDS_PER_BYTE * self._sources.size
+        self.files: CacheFiles | None = None
         self._lock, self._error, self._rest = threading.Lock(), Exception(), self._in_turn()
-        self.current = next(self._rest)
+        self._current = next(self._rest)
+
+    def call(self, *arguments: Any) -> Any:
+        way = self._current
+        if not self.cached:
+            _announce()
+        while True:
+            try:
+                return way(*arguments)
+            except Exception as error:
+                way = self._after(way, error)
 
     def _tuned(self) -> Iterator[Any]:
         from gaussgm.runtime.compiler import lowering
 
-        function, sources = self._function, Sources(self._function)
+        function, sources = self._function, self._sources
         lowering.register(sources.functions)
         function.__qualname__ = f"{function.__name__}.{sources.digest}"
         try:
@@ -46,7 +68,7 @@ class _Ways:
         except RuntimeError:  # no writable cache folder
             pass
         else:
-            files = CacheFiles(dispatcher.stats.cache_path, function)
+            files = self.files = CacheFiles(dispatcher.stats.cache_path, function)
             self.cached = files.exist()
             if not self.cached:
                 files.delete_stale(self._kernels)
@@ -72,29 +94,12 @@ class _Ways:
         )
         yield plain.dispatcher(self._function)
 
-    def after(self, failed: Any, error: Exception) -> Any:
+    def _after(self, failed: Any, error: Exception) -> Any:
         """The next to try. Several threads may report one failure."""
         with self._lock:
-            if failed is self.current:
+            if failed is self._current:
                 self._error, following = error, next(self._rest, None)
                 if following is None:
                     raise error
-                self.current = functools.partial(following)  # a retry must differ from what failed
-            return self.current
-
-
-def lazily_compiled(function: Any, kernels: Sequence[Any]) -> tuple[Callable[..., Any], bool]:
-    """A version that compiles on its first call, and whether an earlier process has cached it."""
-    ways = _Ways(function, kernels)
-
-    def call(*arguments: Any) -> Any:
-        way = ways.current
-        if not ways.cached:
-            _announce()
-        while True:
-            try:
-                return way(*arguments)
-            except Exception as error:
-                way = ways.after(way, error)
-
-    return call, ways.cached
+                self._current = functools.partial(following)  # a retry must differ from what failed
+            return self._current

@@ -50,6 +50,7 @@ class Sources:
 
     Attributes:
         functions: Those that it reaches.
+        size: Their bytes of bytecode.
         digest: Of their code, their constants and the fields of their tuples. Numba's own cache notices edits only to
             the kernel's file.
     """
@@ -58,6 +59,7 @@ class Sources:
         self._kernel, self._seen = kernel, list[Any]()
         self.digest = hashlib.sha256("\0".join(self._describe([kernel, _COMPILER])).encode()).hexdigest()[:12]
         self.functions = [value for value in self._seen if isinstance(value, FunctionType)]
+        self.size = sum(len(code.co_code) for function in self.functions for code in _code_objects(function.__code__))
 
     def _describe(self, value: Any) -> Iterator[str]:
         parts: Any = ()
