@@ -1,0 +1,43 @@
+"""What public functions return, for users' annotations and `isinstance`. Only the package constructs these."""
+
+from gaussgm.analysis.comparison import Comparison
+from gaussgm.analysis.diagnostics import Diagnosis
+from gaussgm.analysis.pruning import PruningStep, PruningSteps
+from gaussgm.analysis.unrolling import ComputationTree
+from gaussgm.drawing.graphviz import Drawing
+from gaussgm.engines.bp.clustered import ClusteredMarginals
+from gaussgm.engines.bp.results import BeliefMarginals, History, IterativeMarginals
+from gaussgm.engines.convergent import ConvergentMarginals
+from gaussgm.engines.exact import ExactMarginals
+from gaussgm.engines.feedback import FeedbackMarginals
+from gaussgm.engines.marginals import Marginals
+from gaussgm.kalman.estimates import Estimates, FilteredStates, Forecast, SmoothedStates
+from gaussgm.kalman.trajectory import Trajectory
+from gaussgm.learning.covariance_selection import GraphFit
+from gaussgm.learning.expectation_maximisation import EMFit
+from gaussgm.learning.maximum_likelihood import MLEFit
+
+__all__ = [
+    "BeliefMarginals",
+    "ClusteredMarginals",
+    "Comparison",
+    "ComputationTree",
+    "ConvergentMarginals",
+    "Diagnosis",
+    "Drawing",
+    "EMFit",
+    "Estimates",
+    "ExactMarginals",
+    "FeedbackMarginals",
+    "FilteredStates",
+    "Forecast",
+    "GraphFit",
+    "History",
+    "IterativeMarginals",
+    "MLEFit",
+    "Marginals",
+    "PruningStep",
+    "PruningSteps",
+    "SmoothedStates",
+    "Trajectory",
+]
