@@ -13,6 +13,10 @@ plugins:
             show_source: false
             show_bases: false
             merge_init_into_class: true
+            inherited_members: true
+            separate_signature: true
+            show_signature_annotations: true
+            signature_crossrefs: true
             heading_level: 3
             members_order: source
             filters: ["!^_"]

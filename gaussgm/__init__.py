@@ -1,6 +1,8 @@
 """Gaussian graphical models: exact inference, belief propagation, computation trees and Kalman smoothing."""
 
-from gaussgm import clustering, plot, results, templates, typing
+from gaussgm import clustering, plot, templates
+from gaussgm import results as results  # not in __all__, where a star import would hide users' own names
+from gaussgm import typing as typing
 from gaussgm.analysis.comparison import compare
 from gaussgm.analysis.diagnostics import diagnose
 from gaussgm.analysis.unrolling import computation_tree
@@ -53,9 +55,7 @@ __all__ = [
     "kalman_smoother",
     "load",
     "plot",
-    "results",
     "save",
     "templates",
     "to_pydot",
-    "typing",
 ]
