@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import direct, propagation, state_space, timing
+from benchmarks import direct, first_wait, propagation, state_space, timing
 
 GROUPS = {
     group.__name__: group
@@ -17,7 +17,7 @@ GROUPS = {
         state_space.online,
         state_space.fitting,
         direct.building,
-        direct.startup,
+        first_wait.startup,
     )
 }
 
