@@ -3,12 +3,14 @@
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, run_numbers
-from gaussgm.runtime import Progress, Team
+from gaussgm.runtime import LANES, Progress, Team
 from gaussgm.sparse import fronts
 from gaussgm.sparse.plan import Plan, Task, analyse
 
-COLUMNS_PER_PIECE = 8
 STEPS_PER_WORK = 0.03
+THREADED_PRODUCTS = 2_000_000
+# Vectors that go through the factor together: enough for BLAS, and few enough for the cache and for Ctrl-C.
+VECTORS_AT_ONCE, ENTRIES_AT_ONCE = 32, 100_000
 
 
 class PivotFailure(Exception):
@@ -19,30 +21,22 @@ class PivotFailure(Exception):
 
 
 class Cholesky:
-    """P A P' = U'U, for a canonical symmetric matrix A. Give a `plan` to skip the analysis; A must have its pattern."""
+    """P A P' = U'U, for a canonical symmetric matrix A. A `plan` spares the analysis; A must have its very pattern."""
 
     def __init__(
         self, matrix: Sparse, workers: int | None = None, progress: bool = True, plan: Plan | None = None
     ) -> None:
         self._workers, self._progress = workers, progress
         self.plan = plan = plan or analyse(matrix, workers)
-        self._panels, arena = np.zeros(plan.fronts.panel_start[-1]), np.empty(plan.arena_size)
-        factor = fronts.factor.for_work(plan.work * STEPS_PER_WORK)
+        self._panels = np.zeros(plan.fronts.panel_start[-1])
+        factor, arena = fronts.factor.for_work(plan.work * STEPS_PER_WORK), np.empty(plan.arena_size)
 
         def run(task: Task, stage: int, part: int) -> int:
             return factor(plan.fronts, matrix.data, self._panels, arena, task.begin, task.end, stage, part, task.parts)
 
-        with plan.team(workers) as team, Progress("factoring", plan.work, show=progress) as bar:
-            failed = max(team.map(lambda task: task.perform(run, 0, team, bar), plan.subtrees), default=-1)
-            for task in plan.trunk:
-                if failed < 0:
-                    failed = task.perform(run, fronts.FACTOR_STAGES, team, bar)
+        failed = plan.upwards(run, fronts.FACTOR_STAGES, plan.team(workers), progress)
         if failed >= 0:
             raise PivotFailure(plan.fronts.order[failed + 1 - plan.subtree_sizes[failed] : failed + 1])
-
-    @property
-    def entries(self) -> int:
-        return len(self._panels)
 
     def logdet(self) -> float:
         layout = self.plan.fronts
@@ -51,30 +45,37 @@ class Cholesky:
         local = np.arange(len(supernode)) - layout.first[supernode]
         return float(2 * np.log(self._panels[layout.panel_start[supernode] + local * (size[supernode] + 1)]).sum())
 
-    def _substitute(self, x: Floats, *directions: bool) -> None:
-        substitute = fronts.substitute.for_work(3 * len(x) * self.entries)
+    def _substitute(self, vectors: Floats, *, forward: bool) -> Floats:
+        """inv(A) b if `forward`. Otherwise inv(U) b, for b in the plan's order."""
+        layout, count, entries = self.plan.fronts, len(vectors), len(self._panels)
+        substitute = fronts.substitute.for_work((10 + count) * entries)
+        out = np.empty(vectors.shape)
 
         def run(start: int) -> None:
-            local = np.empty(self.plan.largest_front)
-            for forward in directions:
-                substitute(self.plan.fronts, self._panels, x[start : start + step], local, forward)
+            piece = vectors[start : start + step].T
+            x = np.ascontiguousarray(piece.take(layout.order, axis=0)) if forward else piece.copy()
+            spare = np.empty(self.plan.largest_front * x.shape[1])
+            if forward:
+                substitute(layout, self._panels, x, spare, True)
+            substitute(layout, self._panels, x, spare, False)
+            out[start : start + step] = x.take(layout.rank, axis=0).T
             bar.advance(step)
 
-        team = Team(self._workers, large=len(x) * self.entries > 1_000_000)
-        step = max(1, min(-(-len(x) // team.size), max(COLUMNS_PER_PIECE, 1_000_000 // (1 + self.entries))))
-        with team, Progress("solving", len(x), show=self._progress) as bar:
-            team.map(run, range(0, len(x), step))
+        large = count * entries > THREADED_PRODUCTS
+        # The pieces do not depend on the threads, so neither do the bits.
+        pieces = -(-count // max(VECTORS_AT_ONCE, ENTRIES_AT_ONCE // (1 + len(layout.order))))
+        step = max(LANES, -(-count // max(pieces, 1 + large)))
+        with Team(self._workers, large=large) as team, Progress("solving", count, show=self._progress) as bar:
+            team.map(run, range(0, count, step))
+        return out
 
     def solve(self, vectors: Floats) -> Floats:
         """inv(A) b for each row b."""
-        x = vectors.take(self.plan.fronts.order, axis=1)
-        self._substitute(x, True, False)
-        return x.take(self.plan.fronts.rank, axis=1)
+        return self._substitute(vectors, forward=True)
 
     def colour(self, noise: Floats) -> Floats:
-        """Turn rows of white noise, which are overwritten, into rows with covariance inv(A)."""
-        self._substitute(noise, False)
-        return noise.take(self.plan.fronts.rank, axis=1)
+        """Turn rows of white noise into rows with covariance inv(A)."""
+        return self._substitute(noise, forward=False)
 
     def inverse_block(self, rows: Ints) -> Floats:
         """inv(A) on any rows and the same columns."""

@@ -11,19 +11,19 @@ from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.dense.blocks import (
-    add_multiple,
     cholesky,
-    dot,
     multiply,
     negated_gram,
     set_diagonal,
     solve_triangle,
 )
-from gaussgm.runtime import inline, kernel, matrix_at
+from gaussgm.runtime import LANES, inline, kernel, load, matrix_at, store
 
 ALL_STAGES = -1
 FACTOR_STAGES = 4
 INVERSE_STAGES = 5
+# Entries of a panel times lanes of vectors, from which BLAS repays gathering a front's rows.
+GATHERED_PRODUCT = 600
 
 
 class Fronts(NamedTuple):
@@ -42,7 +42,7 @@ class Fronts(NamedTuple):
 
 
 @inline
-def _shape(fronts: Fronts, s: int) -> tuple[int, int]:
+def front_shape(fronts: Fronts, s: int) -> tuple[int, int]:
     return int(fronts.first[s + 1] - fronts.first[s]), int(fronts.row_start[s + 1] - fronts.row_start[s])
 
 
@@ -67,19 +67,19 @@ def _bisect(values: Ints, count: int, target: int) -> int:
 
 
 @inline
-def _front_column(fronts: Fronts, s: int, column: int) -> int:
-    width, height = _shape(fronts, s)
+def front_column(fronts: Fronts, s: int, column: int) -> int:
+    width, height = front_shape(fronts, s)
     if column < fronts.first[s + 1]:
         return int(column - fronts.first[s])
     return width + _bisect(fronts.rows[fronts.row_start[s] :], height, column)
 
 
 @inline
-def _add_children(fronts: Fronts, arena: Floats, s: int, out: Floats, shift: int, start: int, stop: int) -> None:
+def add_children(fronts: Fronts, arena: Floats, s: int, out: Floats, shift: int, start: int, stop: int) -> None:
     """Add the children's updates to rows start..stop of `out`, whose corner is entry (shift, shift) of the front."""
     c = fronts.child[s]
     while c >= 0:
-        height = _shape(fronts, c)[1]
+        height = front_shape(fronts, c)[1]
         place = fronts.in_parent[fronts.row_start[c] :]
         for i in range(height):
             row = place[i] - shift
@@ -92,6 +92,18 @@ def _add_children(fronts: Fronts, arena: Floats, s: int, out: Floats, shift: int
                 for j in range(height - i):
                     target[later[j] - shift] += update[0, j]
         c = fronts.sibling[c]
+
+
+@inline
+def place_entries(fronts: Fronts, values: Floats, s: int, out: Floats, start: int, stop: int) -> None:
+    """Write the matrix's own entries, from the diagonal on, into rows start..stop of the front."""
+    for k in range(start, stop):
+        column = fronts.first[s] + k
+        row = fronts.order[column]
+        for entry in range(fronts.indptr[row], fronts.indptr[row + 1]):
+            other = fronts.rank[fronts.indices[entry]]
+            if other >= column:
+                out[k, front_column(fronts, s, other)] = values[entry]
 
 
 @kernel
@@ -108,19 +120,13 @@ def factor(
 ) -> int:
     """Factor supernodes begin..end into zeroed panels. Returns the first column whose pivot fails, or -1."""
     for s in range(begin, end):
-        width, height = _shape(fronts, s)
+        width, height = front_shape(fronts, s)
         panel = matrix_at(panels, fronts.panel_start[s], width, width + height)
         square = matrix_at(arena, fronts.square_start[s], height, height)
         if stage in (ALL_STAGES, 0):
             start, stop = _share(width, part, parts)
-            for k in range(start, stop):
-                column = fronts.first[s] + k
-                row = fronts.order[column]
-                for entry in range(fronts.indptr[row], fronts.indptr[row + 1]):
-                    other = fronts.rank[fronts.indices[entry]]
-                    if other >= column:
-                        panel[k, _front_column(fronts, s, other)] = values[entry]
-            _add_children(fronts, arena, s, panel, 0, start, stop)
+            place_entries(fronts, values, s, panel, start, stop)
+            add_children(fronts, arena, s, panel, 0, start, stop)
         if stage in (ALL_STAGES, 1) and part == 0:
             failed = cholesky(panel[:, :width])
             if failed >= 0:
@@ -133,7 +139,7 @@ def factor(
             negated_gram(square[start:stop, start:stop], below)
             if stop < height:
                 multiply(square[start:stop, stop:], below.T, panel[:, width + stop :], -1.0, 0.0)
-            _add_children(fronts, arena, s, square, width, start, stop)
+            add_children(fronts, arena, s, square, width, start, stop)
     return -1
 
 
@@ -143,7 +149,7 @@ def _hand_down(fronts: Fronts, arena: Floats, s: int, top: Floats, square: Float
     width = top.shape[0]
     c = fronts.child[s]
     while c >= 0:
-        height = _shape(fronts, c)[1]
+        height = front_shape(fronts, c)[1]
         place = fronts.in_parent[fronts.row_start[c] :]
         out = matrix_at(arena, fronts.square_start[c], height, height)
         inside = _bisect(place, height, width)
@@ -180,10 +186,10 @@ def invert(
     """The Takahashi recurrences for supernodes end..begin. Of each symmetric pair of entries in the matrix's pattern,
     `inverse` gets the one in the row that is eliminated first.
 
-    With Y = inv(U11) U12: Z12 = -Y Z22 and Z11 = inv(U11' U11) - Y Z12'.
+    With Y = inv(U11) U12: Z12 = -Y Z22 and Z11 = inv(U11) inv(U11)' - Y Z12'.
     """
     for s in range(end - 1, begin - 1, -1):
-        width, height = _shape(fronts, s)
+        width, height = front_shape(fronts, s)
         panel = matrix_at(panels, fronts.panel_start[s], width, width + height)
         square = matrix_at(arena, fronts.square_start[s], height, height)
         top = matrix_at(spare, 0, width, width + height)
@@ -207,36 +213,58 @@ def invert(
                 for entry in range(fronts.indptr[row], fronts.indptr[row + 1]):
                     other = fronts.rank[fronts.indices[entry]]
                     if other >= column:
-                        inverse[entry] = top[k, _front_column(fronts, s, other)]
+                        inverse[entry] = top[k, front_column(fronts, s, other)]
         if stage in (ALL_STAGES, 4):
             _hand_down(fronts, arena, s, top, square, part, parts)
     return -1
 
 
+@inline
+def _couple_by_lanes(coupling: Floats, rows: Ints, own: Floats, x: Floats, forward: bool) -> None:
+    """x[rows] -= U12' own going forward, else own -= U12 x[rows]."""
+    width, height = coupling.shape
+    for j in range(0, x.shape[1], LANES):
+        if forward:
+            for i in range(height):
+                total = load(x, rows[i], j)
+                for k in range(width):
+                    total = total - load(own, k, j) * coupling[k, i]
+                store(x, rows[i], j, total)
+        else:
+            for k in range(width):
+                total = load(own, k, j)
+                for i in range(height):
+                    total = total - load(x, rows[i], j) * coupling[k, i]
+                store(own, k, j, total)
+
+
+@inline
+def _couple_by_blas(coupling: Floats, rows: Ints, own: Floats, x: Floats, forward: bool, below: Floats) -> None:
+    if forward:
+        multiply(below, coupling.T, own, 1.0, 0.0)
+    for i in range(len(below)):
+        for j in range(0, x.shape[1], LANES):
+            if forward:
+                store(x, rows[i], j, load(x, rows[i], j) - load(below, i, j))
+            else:
+                store(below, i, j, load(x, rows[i], j))
+    if not forward:
+        multiply(own, coupling, below, -1.0, 1.0)
+
+
 @kernel
-def substitute(fronts: Fronts, panels: Floats, x: Floats, local: Floats, forward: bool) -> None:
-    """Each row of x becomes inv(U') x going forward, else inv(U) x."""
-    count = len(fronts.first) - 1
+def substitute(fronts: Fronts, panels: Floats, x: Floats, spare: Floats, forward: bool) -> None:
+    """The columns of x become inv(U') x going forward, else inv(U) x."""
+    count, vectors = len(fronts.first) - 1, x.shape[1]
     for step in range(count):
         s = step if forward else count - 1 - step
-        width, height = _shape(fronts, s)
-        size, first = width + height, fronts.first[s]
-        panel = matrix_at(panels, fronts.panel_start[s], width, size)
-        rows = fronts.rows[fronts.row_start[s] :]
-        for c in range(x.shape[0]):
-            for k in range(width):
-                local[k] = x[c, first + k]
-            for k in range(height):
-                local[width + k] = x[c, rows[k]]
-            if forward:
-                for k in range(width):
-                    if local[k] != 0.0:
-                        local[k] /= panel[k, k]
-                        add_multiple(local[k + 1 :], -local[k], panel[k, k + 1 :], size - k - 1)
-                for k in range(height):
-                    x[c, rows[k]] = local[width + k]
+        width, height = front_shape(fronts, s)
+        panel = matrix_at(panels, fronts.panel_start[s], width, width + height)
+        own, rows = matrix_at(x, fronts.first[s] * vectors, width, vectors), fronts.rows[fronts.row_start[s] :]
+        for turn in range(2):
+            if (turn == 0) == forward:
+                solve_triangle(panel, own, forward)
+            elif width * height * (1 + vectors // LANES) > GATHERED_PRODUCT:
+                _couple_by_blas(panel[:, width:], rows, own, x, forward, matrix_at(spare, 0, height, vectors))
             else:
-                for k in range(width - 1, -1, -1):
-                    local[k] = (local[k] - dot(panel[k, k + 1 :], local[k + 1 :], size - k - 1)) / panel[k, k]
-            for k in range(width):
-                x[c, first + k] = local[k]
+                _couple_by_lanes(panel[:, width:], rows, own, x, forward)

@@ -32,7 +32,7 @@ class Task(NamedTuple):
 
     def perform(self, run: Callable[["Task", int, int], int], stages: int, team: Team, bar: Progress) -> int:
         """Call run(task, stage, part) once for the whole, or stage by stage across the team. -1 means no failure."""
-        if self.parts == 1:
+        if self.parts == 1 or stages == 1:
             failed = run(self, ALL_STAGES, 0)
         else:
             for stage in range(stages):
@@ -55,6 +55,15 @@ class Plan(NamedTuple):
 
     def team(self, workers: int | None) -> Team:
         return Team(workers, large=self.pattern.nnz > THREADED_ENTRIES)
+
+    def upwards(self, run: Callable[[Task, int, int], int], stages: int, team: Team, progress: bool) -> int:
+        """Perform every task, children first. Returns the column that failed, or -1."""
+        with team, Progress("factoring", self.work, show=progress) as bar:
+            failed = max(team.map(lambda task: task.perform(run, stages, team, bar), self.subtrees), default=-1)
+            for task in self.trunk:
+                if failed < 0:
+                    failed = task.perform(run, stages, team, bar)
+        return failed
 
     def values_of(self, matrix: Sparse) -> Floats | None:
         """The matrix's value at each entry of the pattern, or None if it has an entry elsewhere."""
