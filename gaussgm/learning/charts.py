@@ -1,0 +1,191 @@
+"""Coordinates in which every point is a valid set of parameters, and a step of 1 is a moderate change.
+
+Parameters are few, so this works on lists: NumPy's overhead would cost more than a short series' likelihood.
+"""
+
+import math
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats
+from gaussgm.dense import small
+from gaussgm.dense.blocks import INDEFINITE
+
+Numbers = list[float]
+
+# How near to 1 a partial correlation may come. Nearer, a stationary variance has under half its digits.
+EDGE = 1 - 1e-8
+
+
+class Piece:
+    """Coordinates for some of the parameters. This base class leaves them as they are.
+
+    Attributes:
+        origin: The coordinates of the parameters that it was made from.
+        units: A guess at each coordinate's standard error, or NaN.
+    """
+
+    def __init__(self, values: Numbers) -> None:
+        self.origin, self.units = values, [math.nan] * len(values)
+
+    def parameters(self, x: Numbers) -> Numbers:
+        return x
+
+    def pulled(self, x: Numbers, gradient: Numbers) -> Numbers:
+        """The gradient in the coordinates, from that in the parameters."""
+        return gradient
+
+    def allows(self, values: Numbers) -> bool:
+        return True
+
+
+class Variances(Piece):
+    """v = faint sinh(x)^2, where `faint` is the least variance that the data would notice.
+
+    Above `faint`, x is half a logarithm, so scale does not matter. Below, it is a square root, so a variance of zero is
+    an ordinary point and no endless plateau.
+    """
+
+    def __init__(self, values: Numbers, faint: Numbers) -> None:
+        self._faint = faint
+        self.origin = [math.asinh(math.sqrt(v / unit)) for v, unit in zip(values, faint)]
+        self.units = [1 / math.cosh(x) for x in self.origin]
+
+    def parameters(self, x: Numbers) -> Numbers:
+        return [unit * math.sinh(at) ** 2 for at, unit in zip(x, self._faint)]
+
+    def pulled(self, x: Numbers, gradient: Numbers) -> Numbers:
+        return [g * unit * math.sinh(2 * at) for at, g, unit in zip(x, gradient, self._faint)]
+
+    def allows(self, values: Numbers) -> bool:
+        return min(values) >= 0
+
+
+class Covariance(Piece):
+    """The lower triangle of S K K' S, where S holds fixed scales and x is the lower triangle of K."""
+
+    def __init__(self, values: Numbers, faint: Numbers) -> None:
+        self._lower = np.tril_indices(len(faint))
+        cov = self._symmetric(values)
+        self._scale = np.sqrt(np.maximum(cov.diagonal(), faint))[:, None]
+        self.origin = np.linalg.qr((small.square_root(cov) / self._scale).T).R.T[self._lower].tolist()
+        self.units = [math.nan] * len(values)
+
+    def _triangle(self, entries: Numbers) -> Floats:
+        matrix = np.zeros((self._lower[0][-1] + 1,) * 2)
+        matrix[self._lower] = entries
+        return matrix
+
+    def _symmetric(self, entries: Numbers) -> Floats:
+        lower = self._triangle(entries)
+        return lower + np.tril(lower, -1).T
+
+    def parameters(self, x: Numbers) -> Numbers:
+        root = self._scale * self._triangle(x)
+        return list((root @ root.T)[self._lower])
+
+    def pulled(self, x: Numbers, gradient: Numbers) -> Numbers:
+        G = self._triangle(gradient)
+        return list((self._scale * ((G + G.T) @ (self._scale * self._triangle(x))))[self._lower])
+
+    def allows(self, values: Numbers) -> bool:
+        return is_covariance(self._symmetric(values))
+
+
+def is_covariance(matrix: Floats) -> bool:
+    variances = matrix.diagonal()
+    plausible = variances.min() >= 0 and not matrix[variances == 0].any()
+    return bool(plausible and small.definiteness(matrix) != INDEFINITE)
+
+
+class Damping(Piece):
+    """damping = tanh(x)^2."""
+
+    def __init__(self, values: Numbers, count: int) -> None:
+        self.origin, self.units = [math.atanh(math.sqrt(min(values[0] / EDGE, EDGE)))], [2 / math.sqrt(count)]
+
+    def parameters(self, x: Numbers) -> Numbers:
+        return [EDGE * math.tanh(x[0]) ** 2]
+
+    def pulled(self, x: Numbers, gradient: Numbers) -> Numbers:
+        return [gradient[0] * EDGE * 2 * math.tanh(x[0]) * (1 - math.tanh(x[0]) ** 2)]
+
+    def allows(self, values: Numbers) -> bool:
+        return 0 <= values[0] <= EDGE
+
+
+def partial_correlations(coefficients: Numbers) -> Numbers | None:
+    """Those of the autoregression with these coefficients, by Levinson's recursion run backwards. None if unstable."""
+    partials: Numbers = []
+    while coefficients:
+        *rest, r = coefficients
+        if not abs(r) < 1:
+            return None
+        coefficients = [(a + r * b) / (1 - r * r) for a, b in zip(rest, reversed(rest))]
+        partials.insert(0, r)
+    return partials
+
+
+def _levinson(partials: Numbers) -> list[Numbers]:
+    """The coefficients of each order from 0 up:  a[k] = a[k - 1] - r[k] reversed(a[k - 1]), and then r[k]."""
+    orders: list[Numbers] = [[]]
+    for r in partials:
+        orders.append([a - r * b for a, b in zip(orders[-1], reversed(orders[-1]))] + [r])
+    return orders
+
+
+class Polynomial(Piece):
+    """AR coefficients (`sign` 1) or MA coefficients (-1), through partial correlations between -1 and 1.
+
+    An autoregression's are tanh(x), as its likelihood falls away towards a unit root. A moving average's are sin(x), as
+    its maximum often lies on one.
+    """
+
+    def __init__(self, values: Numbers, sign: int, count: int) -> None:
+        self._sign, self._squash, unsquash = (sign, math.tanh, math.atanh) if sign > 0 else (sign, math.sin, math.asin)
+        while (partials := partial_correlations([sign * value for value in values])) is None:
+            values = [value * EDGE**lag for lag, value in enumerate(values, 100)]  # rounding had put a root outside
+        self.origin = [unsquash(max(-EDGE, min(r / EDGE, EDGE))) for r in partials]
+        self.units = [1 / math.sqrt(1 + count * (1 - r * r if sign > 0 else 1)) for r in partials]
+
+    def parameters(self, x: Numbers) -> Numbers:
+        return [self._sign * a for a in _levinson([EDGE * self._squash(at) for at in x])[-1]]
+
+    def pulled(self, x: Numbers, gradient: Numbers) -> Numbers:
+        partials, pulled = [EDGE * self._squash(at) for at in x], list(x)
+        orders = _levinson(partials[:-1])
+        for k in reversed(range(len(x))):
+            *rest, slope = gradient
+            slope -= sum(g * a for g, a in zip(rest, reversed(orders[k])))
+            pulled[k] = slope * (1 - math.tanh(x[k]) ** 2 if self._sign > 0 else -math.cos(x[k]))
+            gradient = [a - partials[k] * b for a, b in zip(rest, reversed(rest))]
+        return pulled
+
+    def allows(self, values: Numbers) -> bool:
+        return partial_correlations([self._sign * value for value in values]) is not None
+
+
+class Chart:
+    """Coordinates for all the parameters, about one point. Each piece comes with the places of its parameters."""
+
+    def __init__(self, pieces: list[tuple[list[int], Piece]]) -> None:
+        self._pieces = pieces
+        self._order = np.argsort([place for places, _ in self._pieces for place in places])
+        self.origin = self._joined([piece.origin for _, piece in pieces])
+        self.units = self._joined([piece.units for _, piece in pieces])
+
+    def _joined(self, lists: list[Numbers]) -> Floats:
+        return np.array([number for numbers in lists for number in numbers])[self._order]
+
+    def parameters(self, x: Floats) -> Floats:
+        at = x.tolist()
+        return self._joined([piece.parameters([at[i] for i in places]) for places, piece in self._pieces])
+
+    def pulled(self, x: Floats, gradient: Floats) -> Floats:
+        at, g = x.tolist(), gradient.tolist()
+        return self._joined([piece.pulled([at[i] for i in own], [g[i] for i in own]) for own, piece in self._pieces])
+
+    def allows(self, parameters: Floats, changed: int) -> bool:
+        """Whether parameters are valid, given that they were before one changed."""
+        places, piece = next(pair for pair in self._pieces if changed in pair[0])
+        return piece.allows(parameters[places].tolist())
