@@ -1,0 +1,258 @@
+"""The one optimiser: SciPy's quasi-Newton steps, in coordinates that the likelihood's own curvature frees of units.
+
+A slope of zero proves little. The log of a negligible variance has none, nor has its root. So each climb is followed by
+a sweep, which looks along every parameter at every scale, and a fit has converged only when neither gains.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussgm.core.arrays import Bools, Floats
+from gaussgm.core.errors import GaussGMError
+from gaussgm.core.tolerances import EPSILON
+from gaussgm.dense import small
+from gaussgm.learning import lines
+from gaussgm.learning.charts import Chart, Piece
+from gaussgm.runtime import Progress
+
+# All of these are changes of the log-likelihood, so none has units.
+NEGLIGIBLE = 1e-4  # a tenth of the gain that `converged` rules out
+SETTLED = 1e-10  # where a climb stops: the parameters are within about 1e-5 standard errors
+NEAR_A_PEAK, NEAR_ANYWHERE = 3.0, 5e-3  # a sweep's finest loss, where the slope is known to be zero and elsewhere
+CURVED = 0.01, 4.0  # second differences that measure a curvature
+LEVEL_SLOPE = 1e-3  # for each unit of a coordinate
+# The rounding of a log-likelihood, against its size.
+RELATIVE_NOISE = 1e-12
+# The least step, in standard errors, over which gradients are differenced.
+LEAST_STEP = 1e-3
+ROUNDS = 30
+MOST_FOR_SLSQP = 150
+# The loss at an impossible point. A line search can back away from a finite one.
+WALL = 1e3
+
+IMPOSSIBLE = (GaussGMError, ArithmeticError, ValueError)
+
+
+class Surface(ABC):
+    """A log-likelihood. Its methods raise one of `IMPOSSIBLE` where the parameters are.
+
+    Attributes:
+        count: After a value, how many numbers it is the density of.
+    """
+
+    count = 0
+
+    @abstractmethod
+    def value(self, parameters: Floats) -> float: ...
+
+    def slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
+        """The value at the coordinates x, and its slope along each column of `basis`, which `step` resolves."""
+        ahead, behind = ([self.value(chart.parameters(x + move)) for move in h * basis.T] for h in (step, -step))
+        return self.value(chart.parameters(x)), np.subtract(ahead, behind) / (2 * step)
+
+    def count_at(self, parameters: Floats) -> int:
+        self.value(parameters)
+        return self.count
+
+    def chart(self, parameters: Floats) -> Chart:
+        return Chart([(list(range(len(parameters))), Piece(parameters.tolist()))])
+
+
+class Frame(NamedTuple):
+    """Directions of about one standard error each, in a chart.
+
+    Attributes:
+        chart: Its origin is where they were measured.
+        basis: A column for each direction. None leads into a wall that is at hand.
+        remoteness: How many standard errors the farthest coordinate is from zero.
+        unknown: Once the curvature is measured, the directions that have none.
+    """
+
+    chart: Chart
+    basis: Floats
+    remoteness: float = 1.0
+    unknown: Bools | None = None
+
+    @property
+    def step(self) -> float:
+        """The share of a direction over which a central difference best survives the rounding of the coordinates."""
+        return max(LEAST_STEP, math.cbrt(EPSILON * self.remoteness))
+
+
+class Ascent:
+    """A search for a maximum. `parameters` and `level` are the best so far; `history` has each iteration's level."""
+
+    def __init__(self, surface: Surface, start: Floats, level: float, bar: Progress) -> None:
+        self._surface, self._bar = surface, bar
+        self.parameters, self.level = start, level
+        self.history: list[float] = []
+        self._measured: tuple[float, Frame] | None = None
+
+    def _value(self, parameters: Floats) -> float:
+        self._bar.advance()
+        try:
+            value = self._surface.value(parameters)
+        except IMPOSSIBLE:
+            return -math.inf
+        return value if math.isfinite(value) else -math.inf
+
+    def _slopes(self, frame: Frame, z: Floats) -> tuple[float, Floats]:
+        self._bar.advance()
+        try:
+            x = frame.chart.origin + frame.basis @ z
+            value, slopes = self._surface.slopes(frame.chart, x, frame.basis, frame.step)
+        except IMPOSSIBLE:
+            return -math.inf, z * math.nan
+        return (value, slopes) if math.isfinite(value + slopes.sum()) else (-math.inf, z * math.nan)
+
+    def _along_parameter(self, chart: Chart, i: int, distance: float) -> float:
+        moved = self.parameters.copy()
+        moved[i] += distance
+        if moved[i] == self.parameters[i]:
+            return 0.0
+        return self._value(moved) - self.level if chart.allows(moved, i) else -math.inf
+
+    def _along_coordinate(self, chart: Chart, i: int, distance: float) -> float:
+        x = chart.origin.copy()
+        x[i] += distance
+        try:
+            return self._value(chart.parameters(x)) - self.level
+        except OverflowError:
+            return -math.inf
+
+    def _bend(self, line: lines.Line, guess: float) -> tuple[float, float, float]:
+        """A distance over which a line's curvature shows, or 0, and the change at each side."""
+        sides = {0.0: (0.0, 0.0)}
+
+        def size(distance: float) -> float:
+            sides[distance] = line(distance), line(-distance)
+            return abs(sum(sides[distance])) / (1 + RELATIVE_NOISE * abs(self.level) / NEGLIGIBLE)
+
+        distance = lines.distance_to(size, guess, *CURVED)
+        return distance, *sides[distance]
+
+    def _axes(self, measure_all: bool) -> Frame:
+        """Each coordinate in its own standard error, with the others held."""
+        chart = self._surface.chart(self.parameters)
+        units = chart.units.copy()
+        for i in np.flatnonzero(np.isnan(units) | measure_all).tolist():
+            guess = units[i] if units[i] > 0 else abs(chart.origin[i]) / 10 or 0.1
+            distance, *changes = self._bend(partial(self._along_coordinate, chart, i), guess)
+            units[i] = distance and distance / math.sqrt(abs(sum(changes)))
+        free = units > 0
+        return Frame(chart, np.diag(units)[:, free], np.abs(chart.origin[free] / units[free]).max(initial=1))
+
+    def _whitened(self) -> Frame:
+        """Directions in which the curvature is the identity. A valley too long to measure at once takes stages."""
+        frame = self._axes(measure_all=True)
+        step, weakest = frame.step, 10 * frame.step**2
+        # Parameters are that closely tied only through their distance from zero. A longer valley is simply flat.
+        length = frame.remoteness
+        while length >= 1 and frame.basis.size:
+            steps = step * np.eye(frame.basis.shape[1])
+            hessian = np.array([self._slopes(frame, -z)[1] - self._slopes(frame, z)[1] for z in steps]) / (2 * step)
+            if np.isnan(hessian).any():
+                break
+            curvatures, directions = np.linalg.eigh(small.symmetric_part(hessian))
+            basis = frame.basis @ directions / np.sqrt(np.maximum(np.abs(curvatures), weakest))
+            frame = frame._replace(basis=basis, unknown=curvatures < weakest)
+            length *= math.sqrt(weakest) * (np.abs(curvatures).min() < weakest)
+        self._measured = self.level, frame
+        return frame
+
+    def _climb(self, frame: Frame, max_iter: int, settled: float) -> bool:
+        """Take quasi-Newton steps. Returns whether they ended where the slope is zero, even along a valley."""
+        from scipy.optimize import minimize
+
+        base, count = self.level, frame.basis.shape[1]
+        top, best, slope = -math.inf, np.zeros(count), math.inf
+
+        def cost(z: Floats) -> tuple[float, Floats]:
+            nonlocal top, best, slope
+            value, slopes = self._slopes(frame, z)
+            if value > top:
+                top, best, slope = value, z.copy(), np.abs(slopes).max()
+            return (base - value, -slopes) if value > -math.inf else (WALL, np.zeros(count))
+
+        def note(_: Floats) -> None:
+            self.history.append(max(base, top))
+
+        if not count:
+            return True
+        if max_iter:
+            # SLSQP's first step is Newton's, if the units are right, but its steps cost the cube of their number.
+            method, options = "SLSQP", {"maxiter": max_iter, "ftol": settled}
+            if count > MOST_FOR_SLSQP:
+                method, options = "L-BFGS-B", options | {"ftol": 0, "gtol": math.sqrt(settled), "maxcor": 40}
+            minimize(cost, best, jac=True, method=method, options=options, callback=note)
+        if top > base:
+            self.level, self.parameters = top, frame.chart.parameters(frame.chart.origin + frame.basis @ best)
+        # Units hold only near where they were measured, and parameters far from zero may be tied in a long valley.
+        valley = max(frame.remoteness, np.abs(best).max(initial=0), 10) / 10
+        return bool(top > base - NEGLIGIBLE and valley * slope < LEVEL_SLOPE)
+
+    def _guesses(self, frame: Frame) -> Floats:
+        """How far each parameter moves in a standard error or two."""
+        chart, spread = frame.chart, np.linalg.norm(frame.basis, axis=1)
+        moved = chart.parameters(chart.origin + np.where(np.isnan(chart.units), 0, chart.units))
+        guesses = np.where(np.isnan(chart.units), spread, np.abs(moved - chart.parameters(chart.origin)))
+        return np.where(guesses > 0, 1.5 * guesses, np.where(self.parameters, np.abs(self.parameters), 1.0))
+
+    def sweep(self, frame: Frame | None = None, near: float = NEAR_A_PEAK) -> bool:
+        """Move each parameter in turn to the best value that it can find. Returns whether any gained."""
+        frame = frame or Frame(self._surface.chart(self.parameters), np.zeros((len(self.parameters), 0)))
+        before = self.level
+        for i, guess in enumerate(self._guesses(frame).tolist()):
+            noise, at = NEGLIGIBLE + RELATIVE_NOISE * abs(self.level), float(self.parameters[i])
+            line = partial(self._along_parameter, frame.chart, i)
+            distance, gain = lines.highest(line, guess, [-at, -2 * at], noise, max(near, 100 * noise))
+            if gain > noise or (gain > 0 and distance == -at):
+                self.parameters = self.parameters.copy()
+                self.parameters[i] += distance
+                self.level = self._value(self.parameters)
+        return self.level > before + NEGLIGIBLE
+
+    def run(self, max_iter: int, settled: float = SETTLED) -> bool:
+        """Returns whether it reached a maximum within `max_iter` iterations."""
+        start, converged = self.level, self._run(max_iter, settled)
+        if self.history or self.level > start:
+            self.history[-1:] = [self.level]  # a sweep counts with the iteration before it
+        return converged
+
+    def _run(self, max_iter: int, settled: float) -> bool:
+        frame, swept = self._axes(measure_all=False), False
+        for _ in range(ROUNDS):
+            before = self.level
+            level = self._climb(frame, max_iter - len(self.history), settled)
+            if len(self.history) >= max_iter and not level:
+                return False
+            if swept and self.level < before + NEGLIGIBLE:
+                return True
+            swept = not self.sweep(frame, NEAR_A_PEAK if level else NEAR_ANYWHERE)
+            if swept and level:
+                return True
+            frame = self._whitened()
+        return False
+
+    @np.errstate(all="ignore")
+    def covariance(self) -> Floats:
+        """The inverse of the observed information: NaN for a parameter on a boundary, and inf for one undetermined."""
+        fresh = self._measured and self.level - self._measured[0] < 100 * SETTLED
+        frame = self._measured[1] if self._measured and fresh else self._whitened()
+        chart, count = frame.chart, len(self.parameters)
+        steps = frame.step * frame.basis.T
+        moves = [chart.parameters(chart.origin + z) - chart.parameters(chart.origin - z) for z in steps]
+        root = np.reshape(moves, (-1, count)) / (2 * frame.step)
+        unknown = np.ones(len(root), bool) if frame.unknown is None else frame.unknown
+        cov: Floats = root[~unknown].T @ root[~unknown]
+        loose = np.flatnonzero(np.square(root[unknown]).sum(0) > cov.diagonal())
+        cov[loose, loose] = math.inf
+        for i, guess in enumerate(self._guesses(frame).tolist()):
+            distance, *changes = self._bend(partial(self._along_parameter, chart, i), guess)
+            if not distance or max(changes) > -NEGLIGIBLE:  # it could move one way at no cost, if at all
+                cov[i] = cov[:, i] = math.nan
+        return cov

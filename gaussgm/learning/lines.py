@@ -1,0 +1,75 @@
+"""Looking along one line through a log-likelihood, with no derivative and no idea of its units."""
+
+import math
+from collections.abc import Callable
+
+# The change of the log-likelihood at a distance along the line, or -inf beyond a wall.
+Line = Callable[[float], float]
+
+# A loss after which a line is not expected to rise again: five standard errors.
+DEEP = 12.0
+# A peak among the samples is searched if it comes this near to the best of them.
+PROMISING = 2.0
+# The ratio of each distance to the last, and the most steps to take.
+STRIDE, MOST_STEPS = 3.0, 80
+# How far a first guess at a distance may be out.
+SPAN = 1e40
+
+
+def distance_to(size: Callable[[float], float], guess: float, least: float, most: float) -> float:
+    """A distance at which `size` is between `least` and `most`. It is 0 if there is none before a wall or for ever."""
+    near, far, distance, stride = 0.0, math.inf, guess, STRIDE
+    while guess / SPAN < distance < guess * SPAN and far > 1.01 * near:
+        found = size(distance)
+        if least <= found <= most:
+            return distance
+        near, far = (distance, far) if found < least else (near, distance)
+        distance = near * stride if far == math.inf else math.sqrt(near) * math.sqrt(far) if near else far / stride
+        stride *= stride**0.5
+    return 0.0
+
+
+def _walk(line: Line, guess: float, noise: float, near: float) -> dict[float, float]:
+    """Samples of one half of a line, from the first change that shows until it has fallen deep or levelled off."""
+    samples: dict[float, float] = {}
+
+    def size(distance: float) -> float:
+        change = samples[distance] = line(distance)
+        return min(change, near) if change > 0 else -change
+
+    distance = distance_to(size, guess, noise, near)
+    for _ in range(MOST_STEPS if distance else 0):
+        wall = min((at for at, change in samples.items() if change == -math.inf and at > distance), default=math.inf)
+        ahead = min(STRIDE * distance, distance + (wall - distance) * (1 - 1 / STRIDE))
+        if ahead not in samples:
+            samples[ahead] = line(ahead)
+        if samples[ahead] > -math.inf:
+            if samples[ahead] < max(0, *samples.values()) - DEEP or abs(samples[ahead] - samples[distance]) < noise:
+                break
+            distance = ahead
+    return samples
+
+
+def highest(line: Line, guess: float, landmarks: list[float], noise: float, near: float) -> tuple[float, float]:
+    """The best distance that is found in either direction, and its gain.
+
+    Args:
+        line: The change of the log-likelihood, which is 0 at 0.
+        guess: A first distance to try.
+        landmarks: Further distances to try.
+        noise: A change that counts as none.
+        near: No peak is looked for between 0 and a loss as small as this.
+    """
+    samples = {0.0: 0.0} | _walk(line, guess, noise, near)
+    samples |= {-at: change for at, change in _walk(lambda at: line(-at), guess, noise, near).items()}
+    samples |= {at: line(at) for at in landmarks if at not in samples}
+    places, floor = sorted(at for at in samples if samples[at] > -math.inf), max(samples.values()) - PROMISING
+    for left, peak, right in zip(places, places[1:], places[2:]):
+        beside = samples[left], samples[right]
+        if abs(samples[peak]) > noise and samples[peak] > max(*beside, floor, min(beside) + noise):
+            from scipy.optimize import minimize_scalar
+
+            options = {"xatol": (right - left) / 100}
+            found = minimize_scalar(lambda at: -max(line(at), min(beside)), bounds=(left, right), options=options)  # noqa: B023
+            samples[float(found.x)] = -float(found.fun)
+    return max(samples.items(), key=lambda sample: sample[1])
