@@ -1,0 +1,114 @@
+"""The likelihood of systems in their own free numbers, and where to start climbing it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import ModelError
+from gaussgm.kalman.passes import Passes
+from gaussgm.learning.ascent import Surface
+from gaussgm.learning.charts import Chart
+from gaussgm.learning.freedom import Freedom, Learn
+from gaussgm.learning.matrices import Arrays, Matrices
+from gaussgm.learning.series import Group
+from gaussgm.models.panels import Systems
+
+# About how many passes a fit makes for each parameter. It decides when compiling repays.
+PASSES_PER_PARAMETER = 8
+
+
+class Problem:
+    """Systems whose free numbers are the same, and their series.
+
+    Attributes:
+        freedom: That of the first system, whose numbers are the hint.
+        groups: Each with the system in which what is learned has its structure.
+    """
+
+    def __init__(
+        self, system: Systems, groups: list[Group], learn: Learn | None, fixed: Iterable[str], templates: bool
+    ) -> None:
+        givens = {id(given): given for given in (system.values() if isinstance(system, Mapping) else [system])}
+        self._system = system
+        self._freedoms = {key: Freedom(given, learn, fixed, templates) for key, given in givens.items()}
+        self.freedom, *others = self._freedoms.values()
+        for other in (other for other in others if other.names != self.freedom.names):
+            raise ModelError(
+                f"one system has the parameters {self.freedom.names} and another {other.names}; a fit finds one set "
+                "for all the series, so they must be the same"
+            )
+        if not self.freedom.names:
+            raise ModelError(
+                "there is nothing to fit: a variance of 0 stays 0, and so does whatever is fixed. For a system built "
+                "from matrices, say what is free with learn="
+            )
+        self.groups = [group._replace(system=self.freedom_of(group).structured(group.system)) for group in groups]
+
+    def freedom_of(self, group: Group) -> Freedom:
+        return self._freedoms[id(group.given)]
+
+    def fitted(self, parameters: Floats) -> Systems:
+        """The user's system, or dict of them, with these parameters."""
+        fitted = {key: freedom.applied(freedom.system, parameters) for key, freedom in self._freedoms.items()}
+        if isinstance(self._system, Mapping):
+            return {name: fitted[id(given)] for name, given in self._system.items()}
+        return fitted[id(self._system)]
+
+
+class FreeSystems(Surface):
+    """With its exact gradient. After any value, `squares` is the sum of the `count` squared whitened innovations."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.freedom = problem, problem.freedom
+        self.squares = 0.0
+        self.seen = sum(group.y.size - int(np.isnan(group.y).sum()) for group in problem.groups)
+
+    @cached_property
+    def _matrices(self) -> list[tuple[Group, Matrices]]:
+        for group in self.problem.groups:
+            group.system._parts(group.steps)  # says if it does not cover y
+        return [(g, Matrices(self.problem.freedom_of(g), g.system, g.steps)) for g in self.problem.groups]
+
+    def passes(self, group: Group, arrays: Arrays) -> Passes:
+        repeats = PASSES_PER_PARAMETER * len(self.freedom.names) * len(self.problem.groups)
+        return Passes(arrays.parts, arrays.start, group.y, group.lengths, repeats=repeats)
+
+    def arrays(self, parameters: Floats) -> list[tuple[Group, Matrices, Arrays]]:
+        self.freedom.require_valid(parameters)
+        return [(group, matrices, matrices.at(parameters)) for group, matrices in self._matrices]
+
+    def value(self, parameters: Floats) -> float:
+        runs = [self.passes(group, arrays) for group, _, arrays in self.arrays(parameters)]
+        total = sum(float(run.log_likelihoods().sum()) for run in runs)
+        self.count, self.squares = sum(run.count for run in runs), sum(run.squares for run in runs)
+        return total
+
+    def gradient(self, parameters: Floats, silent: bool = False) -> tuple[float, Floats]:
+        """The value and its gradient. If `silent`, they are for data that equal their prediction."""
+        total, slopes = 0.0, np.zeros(len(parameters))
+        for group, matrices, arrays in self.arrays(parameters):
+            run = self.passes(group, arrays)
+            if silent:
+                run.parts = run.parts._replace(shift=0 * run.parts.shift, offset=0 * run.parts.offset)
+                run.start, run.y = run.start._replace(mean=0 * run.start.mean), 0 * run.y
+            values, gradient = run.gradient(matrices.wanted)
+            total, slopes = total + float(values.sum()), slopes + matrices.pulled(parameters, arrays, gradient)
+        return total, slopes
+
+    def slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
+        value, gradient = self.gradient(chart.parameters(x))
+        return value, chart.pulled(x, gradient) @ basis
+
+    def faint(self, parameters: Floats) -> Floats:
+        """For each variance, how much more of it would add 1 to log det Cov(y): the least that the data notice."""
+        if not self.freedom.variances:
+            return parameters
+        traces = -2 * self.gradient(parameters, silent=True)[1]
+        noticed = (traces > 0) & (traces < math.inf)
+        return np.where(noticed, 1 / np.where(noticed, traces, 1), np.where(parameters > 0, parameters, 1.0))
+
+    def chart(self, parameters: Floats) -> Chart:
+        return self.freedom.chart(parameters, self.faint(parameters), self.seen)

@@ -1,0 +1,115 @@
+"""Bringing a hint to the origin and the scale of the data, so that a fit does not depend on either."""
+
+import math
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.errors import ModelError
+from gaussgm.core.tolerances import CANCELLED
+from gaussgm.learning.ascent import IMPOSSIBLE, NEGLIGIBLE
+from gaussgm.learning.free_systems import FreeSystems
+from gaussgm.learning.freedom import HELD
+
+# One round is exact if every noise is scaled. More are needed only beside a noise that is held.
+MOST_SCALINGS = 8
+
+
+class Start:
+    """`parameters` only ever gain. `level` is their log-likelihood, and `misfit` their mean squared innovation."""
+
+    def __init__(self, surface: FreeSystems) -> None:
+        self._surface, self._freedom = surface, surface.freedom
+        self.parameters, self.level = surface.freedom.hint, surface.value(surface.freedom.hint)
+        if not surface.count:
+            raise ModelError("there is nothing to fit: y has no more numbers than the diffuse start takes up")
+        self.misfit = surface.squares / surface.count
+
+    def offer(self, parameters: Floats, margin: float = 0.0) -> bool:
+        try:
+            level = self._surface.value(parameters)
+        except IMPOSSIBLE:
+            return False
+        if gains := level > self.level + margin:
+            self.parameters, self.level = parameters, level
+            self.misfit = self._surface.squares / self._surface.count
+        return gains
+
+    def adapt(self) -> None:
+        by_sensor = self._by_sensor()
+        self._locate_and_scale()
+        if by_sensor is not None:
+            best = self.parameters, self.level, self.misfit
+            self.level = -math.inf
+            if self.offer(by_sensor):
+                self._locate_and_scale()
+            if self.level < best[1]:
+                self.parameters, self.level, self.misfit = best
+
+    def _locate_and_scale(self) -> None:
+        self._locate()
+        powers = self._powers()
+        if powers.any() and not self.misfit and self._surface.value(self.parameters / 2**powers) > self.level + 0.5:
+            raise ModelError(
+                "the system fits y exactly with no noise, as when y is constant, so the likelihood has no maximum"
+            )
+        for _ in range(MOST_SCALINGS * bool(powers.any())):
+            if not self.offer(self.parameters * math.sqrt(self.misfit) ** powers) or 0.5 < self.misfit < 2:
+                break
+
+    def _locate(self) -> None:
+        """The log-likelihood is quadratic in offsets and means, so Newton's step is exact at any distance."""
+        places, surface = self._freedom.of_kind("location"), self._surface
+        if not places:
+            return
+        reach = max(np.nanmax(np.abs(group.y), initial=0) for group in surface.problem.groups)
+        reach = max(reach, np.abs(self.parameters[places]).max()) or 1.0
+        slopes, steps = surface.gradient(self.parameters)[1][places], np.eye(len(self.parameters))[places] * reach
+        curvature = np.array([slopes - surface.gradient(self.parameters + step)[1][places] for step in steps]) / reach
+        units = np.sqrt(np.abs(curvature.diagonal()))
+        units[units == 0] = 1
+        inverse = np.linalg.pinv(curvature / np.outer(units, units), math.sqrt(CANCELLED)) / np.outer(units, units)
+        for _ in range(2):  # the second step mends the rounding of the first
+            moved = self.parameters.copy()
+            moved[places] += inverse @ slopes
+            if not self.offer(moved, NEGLIGIBLE):
+                return
+            slopes = surface.gradient(moved)[1][places]
+
+    def _slots(self, keyword: str) -> Ints | None:
+        return next((block.slots for block in self._freedom.blocks if block.name == keyword), None)
+
+    def _loadings_are_free(self) -> bool:
+        """Whether it is the sensors, and not the states, that take on the units of y."""
+        slots = self._slots("observation")
+        return slots is not None and not self._freedom.system.observation[slots == HELD].any()
+
+    def _powers(self) -> Floats:
+        """The power of y's unit that each parameter carries, but for those that `_locate` has set."""
+        powers = np.zeros(len(self.parameters))
+        if not self._loadings_are_free():
+            powers[self._freedom.variances + self._freedom.covariances] = 2
+            return powers
+        for block in self._freedom.blocks:
+            powers[block.places] = {"observation": 1, "observation_cov": 2}.get(block.name, 0)
+        return powers
+
+    def _by_sensor(self) -> Floats | None:
+        """The parameters with each sensor in units of its own, if its loadings and its noise are free to scale."""
+        loadings, noise = self._slots("observation"), self._slots("observation_cov")
+        if loadings is None or noise is None or not noise.ndim or len(noise) < 2 or not self._loadings_are_free():
+            return None
+        own, free = noise.diagonal() if noise.ndim > 1 else noise, loadings > HELD
+        if HELD in own or len(set(own)) < len(own) or len(set(loadings[free])) < free.sum():
+            return None
+        y = np.ma.masked_invalid(np.concatenate([group.y for group in self._surface.problem.groups]))
+        spread = y.std(0).filled(0)
+        hint, moved = self.parameters, self.parameters.copy()
+        size = np.sqrt(hint[own] + np.square(np.where(free, hint[loadings], 0)).sum(1))
+        factors = np.where(spread > 0, spread / size, 1)[:, None]
+        for slots, factor in (
+            (loadings, factors),
+            (noise, factors * factors.T if noise.ndim > 1 else factors[:, 0] ** 2),
+        ):
+            moved[slots[slots > HELD]] = (hint[slots] * factor)[slots > HELD]
+        return moved
