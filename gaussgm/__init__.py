@@ -19,7 +19,7 @@ from gaussgm.kalman.estimates import forecast, kalman_filter, kalman_smoother
 from gaussgm.kalman.online import OnlineKalmanFilter
 from gaussgm.learning.covariance_selection import fit_graph
 from gaussgm.learning.expectation_maximisation import fit_em
-from gaussgm.learning.maximum_likelihood import fit_mle
+from gaussgm.learning.maximum_likelihood import fit, fit_mle
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.graphs import FactorGraph, GaussianGraph
 
@@ -43,6 +43,7 @@ __all__ = [
     "diagnose",
     "draw",
     "exact",
+    "fit",
     "fit_em",
     "fit_graph",
     "fit_mle",

@@ -14,8 +14,7 @@ from gaussgm.engines.marginals import Marginals
 from gaussgm.kalman.estimates import Estimates, FilteredStates, Forecast, SmoothedStates
 from gaussgm.kalman.trajectory import Trajectory
 from gaussgm.learning.covariance_selection import GraphFit
-from gaussgm.learning.expectation_maximisation import EMFit
-from gaussgm.learning.maximum_likelihood import MLEFit
+from gaussgm.learning.results import EMFit, MLEFit
 
 __all__ = [
     "BeliefMarginals",

@@ -1,130 +1,118 @@
-"""Fitting any parameters of a dynamical system by numerical maximum likelihood."""
+"""Fitting by maximum likelihood: a system's own parameters, or those of any function that builds a model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gaussgm.core import checks, display
-from gaussgm.core.arrays import Floats, read_only
-from gaussgm.core.errors import GaussGMError, ModelError
-from gaussgm.kalman.passes import Passes
-from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
-from gaussgm.models.observations import align
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import ModelError
+from gaussgm.core.types import ArrayLike
+from gaussgm.learning.ascent import Ascent
+from gaussgm.learning.built_models import BuiltGraphs, BuiltSystems
+from gaussgm.learning.differenced import Differenced
+from gaussgm.learning.free_systems import FreeSystems, Problem
+from gaussgm.learning.freedom import Learn
+from gaussgm.learning.results import MLEFit
+from gaussgm.learning.series import Data, SomeSystems, grouped
+from gaussgm.learning.starts import Start
+from gaussgm.models.graphs import FactorGraph
+from gaussgm.models.panels import Systems
 from gaussgm.runtime import Progress
 
-# Slopes are of the log-likelihood per observed number, against parameters in units of their own size.
-DIFFERENCE_STEP, GOAL_SLOPE, FLAT_SLOPE = 1e-7, 2e-7, 1e-4
-ROUNDS = 12
-PLATEAU = 1e-3  # a change in the log-likelihood that counts as none
+Built = TypeVar("Built", bound=Systems | FactorGraph)
 
 
-@dataclass(frozen=True, eq=False)
-class MLEFit:
-    """The result of `fit_mle`.
+def fit(
+    system: SomeSystems,
+    y: Data,
+    *,
+    fixed: Iterable[str] = (),
+    learn: Learn | None = None,
+    max_iter: int = 1000,
+    progress: bool = True,
+) -> MLEFit[SomeSystems]:
+    """The maximum-likelihood parameters of the templates that made `system`, and of whatever `learn` names.
 
-    Attributes:
-        system: `build(parameters)`.
-        log_likelihood: Its log-likelihood.
-        converged: Whether the search ended at a local maximum.
-        parameters: The best parameters found.
+    Variances stay non-negative, autoregressions stationary and moving averages invertible. The numbers in `system` are
+    only a hint, so the units of y do not matter. A variance given as 0 stays 0.
+
+    Args:
+        system: A template, a sum of them, or any system with `learn`. For a dict of series it may be a dict.
+        y: One series, which may have gaps; or many, which share the parameters.
+        fixed: What stays as given: a parameter ("seasonal.var"), one entry ("ar[1]"), a part or an argument's name.
+        learn: A list of keywords, or a dict from a keyword to "full", "diagonal", "scalar" or a mask of free entries.
+        max_iter: The most iterations to run. See `converged` in the result.
+        progress: Whether slow work shows a bar.
+
+    Returns:
+        The fitted `system`, with estimates, standard errors, AIC and BIC.
+
+    Examples:
+        >>> from gaussgm.templates import local_level
+        >>> fitted = fit(local_level(0, observation_cov=1), [1, 2, 3, 6])
+        >>> fitted.names, fitted.parameters.round(4)
+        (['observation_cov'], array([4.6667]))
     """
-
-    system: LinearDynamicalSystem
-    log_likelihood: float
-    converged: bool
-    parameters: Floats
-
-    def __repr__(self) -> str:
-        outcome = "converged" if self.converged else "not converged"
-        parameters = display.numbers_text(self.parameters)
-        return f"MLEFit(log-likelihood {self.log_likelihood:.8g}, {outcome}, parameters {parameters})"
-
-
-class _Search:
-    """Minimises the negative log-likelihood per observed number, and remembers the best point that it tried."""
-
-    def __init__(self, build: Callable[[Floats], LinearDynamicalSystem], start: Floats, y: Any, bar: Progress) -> None:
-        self._build, self._bar = build, bar
-        self.parameters, self.system = start, require_system(build(start.copy()))
-        self._y = align(self.system, y)[1].values
-        self._count = np.count_nonzero(~np.isnan(self._y))
-        if not self._count or not len(start):
-            raise ModelError("there is nothing to fit: y has no observed number, or start is empty")
-        self.log_likelihood = float(Passes.of(self.system, self._y).log_likelihoods()[0])
-        self._refused = False
-
-    def _cost(self, parameters: Floats) -> float:
-        self._bar.advance()
-        try:
-            system = require_system(self._build(parameters.copy()))
-            if system.observation_dim != self._y.shape[1]:
-                raise TypeError("build must return systems with the same number of observations")
-            log_likelihood = float(Passes.of(system, self._y).log_likelihoods()[0])
-        except (GaussGMError, OverflowError):  # such as a negative variance: a wall that the search backs away from
-            self._refused = True
-            return 10 - self.log_likelihood / self._count
-        if log_likelihood > self.log_likelihood:
-            self.parameters, self.system, self.log_likelihood = parameters, system, log_likelihood
-        return -log_likelihood / self._count
-
-    def _leaves_plateau(self) -> bool:
-        """Far below its best value, the log of a variance has no slope. Scan each parameter that barely matters."""
-        start, level = self.parameters, self.log_likelihood
-        for step in np.diag(0.1 * np.maximum(np.abs(start), 1)):
-            if abs(self._cost(start + step) * self._count + level) < PLATEAU:
-                for sign in (1, -1):
-                    for reach in 1.5 ** np.arange(1, 18):
-                        if self._cost(start + sign * reach * step) * self._count + level > 1:
-                            break
-        return self.log_likelihood > level + PLATEAU
-
-    def run(self, max_iter: int) -> bool:
-        from scipy.optimize import minimize
-
-        def cost(x: Floats) -> float:
-            return self._cost(x * units)
-
-        def cost_and_slope(x: Floats) -> tuple[float, Floats]:
-            here = cost(x)
-            return here, (
-                np.array([cost(x + step) for step in DIFFERENCE_STEP * np.eye(len(x))]) - here
-            ) / DIFFERENCE_STEP
-
-        units = np.where(self.parameters == 0, 1.0, np.abs(self.parameters))
-        for _ in range(ROUNDS):
-            before, self._refused = self.log_likelihood, False
-            options = {"maxiter": max_iter, "gtol": GOAL_SLOPE, "ftol": 1e-13}
-            found = minimize(cost_and_slope, self.parameters / units, jac=True, method="L-BFGS-B", options=options)
-            at_wall = self._refused
-            if found.nit >= max_iter:
-                return False
-            # A slope that was flat in the old units may not be in those of a parameter that has grown.
-            slope = np.abs(found.jac) * np.maximum(np.abs(found.x), 1)
-            if self._leaves_plateau():
-                units = np.where(self.parameters == 0, 1.0, np.abs(self.parameters))
-                continue
-            if slope.max() < FLAT_SLOPE and np.abs(found.x).max() < 100:
-                return True
-            if at_wall or slope.max() >= FLAT_SLOPE:  # at a wall or a kink, where slopes mislead
-                simplex = {"xatol": 1e-7, "fatol": 1e-12, "maxiter": max_iter, "adaptive": True}
-                found = minimize(cost, self.parameters / units, method="Nelder-Mead", options=simplex)
-            if self.log_likelihood - before < 1e-9 * self._count:
-                return bool(found.success)
-            units = np.maximum(np.abs(self.parameters), units / 100)
-        return False
+    max_iter = checks.as_count(max_iter, "max_iter", 1)
+    problem = Problem(system, grouped(system, y), learn, fixed, templates=True)
+    surface = Differenced(problem) if Differenced.suits(problem) else FreeSystems(problem)
+    with Progress("likelihood evaluations", show=progress) as bar, np.errstate(all="ignore"):
+        start = Start(surface)
+        start.adapt()
+        ascent = Ascent(surface, start.parameters, start.level, bar)
+        converged = ascent.run(max_iter)
+    fitted: Any = problem.fitted(ascent.parameters)
+    count = surface.count_at(ascent.parameters)
+    return MLEFit(fitted, ascent.level, converged, ascent.parameters, problem.freedom.names, count, ascent.covariance)
 
 
 def fit_mle(
-    build: Callable[[Floats], LinearDynamicalSystem], start: Any, y: Any, *, max_iter: int = 1000, progress: bool = True
-) -> MLEFit:
-    """Maximise the likelihood of `y` over the parameters of `build`, by a local search from `start`.
+    build: Callable[[Floats], Built],
+    start: ArrayLike | Mapping[str, float],
+    y: Data | None = None,
+    *,
+    max_iter: int = 1000,
+    progress: bool = True,
+) -> MLEFit[Built]:
+    """Maximise a likelihood over the parameters of `build`, by a local search from `start`.
 
-    `build(parameters)` returns a system. Parameters that it refuses with a gaussgm error, such as a negative variance,
-    count as impossible. The search is quickest when there are none: take variances as exponentials or squares.
+    Parameters that `build` refuses with a `ValueError`, such as a negative variance, count as impossible. The search
+    is quickest when there are none: take variances as exponentials or squares.
+
+    Args:
+        build: From a vector of parameters to a system, or a dict of them; or, with no y, to a `FactorGraph`, whose
+            `log_evidence` is maximised.
+        start: Where to start. A dict or a pandas Series also names the parameters.
+        y: One series or many, as for `fit`.
+        max_iter: The most iterations to run. See `converged` in the result.
+        progress: Whether slow work shows a bar.
+
+    Returns:
+        What `build` makes of the estimates, with their standard errors, AIC and BIC.
+
+    Examples:
+        >>> from gaussgm.templates import local_level
+        >>> fitted = fit_mle(lambda p: local_level(0, observation_cov=p[0] ** 2), {"sd": 1}, [1, 2, 3])
+        >>> fitted.names, fitted.parameters.round(4)
+        (['sd'], array([1.]))
     """
-    with Progress("likelihood evaluations", show=progress) as bar, np.errstate(over="ignore"):
-        search = _Search(build, checks.as_vector(start, "start"), y, bar)
-        converged = search.run(checks.as_count(max_iter, "max_iter", 1))
-    return MLEFit(search.system, search.log_likelihood, converged, read_only(search.parameters))
+    if not callable(build):
+        raise ModelError(f"build is a {type(build).__name__}; expected a function. To fit a system itself, use fit")
+    given: Any = start
+    named = isinstance(start, Mapping) or checks.is_pandas(start)
+    first = checks.as_vector(list(start.values()) if isinstance(start, Mapping) else start, "start")
+    if not len(first):
+        raise ModelError("there is nothing to fit: start is empty")
+    names = [str(name) for name in dict(given)] if named else [f"p[{i}]" for i in range(len(first))]
+    max_iter, builder = checks.as_count(max_iter, "max_iter", 1), build
+    with Progress("likelihood evaluations", show=progress) as bar, np.errstate(all="ignore"):
+        surface = BuiltGraphs(builder, first) if y is None else BuiltSystems(builder, first, y)  # type: ignore[arg-type]
+        ascent = Ascent(surface, first, surface.value(first), bar)
+        converged = ascent.run(max_iter)
+        # Now, and not on first use: what `build` returns may change once this call has ended.
+        cov, count = ascent.covariance(), surface.count_at(ascent.parameters)
+    return MLEFit(
+        build(ascent.parameters.copy()), ascent.level, converged, ascent.parameters, names, count, lambda: cov
+    )

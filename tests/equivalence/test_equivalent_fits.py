@@ -27,6 +27,19 @@ def test_fit_em(change):
     return variances_back(gm.fit_em(change.model(templates.local_level(1, observation_cov=1)), y), z)
 
 
+@equivalent(KINDS, tolerance=1e-4, seeds=[0])
+def test_fit(change):
+    y, z = walk(change)
+    fit = gm.fit(change.model(templates.local_level(1, observation_cov=1)), y)
+    variances = [fit.parameters, fit.std_errors, *fit.interval(), *fit.to_frame().to_numpy().T]
+    return variances_back(fit, z) | {
+        "estimates": z.cov_back(np.reshape(variances, (-1, 1, 1))),
+        "parameter_cov": z.cov_back(z.cov_back(fit.parameter_cov.reshape(-1, 1, 1))),
+        "criteria": np.array([fit.aic, fit.bic]) - 2 * (STEPS - 1) * z.log_scale,
+        "model": z.cov_back(fit.model.process_cov),
+    }
+
+
 @equivalent(KINDS[:3], tolerance=1e-3, seeds=[0])
 def test_fit_mle(change):
     y, z = walk(change)

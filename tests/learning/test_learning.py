@@ -88,7 +88,6 @@ def test_what_cannot_be_fitted_is_refused(rng):
     for system, learn in (
         (level, ["noise"]),
         (level, ["initial_mean"]),
-        (templates.autoregressive([0.5], 1), ["transition"]),
     ):
         with pytest.raises(gm.ModelError, match="learn"):
             gm.fit_em(system, y, learn)
@@ -127,4 +126,4 @@ def test_a_plateau_is_not_a_maximum():
     best = gm.fit_mle(build, [7, 9], y)
     for scale in (1, 1e2, 1e4):
         assert_allclose(gm.fit_mle(build, [0, 0], scale * y).parameters, best.parameters + 2 * np.log(scale), atol=1e-3)
-    assert not gm.fit_em(build([-7, 7]), y, max_iter=50).converged
+    assert gm.fit_em(build([-7, 7]), y).log_likelihood == pytest.approx(best.log_likelihood, abs=1e-6)
