@@ -5,11 +5,12 @@ import io
 import math
 import re
 from collections.abc import Container, Sequence
-from itertools import product
+from itertools import chain, count, product
 from typing import NamedTuple
 
 import numpy as np
 
+from gaussgm.core import display
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.files.source import excerpt
@@ -122,17 +123,17 @@ class Sheet:
             io.StringIO("\n".join(lines)), delimiter=self.delimiter, skipinitialspace=True, strict=False
         )
         try:
-            rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+            rows = [Row(reader.line_num, kept) for cells in reader if any(kept := list(map(str.strip, cells)))]
         except csv.Error as error:
             raise ModelError(f"line {reader.line_num}: {error}") from None
-        rows = [row for row in rows if any(row.cells)]
         if not rows:
             raise ModelError("the file holds no rows")
-        self.margin = min(next(k for k, cell in enumerate(row.cells) if cell) for row in rows)
-        self.rows = [Row(row.line, row.cells[self.margin :]) for row in rows]
-        for row in self.rows:
-            while not row.cells[-1]:
-                row.cells.pop()
+        self.margin = next(k for k in count() if any(row.cells[k] for row in rows))
+        self.rows = rows
+        for _, cells in rows:
+            del cells[: self.margin]
+            while not cells[-1]:
+                cells.pop()
 
     def drop_titles(self) -> None:
         """Remove the lines of words above a table that are not as wide as its header would be."""
@@ -153,21 +154,26 @@ class Sheet:
         width = len(rows[0].cells)
         for row in rows:
             if len(row.cells) != width:
-                raise ModelError(f"line {row.line} has {len(row.cells)} values, but line {rows[0].line} has {width}")
-        marked = [(row.line, cell) for row in rows for cell in row.cells[skip:] if "," in cell or "." in cell]
-        comma = self.delimiter != "," and any("," in cell for _, cell in marked)
+                found = display.counted(len(row.cells), "value")
+                raise ModelError(f"line {row.line} has {found}, but line {rows[0].line} has {width}")
+        cells = [cell for row in rows for cell in row.cells[skip:]]
+        text = " ".join(cells)
+        comma = self.delimiter != "," and "," in text
+        marked = (cell for cell in cells if "," in cell or "." in cell)
         # A semicolon goes with a decimal comma, and anything else with a point. The other mark might group thousands.
-        if marked and comma != (self.delimiter == ";") and all(GROUPED.fullmatch(cell) for _, cell in marked):
+        if (
+            comma != (self.delimiter == ";")
+            and (first := next(marked, ""))
+            and all(map(GROUPED.fullmatch, chain([first], marked)))
+        ):
             raise ModelError(
-                f"line {marked[0][0]}: {marked[0][1]!r} could be a decimal or have a thousands separator. "
+                f"line {rows[cells.index(first) // (width - skip)].line}: {first!r} could be a decimal or have a "
+                "thousands separator. "
                 "Save the file with commas between cells, decimal points and no thousands separators"
             )
-        values = np.empty((len(rows), width - skip))
-        for i, row in enumerate(rows):
-            cells = row.cells[skip:]
-            try:
-                values[i] = [parse_number(cell, "", decimal_comma=comma) for cell in cells]
-            except ModelError:
-                for k, cell in enumerate(cells, self.margin + skip + 1):
-                    parse_number(cell, f"line {row.line}, column {k}", decimal_comma=comma)
-        return values
+        sound = all(map(NUMBER.fullmatch, cells)) and ("." if comma else ",") not in text
+        values = np.array(text.translate(_TO_PYTHON).split() if sound else [np.inf], float)
+        for row in rows if np.isinf(values).any() else ():  # to say what is wrong, and where
+            for k, cell in enumerate(row.cells[skip:], self.margin + skip + 1):
+                parse_number(cell, f"line {row.line}, column {k}", decimal_comma=comma)
+        return values.reshape(len(rows), width - skip)

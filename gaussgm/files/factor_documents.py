@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm.core import checks
-from gaussgm.core.arrays import LOG_2PI
+from gaussgm.core.arrays import LOG_2PI, Floats
 from gaussgm.core.errors import GaussGMError, ModelError
 from gaussgm.core.labels import index_labels
 from gaussgm.files import factor_arrays, label_codec
@@ -23,6 +23,11 @@ from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Problem
 
 DENSE_ENTRIES = 400  # a factor with more than this is listed by its entries
+LISTED_FACTORS = 10_000  # nobody reads more than this, and flat arrays are ten times quicker
+
+
+def _in_json(variances: Floats) -> list[float | None]:
+    return [None if variance == np.inf else variance for variance in variances.tolist()]
 
 
 def _listed(rows: FactorRows, k: int) -> dict[str, Any]:
@@ -40,15 +45,16 @@ def _listed(rows: FactorRows, k: int) -> dict[str, Any]:
             factor = {"terms": list(zip(labels, np.split(block, np.cumsum(nodes.dims[scope]), axis=1)))}
         else:
             factor["A"] = read.sparse_entries(block)
-        factor |= {"z": batch.targets[own], "variances": [None if v == np.inf else v for v in batch.variances[own]]}
+        factor |= {"z": batch.targets[own], "variances": _in_json(batch.variances[own])}
     return factor | ({"constant": batch.constants[k]} if batch.constants[k] else {})
 
 
 def encode(graph: FactorGraph, *, compact: bool) -> dict[str, Any]:
     rows = graph._rows()
     document = {"variables": label_codec.encode_all(rows.nodes.labels), "dims": np.array(rows.nodes.dims)}
-    if compact:
-        document["factors"] = factor_arrays.encode(rows)
+    if compact or len(rows.names) > LISTED_FACTORS:
+        variances = rows.batch.variances
+        document["factors"] = factor_arrays.encode(rows) | ({} if compact else {"variances": _in_json(variances)})
     else:
         document["factors"] = [{"name": label_codec.encode(name)} | _listed(rows, k) for name, k in rows.names.items()]
     if rows.groups:
@@ -59,8 +65,9 @@ def encode(graph: FactorGraph, *, compact: bool) -> dict[str, Any]:
 class _Reader:
     """Adds listed factors to a graph. Scalars stand for whole matrices, so it counts the numbers that they imply."""
 
-    def __init__(self, empty: FactorRows, file_bytes: int) -> None:
+    def __init__(self, empty: FactorRows, factors: list[Any], file_bytes: int) -> None:
         self.graph, self._nodes = FactorGraph._of(empty), empty.nodes
+        self._named = {name for f in factors if type(f) is dict and type(name := f.get("name")) is str}
         self._entries_left = FREE_ENTRIES + 16 * file_bytes
 
     def _spend(self, entries: int) -> None:
@@ -71,6 +78,8 @@ class _Reader:
     def add(self, factor: Any) -> None:
         keys = factor if type(factor) is dict else {}
         name, constant = label_codec.decode(keys.get("name")), checks.as_number(keys.get("constant", 0), "constant")
+        if name is None:  # one typed in above those that were saved must not take their names
+            name = next(free for free in iter(self.graph._store.default_name, None) if free not in self._named)
         if "terms" in keys:
             self._add_terms(factor, constant, name)
             return
@@ -82,7 +91,7 @@ class _Reader:
         if "J" in keys and type(factor["J"]) is not dict and not constant and "centre" not in keys:
             self.graph.add_potential(labels, h=factor.get("h", 0), J=factor["J"], name=name)
         else:
-            self._add_matrix(factor, labels, size, constant, self.graph._store.default_name() if name is None else name)
+            self._add_matrix(factor, labels, size, constant, name)
 
     def _add_matrix(
         self, factor: dict[str, Any], labels: list[Hashable], size: int, constant: float, name: Hashable
@@ -152,8 +161,9 @@ def decode(document: dict[str, Any], version: int, file_bytes: int) -> FactorGra
     if type(document["factors"]) is dict:
         names, batch = factor_arrays.decode(nodes, document["factors"], version)
     else:
-        reader = _Reader(FactorRows(nodes, {}, batches.EMPTY), file_bytes)
-        for k, factor in enumerate(entries(document["factors"], "factors")):
+        listed = entries(document["factors"], "factors")
+        reader = _Reader(FactorRows(nodes, {}, batches.EMPTY), listed, file_bytes)
+        for k, factor in enumerate(listed):
             try:
                 reader.add(factor)
             except (GaussGMError, KeyError) as error:

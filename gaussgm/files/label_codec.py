@@ -3,6 +3,7 @@
 import datetime
 import math
 from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 from types import ModuleType
 from typing import Any
 
@@ -117,11 +118,18 @@ def decode(value: Any, depth: int = 0) -> Hashable:
     raise ModelError(f"{excerpt(value)} is not a label; expected text, a number or a list of those")
 
 
+def _are_flat(labels: Sequence[Any], sequence: type) -> bool:
+    """Whether all are like ("step", 3). A million of them then take no call each."""
+    return set(map(type, labels)) == {sequence} and set(map(type, chain.from_iterable(labels))) <= PLAIN
+
+
 def encode_all(labels: Sequence[Hashable]) -> list[Any]:
-    return list(labels) if set(map(type, labels)) <= PLAIN else list(map(encode, labels))
+    return list(labels) if set(map(type, labels)) <= PLAIN or _are_flat(labels, tuple) else list(map(encode, labels))
 
 
 def decode_all(values: Any, name: str) -> list[Hashable]:
     if type(values) is not list:
         raise ModelError(f'"{name}" is {excerpt(values)}; expected a list of labels')
-    return values if set(map(type, values)) <= PLAIN else list(map(decode, values))
+    if set(map(type, values)) <= PLAIN:
+        return values
+    return list(map(tuple if _are_flat(values, list) else decode, values))

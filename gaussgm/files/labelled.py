@@ -11,7 +11,7 @@ from gaussgm.core import checks, display
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import index_labels
-from gaussgm.files.delimited import Row, Sheet, is_number
+from gaussgm.files.delimited import SAMPLE_LINES, Row, Sheet, is_number
 from gaussgm.files.source import excerpt
 from gaussgm.models.nodes import Nodes
 
@@ -152,9 +152,22 @@ def _named_column(sheet: Sheet, size: int) -> tuple[Floats, list[str]]:
     return values, names
 
 
-def vector(text: str, nodes: Nodes) -> Floats:
+def _keep_columns(sheet: Sheet, *wanted: str) -> None:
+    """If a header has these names, the table's other columns and their order do not matter."""
+    for start, header in enumerate(sheet.rows[:SAMPLE_LINES]):
+        titles = list(map(str.lower, header.cells))
+        if all(titles.count(title) == 1 for title in wanted):
+            rows, columns = sheet.rows[start:], list(map(titles.index, wanted))
+            # With one row below it, the header may be the labels of nodes.
+            if len(rows) > 2 and all(max(columns) < len(row.cells) <= len(titles) for row in rows):
+                sheet.rows = [Row(row.line, [row.cells[k] for k in columns]) for row in rows]
+            return
+
+
+def vector(text: str, nodes: Nodes, name: str) -> Floats:
     """One row or one column, with or without a header. If it names its entries, they are matched to the nodes."""
     sheet, size = Sheet(text, LabelFinder(nodes)), nodes.size
+    _keep_columns(sheet, "node", name)
     sheet.drop_titles()
     first, last = sheet.rows[0].cells, sheet.rows[-1].cells
     names: list[str] | None = None
@@ -212,7 +225,9 @@ def clusters(text: str, nodes: Nodes) -> Any:
     groups: dict[str, list[Hashable]] = {}
     for row in rows[header + 1 :]:
         if not max(node, cluster) < len(row.cells) <= len(titles) or not row.cells[cluster]:
-            raise ModelError(f"line {row.line} has {len(row.cells)} values; expected a node and its cluster")
+            raise ModelError(
+                f"line {row.line} has {display.counted(len(row.cells), 'value')}; expected a node and its cluster"
+            )
         groups.setdefault(row.cells[cluster], []).append(label(row, row.cells[node]))
     if not groups:
         raise ModelError(f"line {rows[header].line} is a header with no rows below it")

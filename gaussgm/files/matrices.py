@@ -99,7 +99,7 @@ def read_vector(source: FilePath, nodes: Nodes, name: str) -> Floats:
         elif path.suffix.lower() == ".json":
             return checks.as_vector(parse_json(text), name, nodes.size)
         else:
-            return labelled.vector(text, nodes)
+            return labelled.vector(text, nodes, name)
         return as_column(values, nodes, name)
 
 

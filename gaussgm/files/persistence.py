@@ -29,7 +29,8 @@ def _json_text(document: dict[str, Any]) -> str:
         return json.dumps(value, default=lambda array: array.tolist(), allow_nan=False)
 
     def block(key: str, value: Any) -> str:
-        if (key in ("factors", "parts") or (isinstance(value, np.ndarray) and value.ndim > 1)) and len(value):
+        listed = key in ("factors", "parts") and type(value) is list
+        if (listed or (isinstance(value, np.ndarray) and value.ndim > 1)) and len(value):
             return "[\n    " + ",\n    ".join(map(line, value)) + "\n  ]"
         return line(value)
 

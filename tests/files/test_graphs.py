@@ -46,6 +46,15 @@ def large_factors():
     return graph
 
 
+def intrinsic():
+    graph = gm.FactorGraph()
+    graph.add_variables(range(40))
+    differences = sparse.eye_array(39, 40, k=1) - sparse.eye_array(39, 40)
+    graph.add_prior(list(range(40)), 5e6, precision=3 * differences.T @ differences, null_space=np.ones((40, 1)))
+    graph.add_prior([3, 1], [5e6 + 1, 5e6], cov=[[2, 1], [1, 2]])
+    return graph
+
+
 def moments():
     return gm.GaussianGraph.from_moments([5e9, -3], [[2, 1], [1, 3]], labels=["a", "b"])
 
@@ -55,6 +64,7 @@ MODELS = {
     "far chain as a graph": lambda: far_chain().to_graph(),
     "conditioned graph": lambda: far_chain().to_graph().condition({7: 1.7e9 + 7.5}),
     "large factors": large_factors,
+    "intrinsic": intrinsic,
     "moments": moments,
     "moments as factors": lambda: moments().to_factors(),
 }
@@ -96,6 +106,23 @@ def test_an_edit_of_h_outranks_what_the_graph_was_made_from(tmp_path):
     assert_allclose(gm.exact(gm.load(path)).mean, [2, 1])
     gm.save(moments(), path)
     assert_allclose(gm.exact(gm.load(path, h=[0, 1])).mean, [1, 3])
+
+
+def test_a_factor_typed_above_saved_ones_takes_none_of_their_names(tmp_path):
+    gm.save(singular(), path := tmp_path / "model.json")
+    document = json.loads(path.read_text())
+    document["factors"].insert(0, {"terms": [["a", 1]], "z": [0, 0], "cov": 1})
+    path.write_text(json.dumps(document))
+    assert gm.load(path).factors == ["f1", "f0", "half exact", "half silent"]
+
+
+def test_very_many_factors_are_flat_arrays_in_json_too(tmp_path):
+    graph = singular()
+    graph.add_measurements(np.ones((10_001, 4)), np.arange(10_001.0), cov=2, name="many")
+    gm.save(graph, path := tmp_path / "model.json")
+    assert json.loads(path.read_text())["factors"]["variances"].count(None) == 1
+    np.testing.assert_equal(gm.load(path)._rows().batch, graph._rows().batch)
+    assert gm.load(path).factors == graph.factors
 
 
 def test_a_sparse_factor_stays_sparse_in_json(tmp_path):

@@ -208,3 +208,13 @@ def test_the_two_forms_are_not_mixed():
     ):
         with pytest.raises(gm.ModelError, match="a covariance"):
             gm.load(name, **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["h,node\n2,b\n1,a\n", ",node,h\n0,b,2\n1,a,1\n", "Results\nNode;mean;h;note\na;7;1,0;checked\nb;8;2,0\n"],
+)
+def test_h_is_found_by_the_name_of_its_column(text, tmp_path):
+    (tmp_path / "J.csv").write_text("a,b\n2,0\n0,2\n")
+    (tmp_path / "h.csv").write_text(text)
+    assert gm.load(tmp_path / "J.csv", h=tmp_path / "h.csv").h.tolist() == [1, 2]
