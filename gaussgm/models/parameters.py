@@ -40,18 +40,18 @@ class Parameter(NamedTuple):
         return self.kind not in STRUCTURAL
 
 
-def _leaves(recipe: Recipe, hidden: Collection[str] = ()) -> Iterator[tuple[Recipe, set[str]]]:
+def leaves(recipe: Recipe, hidden: Collection[str] = ()) -> Iterator[tuple[Recipe, set[str]]]:
     """Each recipe that is no sum, with the keywords in which it has been overruled."""
     covered = {*hidden, *recipe.keywords}
     if not recipe.terms:
         yield recipe, covered
     for term in recipe.terms:
-        yield from _leaves(term, covered)
+        yield from leaves(term, covered)
 
 
-def _prefixes(recipe: Recipe) -> list[tuple[str, str]]:
+def prefixes(recipe: Recipe) -> list[tuple[str, str]]:
     """For each leaf, its name and what goes in front of its parameters' names."""
-    names = numbered([leaf.name for leaf, _ in _leaves(recipe)])
+    names = numbered([leaf.name for leaf, _ in leaves(recipe)])
     return [(name, f"{name}." if recipe.terms else "") for name in names]
 
 
@@ -71,14 +71,14 @@ def _observation_noise(recipe: Recipe) -> Floats:
 def parameters_of(system: LinearDynamicalSystem) -> list[Parameter]:
     """Those that still act, in the order of the parts, and then `observation_cov`. Matrices alone have none."""
     recipe, found = system._recipe, []
-    for (leaf, covered), (part, prefix) in zip(_leaves(recipe), _prefixes(recipe)):
+    for (leaf, covered), (part, prefix) in zip(leaves(recipe), prefixes(recipe)):
         for argument, (kind, *moved) in leaf.template.parameters.items() if leaf.template else ():
             value, keywords = np.array(leaf.arguments[argument], float), tuple(k for k in moved if k not in covered)
             if value.size and keywords and kind == "variance":
                 found.append(_noise(prefix + argument, part, argument, value, keywords))
             elif value.size and keywords:
                 found.append(Parameter(prefix + argument, part, argument, kind, value, keywords))
-    if any(leaf.template for leaf, _ in _leaves(recipe)) and not system._varying(["observation_cov"]):
+    if any(leaf.template for leaf, _ in leaves(recipe)) and not system._varying(["observation_cov"]):
         found.append(_noise("observation_cov", "", "observation_cov", _observation_noise(recipe), ("observation_cov",)))
     return found
 
@@ -95,12 +95,12 @@ def values_with(system: LinearDynamicalSystem, values: Mapping[str, Any]) -> dic
 
 def _recipe_with(system: LinearDynamicalSystem, values: Mapping[str, Any]) -> Recipe:
     """Parts that no value touches are not rebuilt."""
-    prefixes = iter(_prefixes(system._recipe))
+    remaining = iter(prefixes(system._recipe))
 
     def rebuilt(recipe: Recipe) -> Recipe:
         if recipe.terms:
             return replace(recipe, terms=tuple(map(rebuilt, recipe.terms)))
-        _, prefix = next(prefixes)
+        _, prefix = next(remaining)
         named = [name for name in recipe.arguments if prefix + name in values]
         if recipe.template is None or not named:
             return recipe

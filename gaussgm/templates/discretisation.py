@@ -1,6 +1,7 @@
 """Exact steps of a system in continuous time."""
 
 import datetime
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -12,10 +13,13 @@ from gaussgm.core.errors import ModelError
 from gaussgm.dense import small
 from gaussgm.models.system_parts import Dated, dated_like, undated
 
+Duration: TypeAlias = float | datetime.timedelta | np.timedelta64
 Durations: TypeAlias = datetime.timedelta | Sequence[datetime.timedelta]
 
 # Terms that bring exp(1)'s series below rounding. A chain of d integrators needs 2 d more to reach every entry.
 SERIES_TERMS = 19
+# Stands for a step of no length, at which no term can overflow.
+SHORTEST_EXPONENT = -1022
 
 
 def as_durations(dt: Any) -> Floats | Dated:
@@ -36,37 +40,76 @@ def as_durations(dt: Any) -> Floats | Dated:
     return dated_like(seconds, dt)
 
 
-def discretised(drift: Floats, density: Floats, dt: Floats) -> tuple[Floats, Floats]:
+def as_duration(dt: Any) -> float:
+    if isinstance(dt, float) and 0 <= dt < math.inf:
+        return dt
+    if type(dt) is datetime.timedelta:
+        dt = dt.total_seconds()
+    return checks.as_number(dt if isinstance(dt, int | float) else undated(as_durations(dt)), "dt", 0)
+
+
+class Flow:
     """For dx = F x dt + noise of density W: A = exp(F dt) and Q = the integral of exp(F s) W exp(F s)' up to dt.
 
     Both are summed as series for a short step, which is then doubled. The usual exponential of one block matrix
     holds exp(-F dt) too, and overflows on a long step of a stable system.
     """
-    durations, which = np.unique(dt, return_inverse=True)
-    # The Perron root of |F| bounds the growth of every term, in any units of the states.
-    rate = np.abs(np.linalg.eigvals(np.abs(drift))).max()
-    doublings = np.frexp(2 * rate * durations)[1].clip(0)
-    change, Q = _short_step(drift, density, np.ldexp(durations, -doublings))
-    A, excess = change + np.eye(len(drift)), diagonals(change).copy()
-    with np.errstate(over="ignore", invalid="ignore"):
-        for done in range(doublings.max(initial=0)):
-            longer = slice(np.searchsorted(doublings, done, "right"), None)
-            A[longer], Q[longer], excess[longer] = _doubled(A[longer], Q[longer], excess[longer])
-    if not (np.isfinite(A).all() and np.isfinite(Q).all()):
-        raise ModelError(f"drift is so unstable that a step of dt = {durations[-1]:g} overflows float64")
-    return A[which.reshape(dt.shape)], small.symmetric_part(Q)[which.reshape(dt.shape)]
+
+    def __init__(self, drift: Floats, density: Floats) -> None:
+        self._drift, self._density, self._identity = drift, density, np.eye(len(drift))
+        # The Perron root of |F| bounds the growth of every term, in any units of the states.
+        self._rate = float(np.abs(np.linalg.eigvals(np.abs(drift))).max())
+        self._series: dict[int, tuple[Floats, Floats]] = {}
+
+    def _terms(self, exponent: int) -> tuple[Floats, Floats]:
+        """The powers k from 1, and the terms of two series for a step of h = 2^exponent, side by side.
+
+        A - I = the sum of (F h)^k / k!, and Q = the sum of h^k L^(k-1)(W) / k! with L(W) = F W + W F'.
+        """
+        if exponent not in self._series:
+            d = len(self._drift)
+            terms = np.zeros((SERIES_TERMS + 2 * d, 2, d, d))
+            with np.errstate(over="ignore", invalid="ignore"):
+                terms[0] = step, _ = np.ldexp(self._drift, exponent), np.ldexp(self._density, exponent)
+                for k in range(1, len(terms)):
+                    terms[k] = step @ terms[k - 1] / (k + 1)
+                    terms[k, 1] += terms[k, 1].T.copy()
+                    if not terms[k].any():
+                        break
+            _require_finite(terms)
+            self._series[exponent] = np.arange(1.0, k + 2), terms[: k + 1].reshape(k + 1, -1)
+        return self._series[exponent]
+
+    def step(self, dt: float) -> tuple[Floats, Floats]:
+        """A and Q for one step."""
+        if 2 * self._rate * dt >= 1:
+            return self.steps(np.array(dt))
+        fraction, exponent = math.frexp(dt)
+        powers, terms = self._terms(exponent if dt else SHORTEST_EXPONENT)
+        sums = (fraction**powers).dot(terms).reshape(2, len(self._drift), -1)
+        return sums[0] + self._identity, sums[1]
+
+    def steps(self, dt: Floats) -> tuple[Floats, Floats]:
+        """A and Q for each entry of `dt`."""
+        durations, which = np.unique(dt, return_inverse=True) if dt.ndim else (dt[None], np.zeros((), int))
+        doublings = np.maximum(np.frexp(2 * self._rate * durations)[1], 0)
+        short, d = np.ldexp(durations, -doublings), len(self._drift)
+        exponent = math.frexp(short.max())[1] if short.any() else SHORTEST_EXPONENT
+        powers, terms = self._terms(exponent)
+        weights = np.vander(np.ldexp(short, -exponent), len(powers) + 1, increasing=True)[:, 1:]
+        change, Q = (weights @ terms).reshape(-1, 2, d, d).swapaxes(0, 1)
+        A, excess = change + self._identity, diagonals(change).copy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            for done in range(doublings.max(initial=0)):
+                longer = slice(doublings.searchsorted(done, "right"), None)
+                A[longer], Q[longer], excess[longer] = _doubled(A[longer], Q[longer], excess[longer])
+        _require_finite(A, Q)
+        return A.take(which.reshape(dt.shape), 0), small.symmetric_part(Q).take(which.reshape(dt.shape), 0)
 
 
-def _short_step(drift: Floats, density: Floats, h: Floats) -> tuple[Floats, Floats]:
-    """A - I = the sum of (F h)^k / k!, and Q = the sum of h^k L^(k-1)(W) / k! with L(W) = F W + W F', from k = 1."""
-    unit, d = h.max(initial=0) or 1.0, len(drift)
-    step, terms = drift * unit, np.empty((SERIES_TERMS + 2 * d, 2, d, d))
-    terms[0] = step, density * unit
-    for k in range(1, len(terms)):
-        terms[k] = step @ terms[k - 1] / (k + 1)
-        terms[k, 1] += terms[k, 1].T.copy()
-    sums = np.tensordot(np.vander(h / unit, len(terms) + 1, increasing=True)[:, 1:], terms, 1)
-    return sums[:, 0], sums[:, 1]
+def _require_finite(*arrays: Floats) -> None:
+    if not all(map(checks.all_finite, arrays)):
+        raise ModelError("the drift is so unstable, or dt so long, that one step overflows float64")
 
 
 def _doubled(A: Floats, Q: Floats, excess: Floats) -> tuple[Floats, Floats, Floats]:

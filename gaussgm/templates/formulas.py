@@ -1,5 +1,6 @@
 """The matrices of each ready-made system, from arguments that `templates.systems` has checked."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats
 from gaussgm.models.recipes import Template
 from gaussgm.models.system_parts import square
-from gaussgm.templates.discretisation import discretised
+from gaussgm.templates.discretisation import Flow
 
 Keywords = dict[str, Any]
 NOISE, STATE_EQUATION = ("variance", "process_cov"), ("transition", "process_cov")
@@ -108,10 +109,24 @@ def _constant_velocity(dim: int, dt: Floats, acceleration_var: float) -> Keyword
     return _keywords(A, np.eye(dim, 2 * dim), Q, names)
 
 
+def _constant_velocity_drift(dim: int, acceleration_var: float, **_: Any) -> tuple[Floats, Floats]:
+    return np.eye(2 * dim, k=dim), np.diag(np.repeat([0.0, acceleration_var], dim))
+
+
+def _continuous_drift(drift: Floats, noise_density: Floats, **_: Any) -> tuple[Floats, Floats]:
+    return drift, square(noise_density, "noise_density", len(drift))
+
+
 def _continuous(drift: Floats, noise_density: Floats, observation: Floats, dt: Floats) -> Keywords:
-    A, Q = discretised(drift, square(noise_density, "noise_density", len(drift)), dt)
+    A, Q = Flow(*_continuous_drift(drift, noise_density)).steps(dt)
     return _keywords(A, observation, Q, [f"x{k}" for k in range(len(drift))])
 
+
+# From the arguments of a template in continuous time to its drift and its noise density.
+DRIFTS: dict[str, Callable[..., tuple[Floats, Floats]]] = {
+    "constant_velocity": _constant_velocity_drift,
+    "continuous": _continuous_drift,
+}
 
 TEMPLATES = {
     template.name: template
