@@ -97,18 +97,23 @@ def decorrelate(
     return -1
 
 
+@inline
+def is_plain_covariance(matrix: Floats, spare: Floats) -> bool:
+    """Whether it is symmetric and semidefinite beyond doubt. It is symmetrised in place."""
+    if not _averaged(matrix):
+        return False
+    copy(spare, matrix)
+    for i in range(len(spare)):
+        # A variance of zero passes only with zeros beside it.
+        spare[i, i] = spare[i, i] * (1 + SEMIDEFINITE_TOLERANCE / 2) if spare[i, i] != 0.0 else 1e-300
+    return cholesky(spare) < 0
+
+
 @kernel
 def screen_covariances(stack: Floats, spare: Floats, start: int, stop: int) -> bool:
     """Symmetrise matrices start..stop in place, as long as each is plainly a covariance. Returns whether all were."""
     size = len(spare)
-    for k in range(start, stop):
-        matrix = matrix_at(stack, k * size * size, size, size)
-        if not _averaged(matrix):
-            return False
-        copy(spare, matrix)
-        for i in range(size):
-            # A variance of zero passes only with zeros beside it.
-            spare[i, i] = spare[i, i] * (1 + SEMIDEFINITE_TOLERANCE / 2) if spare[i, i] != 0.0 else 1e-300
-        if cholesky(spare) >= 0:
+    for k in range(start, stop):  # noqa: SIM110
+        if not is_plain_covariance(matrix_at(stack, k * size * size, size, size), spare):
             return False
     return True
