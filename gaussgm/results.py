@@ -12,6 +12,7 @@ from gaussgm.engines.exact import ExactMarginals
 from gaussgm.engines.feedback import FeedbackMarginals
 from gaussgm.engines.marginals import Marginals
 from gaussgm.kalman.estimates import Estimates, FilteredStates, Forecast, SmoothedStates
+from gaussgm.kalman.online import Innovation
 from gaussgm.kalman.trajectory import Trajectory
 from gaussgm.learning.covariance_selection import GraphFit
 from gaussgm.learning.results import EMFit, MLEFit
@@ -32,6 +33,7 @@ __all__ = [
     "Forecast",
     "GraphFit",
     "History",
+    "Innovation",
     "IterativeMarginals",
     "MLEFit",
     "Marginals",

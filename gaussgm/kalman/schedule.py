@@ -1,0 +1,141 @@
+"""The two equations of a system at one step, with the overrides of one call."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import ModelError
+from gaussgm.kalman.beliefs import Equation
+from gaussgm.models import system_parts
+from gaussgm.models.dynamical_system import LinearDynamicalSystem
+from gaussgm.models.system_parts import MOVING, OBSERVING, REQUIRED, STEP_AXES
+from gaussgm.templates.discretisation import as_duration
+from gaussgm.templates.timed import Timed
+
+
+class Schedule:
+    """It brings overrides to full shape, in arrays of their own. `Stepper` checks their entries."""
+
+    def __init__(self, system: LinearDynamicalSystem) -> None:
+        system._require_one_calendar()
+        self._system, self._d = system, system.state_dim
+        values = {name: v if v is None else np.require(v, requirements="CW") for name, v in system._values.items()}
+        self._moving, self._observing = ({name: values[name] for name in names} for names in (MOVING, OBSERVING))
+        self._varying_moves, self._varying_views = system._varying(MOVING), system._varying(OBSERVING)
+        # What was a scalar, or left out, still fits when an override changes a size.
+        self._scalars = {name: value for name in STEP_AXES if not np.ndim(value := system._recipe.given.get(name))}
+        self._usual_move: Equation | None = None
+        self._usual_view: Equation | None = None
+        if not self._varying_moves and system.control is None:
+            self._usual_move = self.move(0, {})
+        if not self._varying_views:
+            self._usual_view = self.view(0, {})
+
+    def __reduce__(self) -> tuple[type, tuple[LinearDynamicalSystem]]:
+        return Schedule, (self._system,)
+
+    def _keywords(
+        self, usual: dict[str, Any], varying: list[str], t: int, overrides: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        keywords = usual.copy()
+        for name in varying:
+            if name not in overrides:
+                if t >= len(usual[name]):
+                    self._system._require_steps([name], t + 1)
+                keywords[name] = usual[name][t]
+        for name, value in overrides.items():
+            if name not in usual:
+                raise TypeError(f"unexpected keyword {name!r}; this step takes {', '.join(usual)}")
+            keywords[name] = None if value is None and name not in REQUIRED else checks.as_floats(value, name)
+        return keywords
+
+    def _matrix(self, value: Floats, name: str, rows: int | None, columns: int | None) -> Floats:
+        value = _for_one_step(value, name)
+        if rows and rows == columns:
+            return system_parts.square(value, name, rows)
+        return system_parts.matrix(value, name, rows, columns)
+
+    def _noise(self, value: Floats, name: str, size: int, overrides: Mapping[str, Any]) -> Floats:
+        return self._matrix(value if name in overrides else self._scalars.get(name, value), name, size, size)
+
+    def _vector(self, value: Floats | None, name: str, size: int, overrides: Mapping[str, Any]) -> Floats:
+        value = value if name in overrides else self._scalars.get(name, value)
+        return np.zeros(size) if value is None else checks.as_vector(value, name, size)
+
+    def move(self, t: int, overrides: Mapping[str, Any]) -> Equation:
+        """From x[t] to x[t + 1]."""
+        if not overrides and self._usual_move:
+            return self._usual_move
+        A, Q, gain, B, inputs, shift = self._keywords(self._moving, self._varying_moves, t, overrides).values()
+        d = self._d
+        if A.shape != (d, d):
+            A = self._matrix(A, "transition", d, d)
+        if shift is None or shift.shape != (d,):
+            shift = self._vector(shift, "transition_offset", d, overrides)
+        if gain is not None:
+            gain = self._matrix(gain, "noise_gain", d, None)
+            Q = self._noise(Q, "process_cov", gain.shape[1], overrides)
+            if "process_cov" in overrides:  # the product could hide a negative variance
+                system_parts.converted({"process_cov": Q})
+            Q = gain @ Q @ gain.T
+        elif Q.shape != (d, d):
+            Q = self._noise(Q, "process_cov", d, overrides)
+        if inputs is not None:
+            B = None if B is None else self._matrix(B, "control", d, None)
+            inputs = _one_row(inputs, "inputs", d if B is None else B.shape[1])
+            shift = shift + (inputs if B is None else B.dot(inputs))
+        elif B is not None and "inputs" not in overrides:
+            raise ModelError("the system has control but no inputs; give this step's as predict(inputs=)")
+        return A, shift, Q
+
+    def view(self, t: int, overrides: Mapping[str, Any]) -> Equation:
+        """From x[t] to an observation."""
+        if not overrides and self._usual_view:
+            return self._usual_view
+        C, R, offset = self._keywords(self._observing, self._varying_views, t, overrides).values()
+        if C.ndim != 2 or C.shape[1] != self._d or not len(C):
+            C = self._matrix(C, "observation", None, self._d)
+        p = len(C)
+        if R.shape != (p, p):
+            R = self._noise(R, "observation_cov", p, overrides)
+        if offset is None or offset.shape != (p,):
+            offset = self._vector(offset, "observation_offset", p, overrides)
+        return C, offset, R
+
+    @cached_property
+    def _timed(self) -> tuple[Timed, "Schedule"]:
+        timed = Timed(self._system)
+        return timed, Schedule(timed.at_rest)
+
+    def move_by(self, dt: Any, t: int, overrides: Mapping[str, Any]) -> Equation:
+        """As `move`, with the parts that are in continuous time taken over `dt`."""
+        timed, rest = self._timed
+        for name in timed.replaced - overrides.keys() if timed.replaced else ():
+            raise ModelError(f"this system's {name} was replaced, so dt cannot decide it; give {name}= as well")
+        A, shift, Q = rest.move(t, overrides)
+        own_A, own_Q = timed.flow.step(as_duration(dt))
+        if "transition" not in overrides:
+            A = own_A if timed.entries is None else np.where(timed.entries, own_A, A)
+        if "process_cov" not in overrides:
+            if "noise_gain" in overrides:
+                raise ModelError("dt gives the noise of the states themselves; with noise_gain, give process_cov too")
+            Q = own_Q if timed.entries is None else Q + own_Q
+        return A, shift, Q
+
+
+def _for_one_step(value: Floats, name: str) -> Floats:
+    if value.ndim > 2 and value.shape[:-2] != (1,):
+        raise ModelError(f"{name} has {value.ndim} axes; expected the value for this one step")
+    return value[0] if value.ndim > 2 else value
+
+
+def _one_row(value: Floats, name: str, size: int) -> Floats:
+    if value.shape == (size,):
+        return value
+    if value.size != size or (value.ndim > 1 and max(value.shape) != size):
+        raise ModelError(f"{name} has shape {value.shape}; expected ({size},), for this one step")
+    return value.reshape(size)
