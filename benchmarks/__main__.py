@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import direct, first_wait, propagation, state_space, timing
+from benchmarks import direct, first_wait, propagation, state_space, timing, tracking
 
 GROUPS = {
     group.__name__: group
@@ -14,7 +14,7 @@ GROUPS = {
         propagation.convergent,
         propagation.trees,
         state_space.smoother,
-        state_space.online,
+        tracking.online,
         state_space.fitting,
         direct.building,
         first_wait.startup,

@@ -91,32 +91,6 @@ def smoother():
     return (row(d, kind) for d in SIZES for kind in ("complete", "10% missing", "time-varying"))
 
 
-def online():
-    from filterpy.kalman import KalmanFilter
-
-    parts = random_parts(4, 2)
-    system = gm.LinearDynamicalSystem(**parts, initial_cov=1)
-    y = list(system.simulate(5000, 0)[1])
-
-    def follow(tracker):
-        for row in y:
-            tracker.predict()
-            tracker.update(row)
-        return tracker
-
-    def ours():
-        state = follow(gm.OnlineKalmanFilter(system)).state
-        return state.mean, state.cov
-
-    def peer():
-        tracker = KalmanFilter(4, 2)
-        tracker.F, tracker.H, tracker.Q, tracker.R = parts.values()
-        follow(tracker)
-        return tracker.x, tracker.P
-
-    yield Row("5,000 online predictions and updates, d = 4", ours, {"filterpy": peer}, 2)
-
-
 def fitting():
     from pykalman import KalmanFilter
     from statsmodels.datasets import nile

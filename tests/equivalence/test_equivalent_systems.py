@@ -6,6 +6,7 @@ import gaussgm as gm
 from gaussgm import templates
 
 computes_nothing(*(f"LinearDynamicalSystem.{name}" for name in ("name", "parts", "state_names")))
+computes_nothing(*(f"OnlineKalmanFilter.{name}" for name in ("lag", "system", "time")))
 computes_nothing("components", "diagnostics")
 
 
@@ -62,6 +63,25 @@ def test_the_tracker(change):
         tracker.update(row)
         tracker.predict()
     return {"state": x.law_back(tracker.state), "log_likelihood": tracker.log_likelihood + log_scale}
+
+
+@equivalent()
+def test_the_tracker_with_late_readings(change):
+    built, y, x, z, log_scale = system(change, "diffuse")
+    tracker, rows = gm.OnlineKalmanFilter(built, lag=3), np.asarray(y)
+    for row in rows[:-2]:
+        tracker.update(row)
+        tracker.predict()
+    tracker.state = tracker.state
+    tracker.predict()
+    tracker.update(rows[-1])
+    late = tracker.innovation(rows[-2], delay=1)
+    return {
+        "innovation": [z.step_back(late.error), z.cov_back(late.cov).diagonal()],
+        "surprise": [late.distance, late.p_value, tracker.update(rows[-2], delay=1, gate=1e-300)],
+        "smoothed": x.law_back(tracker.smoothed),
+        "log_likelihood": tracker.log_likelihood + log_scale,
+    }
 
 
 @equivalent()
