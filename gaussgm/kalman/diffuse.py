@@ -24,7 +24,7 @@ from gaussgm.kalman.weighted import (
     unless_cancelled,
 )
 from gaussgm.kalman.workspace import Fields, Memory, assign, fill, jitter, take, take_indices
-from gaussgm.runtime import helper, inline, matrix_at, viewer
+from gaussgm.runtime import helper, inline, matrix_at
 
 # One shadow can be small by chance. That two are, by a factor of CLEAR, has a chance of about one in 100,000.
 SHADOWS = 2
@@ -58,7 +58,7 @@ class Belief(NamedTuple):
     pivots: Ints
 
 
-@viewer
+@inline
 def take_belief(memory: Memory, at: int, d: int, diffuse: int, sides: int) -> tuple[Belief, int]:
     sources, at = take_stack(memory, at, 2 * d, d, sides)
     shadows, at = take(memory, at, SHADOWS * diffuse, d)

@@ -28,7 +28,7 @@ from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
 from gaussgm.kalman.weighted import Stack
 from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of, viewer
+from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of
 
 # Whether a covariance has settled is asked at one step in this many.
 SETTLING_PERIOD = 8
@@ -36,7 +36,7 @@ SETTLING_PERIOD = 8
 SMALL, LARGE = 1e-150, 1e150
 
 
-@viewer
+@inline
 def take_row_work(
     memory: Memory, at: int, d: int, p: int, correlated: int, sets: int
 ) -> tuple[tuple[Readings, Motion], int]:
@@ -166,7 +166,7 @@ class Forward(NamedTuple):
     units: Floats
 
 
-@viewer
+@inline
 def take_forward(memory: Memory, at: int, d: int, p: int, correlated: int, sets: int) -> tuple[Forward, int]:
     law, at = take_law(memory, at, d, sets)
     readings, at = take_readings(memory, at, d, p, correlated, sets)

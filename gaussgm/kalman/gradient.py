@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gaussgm.core.arrays import Floats
 from gaussgm.kalman.weighted import Factor
 from gaussgm.kalman.workspace import Memory, assign, entry, take, take_vector
-from gaussgm.runtime import helper, inline, viewer
+from gaussgm.runtime import helper, inline
 
 
 class Gradient(NamedTuple):
@@ -37,7 +37,7 @@ class Terms(NamedTuple):
     pull: Floats  # K'
 
 
-@viewer
+@inline
 def take_terms(memory: Memory, at: int, size: int, columns: int, d: int) -> tuple[Terms, int]:
     slope, at = take_vector(memory, at, size)
     curvature, at = take(memory, at, size, columns)

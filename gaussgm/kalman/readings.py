@@ -10,7 +10,7 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.kalman.weighted import Factor, decorrelate, factorise, take_factor
 from gaussgm.kalman.workspace import Memory, assign, entry, take, take_indices, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import inline, viewer
+from gaussgm.runtime import inline
 
 UNSET = -1
 
@@ -23,7 +23,7 @@ class Readings(NamedTuple):
     noise: Factor  # of the sensors that are seen; empty if they are independent
 
 
-@viewer
+@inline
 def take_readings(memory: Memory, at: int, d: int, p: int, correlated: int, sets: int) -> tuple[Readings, int]:
     """`correlated` is p, or 0 if the sensors' noises are independent."""
     seen, at = take_indices(memory, at, p)

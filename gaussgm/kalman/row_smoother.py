@@ -24,7 +24,7 @@ from gaussgm.kalman.steps import TRUSTED
 from gaussgm.kalman.weighted import Factor, Stack, compress, decorrelate, factorise, put, take_stack, transform
 from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
+from gaussgm.runtime import helper, inline, kernel, matrix_at
 
 # The relative precision of a row that has been passed back over many steps.
 PASSED_PRECISION = 64 * CANCELLED
@@ -43,7 +43,7 @@ class Merging(NamedTuple):
     started: Terms
 
 
-@viewer
+@inline
 def take_merging(
     memory: Memory, at: int, d: int, p: int, correlated: int, sets: int, diffuse: int, tags: int, columns: int
 ) -> tuple[Merging, int]:

@@ -31,7 +31,7 @@ from gaussgm.kalman.weighted import (
 )
 from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import helper, inline, viewer
+from gaussgm.runtime import helper, inline
 
 FINE, IMPOSSIBLE, OVERFLOW = range(3)
 
@@ -54,7 +54,7 @@ class Motion(NamedTuple):
     mean: Floats
 
 
-@viewer
+@inline
 def take_motion(memory: Memory, at: int, d: int, sides: int) -> tuple[Motion, int]:
     noise, at = take_factor(memory, at, d)
     matrix, at = take(memory, at, d, d)

@@ -12,7 +12,7 @@ from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, 
 from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
 from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import Size, inline, kernel, matrix_at, size_of, viewer
+from gaussgm.runtime import Size, inline, kernel, matrix_at, size_of
 
 
 class Backward(NamedTuple):
@@ -28,7 +28,7 @@ class Backward(NamedTuple):
     units: Floats
 
 
-@viewer
+@inline
 def take_backward(memory: Memory, at: int, d: int, p: int, correlated: int, sets: int) -> tuple[Backward, int]:
     later, at = take_law(memory, at, d, sets)
     readings, at = take_readings(memory, at, d, p, correlated, sets)
@@ -203,7 +203,7 @@ class Scoring(NamedTuple):
     slope: Floats  # r of the next step
 
 
-@viewer
+@inline
 def take_scoring(memory: Memory, at: int, d: int, p: int, correlated: int, columns: int) -> tuple[Scoring, int]:
     backward, at = take_backward(memory, at, d, p, correlated, 1)
     sensed, at = take_terms(memory, at, p, columns, d)

@@ -12,7 +12,7 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import ROUNDING
 from gaussgm.dense.blocks import dot, multiply, symmetrise
 from gaussgm.kalman.workspace import Memory, assign, jitter, take, take_indices, take_vector
-from gaussgm.runtime import LANES, inline, load, matrix_at, splat, store, viewer
+from gaussgm.runtime import LANES, inline, load, matrix_at, splat, store
 
 # It leaves ten digits, of which four are a margin for a probe that is small by chance.
 TRUSTED = 1e6
@@ -31,7 +31,7 @@ class Law(NamedTuple):
     cov: Floats
 
 
-@viewer
+@inline
 def take_law(memory: Memory, at: int, d: int, sets: int) -> tuple[Law, int]:
     means, at = take(memory, at, sets + 1, d)
     cov, at = take(memory, at, d, d)
@@ -49,7 +49,7 @@ class Map(NamedTuple):
     before: Floats  # scratch
 
 
-@viewer
+@inline
 def take_map(memory: Memory, at: int, d: int) -> tuple[Map, int]:
     transposed, at = take(memory, at, d, d)
     starts, at = take_indices(memory, at, d + 1)

@@ -13,7 +13,7 @@ from gaussgm.core.tolerances import CANCELLED, ROUNDING
 from gaussgm.dense.blocks import add_multiple, multiply
 from gaussgm.dense.rows import shares
 from gaussgm.kalman.workspace import Memory, assign, fill, take, take_indices, take_vector
-from gaussgm.runtime import helper, inline, matrix_at, vectorised, viewer
+from gaussgm.runtime import helper, inline, matrix_at, vectorised
 
 # Beyond these a weight is about to leave float64. A smaller one counts as 0.
 LIGHTEST, HEAVIEST = 1e-300, 1e300
@@ -33,7 +33,7 @@ class Stack(NamedTuple):
     units: Floats  # puts the entries of a vector on one scale. It steers pivots, and enters no result.
 
 
-@viewer
+@inline
 def take_stack(memory: Memory, at: int, capacity: int, d: int, sides: int) -> tuple[Stack, int]:
     vectors, at = take(memory, at, capacity + 1, d)
     own_sides, at = take(memory, at, capacity + 1, sides)
@@ -211,7 +211,7 @@ class Factor(NamedTuple):
     floors: Floats  # scratch: the rounding in each variance
 
 
-@viewer
+@inline
 def take_factor(memory: Memory, at: int, size: int) -> tuple[Factor, int]:
     vectors, at = take(memory, at, size, size)
     variances, at = take_vector(memory, at, size)

@@ -39,19 +39,19 @@ def entry(stack: Floats, t: int, rows: int, columns: int) -> Floats:
     return matrix_at(stack, (t if len(stack) > 1 else 0) * rows * columns, rows, columns)
 
 
-@viewer
+@inline
 def take(memory: Memory, at: int, rows: int, columns: int) -> tuple[Floats, int]:
     """A matrix from this place on, and the next free place."""
     return matrix_at(memory[0], at, rows, columns), at + ((rows * columns + LANES - 1) & -LANES)
 
 
-@viewer
+@inline
 def take_vector(memory: Memory, at: int, size: int) -> tuple[Floats, int]:
     matrix, at = take(memory, at, 1, size)
     return matrix[0], at
 
 
-@viewer
+@inline
 def take_indices(memory: Memory, at: int, size: int) -> tuple[Ints, int]:
     return memory[1][at : at + size], at + ((size + LANES - 1) & -LANES)
 

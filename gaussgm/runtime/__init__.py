@@ -1,7 +1,18 @@
 """How kernels run: compilation, threads and progress."""
 
-from gaussgm.runtime.compilation import compiling_everything, helper, inline, kernel, vectorised, viewer
-from gaussgm.runtime.lanes import LANES, aligned_rows, load, prefetch, splat, store
+from gaussgm.runtime.compilation import compiling_everything, helper, inline, kernel, on_lanes, vectorised, viewer
+from gaussgm.runtime.lanes import (
+    LANES,
+    aligned_rows,
+    largest,
+    load,
+    magnitudes,
+    prefetch,
+    splat,
+    store,
+    sum_of,
+    zero_within,
+)
 from gaussgm.runtime.primitives import Size, fixed_size, fortran, matrix_at, size_of
 from gaussgm.runtime.progress import Progress
 from gaussgm.runtime.threads import Team, split_evenly
@@ -18,13 +29,18 @@ __all__ = [
     "helper",
     "inline",
     "kernel",
+    "largest",
     "load",
+    "magnitudes",
     "matrix_at",
+    "on_lanes",
     "prefetch",
     "size_of",
     "splat",
     "split_evenly",
     "store",
+    "sum_of",
     "vectorised",
     "viewer",
+    "zero_within",
 ]

@@ -55,6 +55,12 @@ def vectorised(function: F) -> F:
     return _mark(function, forceinline=True, fastmath={"contract", "reassoc"})
 
 
+def on_lanes(function: F) -> F:
+    """Under `kernel`, for one whose long loops are all written on lanes. It compiles sooner, with none vectorised."""
+    vars(function)["on_lanes"] = True
+    return function
+
+
 class kernel(Generic[P, R]):
     """An entry point. Callers validate, allocate and read its status.
 

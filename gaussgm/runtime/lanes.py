@@ -38,5 +38,22 @@ def store(matrix: Floats, i: int, j: int, lanes: Lanes) -> None:
     part[:] = lanes[: len(part)]
 
 
+def magnitudes(lanes: Lanes) -> Lanes:
+    return np.abs(lanes)
+
+
+def sum_of(lanes: Lanes) -> float:
+    return float(lanes.sum())
+
+
+def largest(left: Lanes, right: Lanes) -> Lanes:
+    return np.maximum(left, right)
+
+
+def zero_within(lanes: Lanes, bounds: Lanes) -> Lanes:
+    """0 where the size of an entry is under its bound."""
+    return np.where(np.abs(lanes) < bounds, 0.0, lanes)
+
+
 def prefetch(storage: Floats, start: int) -> None:
     """Hint that the lanes from this entry on will be wanted soon. The entry need not exist."""

@@ -81,6 +81,26 @@ def _store(builder: Any, matrix: Any, i: Any, j: Any, value: Any) -> None:
     _call(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), value, address, _ALIGNMENT, inside)
 
 
+def _magnitudes(builder: Any, value: Any) -> Any:
+    return _call(builder, f"llvm.fabs.v{LANES}f64", _VECTOR, value)
+
+
+def _sum_of(builder: Any, value: Any) -> Any:
+    while value.type.count > 1:
+        half = value.type.count // 2
+        places = (ir.VectorType(_INT32, half)(list(range(first, first + half))) for first in (0, half))
+        value = builder.fadd(*(builder.shuffle_vector(value, value, place) for place in places))
+    return builder.extract_element(value, _INT32(0))
+
+
+def _largest(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _zero_within(builder: Any, value: Any, bounds: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", _magnitudes(builder, value), bounds), _VECTOR(None), value)
+
+
 def _prefetch(builder: Any, storage: Any, start: Any) -> None:
     address = builder.bitcast(builder.gep(storage.data, [start]), cgutils.voidptr_t)
     for_reading, all_caches, as_data = _INT32(0), _INT32(3), _INT32(1)
@@ -99,6 +119,10 @@ def define_all() -> None:
     _define(lanes.splat, _splat, _lanes, types.Float)
     _define(lanes.load, _load, _lanes, types.Array, types.Integer, types.Integer)
     _define(lanes.store, _store, types.none, types.Array, types.Integer, types.Integer, LanesType)
+    _define(lanes.magnitudes, _magnitudes, _lanes, LanesType)
+    _define(lanes.sum_of, _sum_of, types.float64, LanesType)
+    _define(lanes.largest, _largest, _lanes, LanesType, LanesType)
+    _define(lanes.zero_within, _zero_within, _lanes, LanesType, LanesType)
     _define(lanes.prefetch, _prefetch, types.none, types.Array, types.Integer)
     for function, instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
         _define(function, _arithmetic(instruction), _lanes, LanesType, LanesType)

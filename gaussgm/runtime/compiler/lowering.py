@@ -7,7 +7,8 @@ import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload, register_jitable
+from numba.core.typing import templates
+from numba.extending import intrinsic, overload
 
 from gaussgm.runtime import primitives
 from gaussgm.runtime.compiler import lane_lowering
@@ -22,7 +23,7 @@ OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "pipeline_class": KernelCompiler,
 }
-HELPER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True}
+HELPER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "forceinline": False}
 
 # Cached code can call a named symbol, but not a ctypes pointer.
 for _name in primitives.ROUTINES:
@@ -32,11 +33,20 @@ for _name in primitives.ROUTINES:
 _registered: set[Any] = set()
 
 
+def _register(function: Any) -> None:
+    """As `register_jitable`, which would compile it again for the options of each caller."""
+    compiled = numba.njit(**(HELPER_OPTIONS | function.compiler_options))(function)
+    template = templates.make_overload_template(function, lambda *arguments: function, {}, False, "never")
+    template._get_jit_decorator = lambda self: lambda: lambda function: compiled
+    templates.infer(template)
+    templates.infer_global(function, types.Function(template))
+
+
 def register(functions: Iterable[Any]) -> None:
     """Make known to Numba those that are marked as helpers."""
     for function in set(functions) - _registered:
         if hasattr(function, "compiler_options"):
-            register_jitable(**(HELPER_OPTIONS | function.compiler_options))(function)
+            _register(function)
             _registered.add(function)
 
 

@@ -10,6 +10,8 @@ import gc
 from types import SimpleNamespace
 from typing import Any
 
+import numba
+from llvmlite import binding
 from llvmlite import ir as llvm
 from numba import types
 from numba.core import codegen, compiler, compiler_machinery, ir, lowering, typed_passes
@@ -35,6 +37,8 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         return super().lower_getitem(result, expression, value, index, signature)
 
     def lower_inst(self, instruction: Any) -> Any:
+        if isinstance(instruction, ir.Del) and not self.context.enable_nrt:  # there is no count to lower
+            return None
         if isinstance(instruction, ir.SetItem):
             signature = self._cast_index(self.fndesc.calltypes[instruction])
             return self.lower_setitem(instruction.target, instruction.index, instruction.value, signature)
@@ -47,7 +51,27 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         return result
 
 
-class _HelperLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+class _LeanLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """For a kernel that is marked `on_lanes`. Vectorised copies of its many short loops would triple LLVM's time."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, self._codegen._pass_builder())
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager(opt=2, loop_vectorize=False, slp_vectorize=False)
+        passes.run(self._final_module, builder)
+
+
+# Before this, Numba drove LLVM by another interface.
+_Lean: Any = _LeanLibrary if numba.version_info.short >= (0, 62) else codegen.JITCodeLibrary
+
+
+class _HelperLibrary(_Lean):  # type: ignore[misc]
     """A helper is only ever linked into kernels and optimised there, so it gets no machine code of its own."""
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)
@@ -71,6 +95,9 @@ class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
     def run_pass(self, state: Any) -> Any:
         if state.flags.no_cpython_wrapper and state.library is None:
             state.library = _HelperLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+        elif state.library is None and hasattr(state.func_id.func, "on_lanes"):
+            state.library = _Lean(state.targetctx.codegen(), state.func_id.func_qualname)
+            state.library.enable_object_caching()
         return super().run_pass(state)
 
 
