@@ -1,16 +1,23 @@
 """Sparse Cholesky factorisation, with solves and selected inversion."""
 
+from functools import partial
+
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, run_numbers
 from gaussgm.runtime import LANES, Progress, Team
-from gaussgm.sparse import fronts
+from gaussgm.runtime.lanes import aligned_rows
+from gaussgm.sparse import multifrontal
 from gaussgm.sparse.plan import Plan, Task, analyse
 
 STEPS_PER_WORK = 0.03
-THREADED_PRODUCTS = 2_000_000
+THREADED_PRODUCTS = 6_000_000
 # Vectors that go through the factor together: enough for BLAS, and few enough for the cache and for Ctrl-C.
-VECTORS_AT_ONCE, ENTRIES_AT_ONCE = 32, 100_000
+VECTORS_AT_ONCE, ENTRIES_AT_ONCE = 64, 100_000
+
+
+def _padded(count: int) -> int:
+    return -(-count // LANES) * LANES
 
 
 class PivotFailure(Exception):
@@ -28,15 +35,19 @@ class Cholesky:
     ) -> None:
         self._workers, self._progress = workers, progress
         self.plan = plan = plan or analyse(matrix, workers)
-        self._panels = np.zeros(plan.fronts.panel_start[-1])
-        factor, arena = fronts.factor.for_work(plan.work * STEPS_PER_WORK), np.empty(plan.arena_size)
+        layout, self._panels = plan.fronts, np.empty(plan.fronts.panel_start[-1])
+        factor, arena = multifrontal.factor.for_work(plan.work * STEPS_PER_WORK), np.empty(plan.arena_size)
 
         def run(task: Task, stage: int, part: int) -> int:
-            return factor(plan.fronts, matrix.data, self._panels, arena, task.begin, task.end, stage, part, task.parts)
+            local = np.empty_like(layout.order)
+            return factor(
+                layout, matrix.data, self._panels, arena, local, task.begin, task.end, stage, part, task.parts
+            )
 
-        failed = plan.upwards(run, fronts.FACTOR_STAGES, plan.team(workers), progress)
+        failed = plan.upwards(run, multifrontal.FACTOR_STAGES, plan.team(workers), progress)
         if failed >= 0:
-            raise PivotFailure(plan.fronts.order[failed + 1 - plan.subtree_sizes[failed] : failed + 1])
+            s = np.searchsorted(layout.first, failed, "right") - 1
+            raise PivotFailure(layout.order[layout.first[s + 1] - plan.subtree_sizes[s] : failed + 1])
 
     def logdet(self) -> float:
         layout = self.plan.fronts
@@ -46,31 +57,40 @@ class Cholesky:
         return float(2 * np.log(self._panels[layout.panel_start[supernode] + local * (size[supernode] + 1)]).sum())
 
     def _substitute(self, vectors: Floats, *, forward: bool) -> Floats:
-        """inv(A) b if `forward`. Otherwise inv(U) b, for b in the plan's order."""
-        layout, count, entries = self.plan.fronts, len(vectors), len(self._panels)
-        substitute = fronts.substitute.for_work((10 + count) * entries)
-        out = np.empty(vectors.shape)
+        """inv(A) b if `forward`, and otherwise inv(U) b. The result is laid out in memory as `vectors` is."""
+        plan, (count, size) = self.plan, vectors.shape
+        columns = vectors.T
+        source = np.require(columns, np.float64, ("C", "W"))
+        target = np.empty_like(source) if source is columns else source
+        substitute = multifrontal.substitute.for_work(-(-count // LANES) * (3 * len(self._panels) + 100 * size))
+        step = _padded(min(count, max(VECTORS_AT_ONCE, ENTRIES_AT_ONCE // (1 + size))))
+        arena = aligned_rows(plan.slot_rows, step)
 
-        def run(start: int) -> None:
-            piece = vectors[start : start + step].T
-            x = np.ascontiguousarray(piece.take(layout.order, axis=0)) if forward else piece.copy()
-            spare = np.empty(self.plan.largest_front * x.shape[1])
-            if forward:
-                substitute(layout, self._panels, x, spare, True)
-            substitute(layout, self._panels, x, spare, False)
-            out[start : start + step] = x.take(layout.rank, axis=0).T
-            bar.advance(step)
+        def run(source: Floats, up: bool, tasks: list[Task], span: tuple[int, int]) -> None:
+            for task in tasks if up else reversed(tasks):
+                substitute(
+                    plan.fronts, plan.slots, self._panels, source, target, arena, task.begin, task.end, *span, up
+                )
+                bar.advance(task.work * (span[1] - span[0]))
 
-        large = count * entries > THREADED_PRODUCTS
-        # The pieces do not depend on the threads, so neither do the bits.
-        pieces = -(-count // max(VECTORS_AT_ONCE, ENTRIES_AT_ONCE // (1 + len(layout.order))))
-        step = max(LANES, -(-count // max(pieces, 1 + large)))
-        with Team(self._workers, large=large) as team, Progress("solving", count, show=self._progress) as bar:
-            team.map(run, range(0, count, step))
-        return out
+        large = step * len(self._panels) > THREADED_PRODUCTS
+        total = (1 + forward) * count * plan.work
+        with Team(self._workers, large=large) as team, Progress("solving", total, show=self._progress) as bar:
+            for start in range(0, count, step or 1):
+                # Threads share the subtrees, and then the trunk by halves of the vectors.
+                stop = min(start + step, count)
+                middle = start + _padded((stop - start) // 2)
+                halves = [(start, middle), (middle, stop)] if start < middle < stop else [(start, stop)]
+                subtrees = [[task] for task in plan.subtrees]
+                if forward:
+                    team.map(partial(run, source, True, span=(start, stop)), subtrees)
+                    team.map(partial(run, source, True, plan.trunk), halves)
+                team.map(partial(run, target if forward else source, False, plan.trunk), halves)
+                team.map(partial(run, target if forward else source, False, span=(start, stop)), subtrees)
+        return np.ascontiguousarray(target.T) if vectors.flags.c_contiguous else target.T
 
     def solve(self, vectors: Floats) -> Floats:
-        """inv(A) b for each row b."""
+        """inv(A) b for each row b. It is quickest if they are the columns of a row-major matrix."""
         return self._substitute(vectors, forward=True)
 
     def colour(self, noise: Floats) -> Floats:
@@ -84,7 +104,7 @@ class Cholesky:
         batch = max(1, 2**24 // size)
         for start in range(0, len(rows), batch):
             chosen = rows[start : start + batch]
-            units = np.zeros((len(chosen), size))
+            units = np.zeros((size, len(chosen))).T
             units[np.arange(len(chosen)), chosen] = 1
             block[start : start + batch] = self.solve(units)[:, rows]
         return (block + block.T) / 2
@@ -93,15 +113,16 @@ class Cholesky:
         """inv(A) on A's pattern. One of each symmetric pair of entries is filled in, and the other is zero."""
         plan = self.plan
         inverse, arena = np.zeros(len(plan.fronts.indices)), np.empty(plan.arena_size)
-        invert = fronts.invert.for_work(plan.work * STEPS_PER_WORK)
+        invert = multifrontal.invert.for_work(plan.work * STEPS_PER_WORK)
 
         def perform(task: Task, spare: Floats) -> None:
             def run(task: Task, stage: int, part: int) -> int:
+                scratch = arena, spare, np.empty_like(plan.fronts.order)
                 return invert(
-                    plan.fronts, self._panels, arena, spare, inverse, task.begin, task.end, stage, part, task.parts
+                    plan.fronts, self._panels, *scratch, inverse, task.begin, task.end, stage, part, task.parts
                 )
 
-            task.perform(run, fronts.INVERSE_STAGES, team, bar)
+            task.perform(run, multifrontal.INVERSE_STAGES, team, bar)
 
         with plan.team(self._workers) as team, Progress("variances", plan.work, show=self._progress) as bar:
             trunk_spare = np.empty(max((task.spare for task in plan.trunk), default=0))

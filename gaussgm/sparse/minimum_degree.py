@@ -2,8 +2,14 @@
 
 Eliminating a variable joins its neighbours in a clique, which is kept as one list under the pivot's number. Each
 variable lists its cliques first, then its plain neighbours. Variables with equal lists merge into one of more weight.
+The cliques are the fronts of the factor, so their sizes and their tree come with the order.
+
+Only the first `free` variables are eliminated. The rest are a halo, which counts in their degrees (Pellegrini, Roman
+and Amestoy).
 """
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,13 +20,15 @@ from gaussgm.runtime import inline, kernel
 # weight: variables merged here; 0 once gone, and negated while in the newest clique.
 # outside: 0 for an absorbed clique; above the clock, by the weight of its members outside the newest clique.
 # after, before: links among variables of equal degree or, within the newest clique, of equal hash.
+#   A clique's `before` is its last column in the factor.
 # member, last: a chain through the variables merged here.
 VERTEX = np.dtype(
     [("outside", np.int64), ("start", np.int64)]
     + [(name, np.int32) for name in ("length", "cliques", "weight", "degree", "after", "before", "member", "last")]
 )
 # Fields of the array that carries a run from one call to the next.
-PLACED, WANTED, POOL_END, CLOCK, LOWEST, LARGEST_CLIQUE = range(6)
+PLACED, WANTED, POOL_END, CLOCK, LOWEST, LARGEST_CLIQUE, FREE = range(7)
+MEMBERS_AT_ONCE = 1_000_000
 
 
 @inline
@@ -55,38 +63,41 @@ def _merge(vertices: Any, kept: int, gone: int) -> None:
 @kernel
 def prepare(indptr: Ints, indices: Ints, dense_degree: int, vertices: Any, pool: Ints, queues: Ints, run: Ints) -> None:
     """Rows longer than `dense_degree` take no part: scanning them at every step would be quadratic."""
-    end = 0
+    end, free = 0, run[FREE]
     for i in range(len(vertices)):
         vertex = vertices[i]
         vertex.start = end
         for j in indices[indptr[i] : indptr[i + 1]]:
-            if j != i:
+            if j != i and min(i, j) < free:
                 pool[end] = j
                 end += 1
         vertex.length = vertex.degree = end - vertex.start
         vertex.outside, vertex.cliques, vertex.member, vertex.last = 1, 0, -1, i
         vertex.weight = 1 if vertex.length <= dense_degree else 0
-        if vertex.weight:
+        if vertex.weight and i < free:
             _enqueue(vertices, queues, i)
             run[WANTED] += 1
     run[POOL_END], run[CLOCK] = end, 2
 
 
 @inline
-def _form_clique(vertices: Any, pool: Ints, queues: Ints, p: int, end: int) -> int:
+def _form_clique(
+    vertices: Any, pool: Ints, queues: Ints, parent: Ints, p: int, column: int, end: int, free: int
+) -> int:
     """Write the pivot's neighbours at the end of the pool, absorbing its cliques. Returns the new end."""
     pivot = vertices[p]
     for k in range(pivot.cliques + 1):
         if k < pivot.cliques:
             clique = vertices[pool[pivot.start + k]]
             members = pool[clique.start : clique.start + clique.length]
-            clique.outside = 0
+            clique.outside, parent[clique.before] = 0, column
         else:
             members = pool[pivot.start + pivot.cliques : pivot.start + pivot.length]
         for i in members:
             if vertices[i].weight > 0:
                 vertices[i].weight = -vertices[i].weight
-                _dequeue(vertices, queues, i)
+                if i < free:
+                    _dequeue(vertices, queues, i)
                 pool[end] = i
                 end += 1
     return end
@@ -105,7 +116,7 @@ def _weigh_other_cliques(vertices: Any, pool: Ints, members: Ints, clock: int) -
 
 
 @inline
-def _prune(vertices: Any, pool: Ints, i: int, p: int, clock: int) -> tuple[int, int]:
+def _prune(vertices: Any, pool: Ints, parent: Ints, i: int, p: int, column: int, clock: int) -> tuple[int, int]:
     """Drop from i's list what clique p covers, and add p. Returns i's degree outside p, and a hash of the list."""
     vertex = vertices[i]
     start = end = vertex.start
@@ -118,7 +129,7 @@ def _prune(vertices: Any, pool: Ints, i: int, p: int, clock: int) -> tuple[int, 
             pool[end] = c
             end += 1
         else:
-            vertices[c].outside = 0
+            vertices[c].outside, parent[vertices[c].before] = 0, column
     cliques_end = end
     for k in range(vertex.cliques, vertex.length):
         j = pool[start + k]
@@ -161,10 +172,14 @@ def _merge_twins(vertices: Any, pool: Ints, i: int, marks: Ints, mark: int) -> i
 
 @kernel
 def eliminate_some(
-    vertices: Any, pool: Ints, queues: Ints, chains: Ints, marks: Ints, run: Ints, order: Ints, budget: int
+    vertices: Any, pool: Ints, queues: Ints, chains: Ints, marks: Ints, run: Ints, tree: Ints, budget: int
 ) -> None:
-    """Extend `order` until it is whole, the pool may overflow, or `budget` clique members have been visited."""
-    count = len(vertices)
+    """Extend the order until it is whole, the pool may overflow, or `budget` clique members have been visited.
+
+    The rows of `tree` are those of an `Elimination`.
+    """
+    order, parent, counts = tree[0], tree[1], tree[2]
+    count, free = len(vertices), run[FREE]
     placed, end, clock, lowest = run[PLACED], run[POOL_END], run[CLOCK], run[LOWEST]
     while placed < run[WANTED] and end + count <= len(pool) and budget > 0:
         while queues[lowest] < 0:
@@ -174,7 +189,7 @@ def eliminate_some(
         _dequeue(vertices, queues, p)
         pivot.weight = -pivot.weight
         start = end
-        members = pool[start : _form_clique(vertices, pool, queues, p, start)]
+        members = pool[start : _form_clique(vertices, pool, queues, parent, p, placed, start, free)]
         budget -= len(members)
         _weigh_other_cliques(vertices, pool, members, clock)
 
@@ -185,13 +200,13 @@ def eliminate_some(
         clique_weight = 0
         for i in members:
             vertex = vertices[i]
-            degree, checksum = _prune(vertices, pool, i, p, clock)
-            if degree == 0:
+            degree, checksum = _prune(vertices, pool, parent, i, p, placed, clock)
+            if degree == 0 and i < free:
                 _merge(vertices, p, i)
             else:
                 clique_weight -= vertex.weight
                 vertex.degree = min(vertex.degree, degree)
-                vertex.before = checksum & mask
+                vertex.before = (2 * checksum + (i < free)) & mask  # so a free variable has no twin in the halo
                 vertex.after = chains[vertex.before]
                 chains[vertex.before] = i
         mark = clock
@@ -201,20 +216,45 @@ def eliminate_some(
                 chains[vertices[i].before] = -1
         clock += count + 1
 
-        member = p
+        member, entries = p, clique_weight - pivot.weight
         while member >= 0:
-            order[placed] = member
-            placed += 1
-            member = vertices[member].member
+            order[placed], parent[placed], counts[placed] = member, placed + 1, entries
+            member, placed, entries = vertices[member].member, placed + 1, entries - 1
+        parent[placed - 1], pivot.before = -1, placed - 1
         for i in members:
             vertex = vertices[i]
             if vertex.weight != 0:
                 vertex.weight = -vertex.weight
-                vertex.degree = min(vertex.degree + clique_weight, run[WANTED] - placed) - vertex.weight
-                _enqueue(vertices, queues, i)
-                lowest = min(lowest, vertex.degree)
+                vertex.degree = min(vertex.degree + clique_weight, count - placed) - vertex.weight
+                if i < free:
+                    _enqueue(vertices, queues, i)
+                    lowest = min(lowest, vertex.degree)
                 pool[end] = i
                 end += 1
         run[LARGEST_CLIQUE] = max(run[LARGEST_CLIQUE], clique_weight)
         pivot.start, pivot.length, pivot.degree, pivot.weight = start, end - start, clique_weight, 0
     run[PLACED], run[POOL_END], run[CLOCK], run[LOWEST] = placed, end, clock, lowest
+
+
+def eliminate(
+    indptr: Ints, indices: Ints, free: int, steps: float, affordable: Callable[[int], bool] = lambda clique: True
+) -> tuple[Ints, bool]:
+    """The rows of an `Elimination` of the free variables, and whether more of them than the order is valid.
+
+    Dense rows go last. So does all that is left once a clique is not `affordable`, since no order of it could help.
+    """
+    count = len(indptr) - 1
+    vertices = np.empty(count, VERTEX).view(np.recarray)
+    pool = np.empty(2 * len(indices) + 2 * count, np.int32)
+    queues, chains = np.full(count + 1, -1, np.int32), np.full(4 * count + 4, -1, np.int32)
+    marks, run, tree = np.zeros(count, np.int64), np.zeros(7, np.int64), np.empty((3, free), np.int32)
+    run[FREE] = free
+    prepare.for_work(steps / 10)(indptr, indices, max(16, int(10 * math.sqrt(count))), vertices, pool, queues, run)
+    while run[PLACED] < run[WANTED] and affordable(int(run[LARGEST_CLIQUE])):
+        if run[POOL_END] + count > len(pool):
+            pool = np.concatenate([pool, np.empty_like(pool)])
+        eliminate_some.for_work(steps)(vertices, pool, queues, chains, marks, run, tree, MEMBERS_AT_ONCE)
+    placed = int(run[PLACED])
+    if placed < free:
+        tree[0, placed:] = np.delete(np.arange(free), tree[0, :placed])
+    return tree, placed == count

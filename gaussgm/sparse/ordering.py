@@ -1,38 +1,21 @@
-"""Fill-reducing orderings of a symmetric pattern."""
-
-import math
-from typing import NamedTuple
+"""Choosing a fill-reducing order for a symmetric pattern."""
 
 import numpy as np
 
-from gaussgm.core.arrays import Ints, Sparse
+from gaussgm.core.arrays import Sparse
 from gaussgm.core.errors import ModelError
 from gaussgm.runtime import Team
 from gaussgm.sparse import minimum_degree, symbolic, traversal
+from gaussgm.sparse.dissection import by_separators
+from gaussgm.sparse.elimination import Elimination, eliminate_in_order
 
 NATURAL_ORDER_LIMIT = 32
-DISSECTION_ROWS = 20_000
+# A lattice has at least this many rows, and this share of them have one length.
+LATTICE_ROWS, LATTICE_SHARE = 20_000, 0.4
 LEAF_SIZE = 8
+# Finding separators can repay its time from this many operations, in all and for each entry of the pattern.
+HEAVY, HEAVY_FOR_AN_ENTRY = 2e9, 12_000
 SURELY_FITS = 2**27
-
-
-class Elimination(NamedTuple):
-    """A postordered elimination tree. `size` counts each column's subtree, and `counts` its entries in the factor."""
-
-    order: Ints
-    rank: Ints
-    parent: Ints
-    size: Ints
-    counts: Ints
-
-    @property
-    def operations(self) -> float:
-        return float(np.square(self.counts, dtype=np.float64).sum())
-
-
-def _front_entries(height: int) -> int:
-    """The least that a clique of this size needs: its triangle in the factor, and a square while it is factored."""
-    return 3 * int(height) ** 2 // 2
 
 
 def _fits(entries: int) -> bool:
@@ -44,69 +27,53 @@ def _fits(entries: int) -> bool:
     return True
 
 
-def inverse_permutation(order: Ints) -> Ints:
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order), dtype=order.dtype)
-    return rank
+def _clique_fits(size: int) -> bool:
+    """It needs its triangle in the factor, and a square while it is factored."""
+    return _fits(3 * size**2 // 2)
 
 
-def by_minimum_degree(pattern: Sparse) -> Ints:
-    count, work = pattern.shape[0], 50 * pattern.nnz
-    vertices = np.empty(count, minimum_degree.VERTEX).view(np.recarray)
-    pool = np.empty(2 * pattern.nnz + 2 * count, np.int32)
-    queues, chains = np.full(count + 1, -1, np.int32), np.full(4 * count + 4, -1, np.int32)
-    marks, run, order = np.zeros(count, np.int64), np.zeros(6, np.int64), np.empty(count, np.int32)
-    dense_degree = max(16, int(10 * math.sqrt(count)))
-    minimum_degree.prepare.for_work(work)(pattern.indptr, pattern.indices, dense_degree, vertices, pool, queues, run)
-    order[run[minimum_degree.WANTED] :] = np.flatnonzero(vertices.weight == 0)
-    while run[minimum_degree.PLACED] < run[minimum_degree.WANTED]:
-        if run[minimum_degree.POOL_END] + count > len(pool):
-            pool = np.concatenate([pool, np.empty_like(pool)])
-        minimum_degree.eliminate_some.for_work(work)(vertices, pool, queues, chains, marks, run, order, 1_000_000)
-        if not _fits(_front_entries(run[minimum_degree.LARGEST_CLIQUE])):
-            # No order of the rest can help, and finding a good one would take minutes.
-            placed = order[: run[minimum_degree.PLACED]]
-            return np.append(placed, np.delete(np.arange(count, dtype=np.int32), placed))
-    return order
+def by_minimum_degree(pattern: Sparse) -> Elimination:
+    count = pattern.shape[0]
+    tree, whole = minimum_degree.eliminate(pattern.indptr, pattern.indices, count, 50 * pattern.nnz, _clique_fits)
+    return Elimination(*tree) if whole else eliminate_in_order(pattern, tree[0])
 
 
-def by_dissection(pattern: Sparse) -> Ints:
+def by_levels(pattern: Sparse) -> Elimination:
+    """Nested dissection on the levels of breadth-first searches, which cut a lattice along its diagonals."""
     count = pattern.shape[0]
     order, depth, queue = np.arange(count, dtype=np.int32), np.zeros(count, np.int32), np.empty(count, np.int32)
     stack, pending = np.empty((count // LEAF_SIZE + 2, 2), np.int64), 1
     stack[0] = 0, count
-    dissect = traversal.dissect.for_work(50 * pattern.nnz)
+    dissect = traversal.dissect.for_work(20 * pattern.nnz)
     indptr, indices = pattern.indptr, pattern.indices
     # Balanced cuts need log2(count) rounds. A graph that takes many more has no good cuts, and this order will lose.
     for _ in range(2 * count.bit_length()):
         pending = dissect(indptr, indices, order, depth, queue, stack, pending, LEAF_SIZE, count)
-    return order
+    return eliminate_in_order(pattern, order)
 
 
-def eliminate_in_order(pattern: Sparse, order: Ints) -> Elimination:
-    count, work = len(order), 3 * pattern.nnz
-    parent, place, counts = (np.empty(count, np.int32) for _ in range(3))
-    size, spare = np.ones(count, np.int32), np.empty((3, count), np.int32)
-    arrays = pattern.indptr, pattern.indices
-    symbolic.elimination_tree.for_work(work)(*arrays, order, inverse_permutation(order), parent, spare[0])
-    symbolic.postorder.for_work(work)(parent, size, place, spare[0])
-    moved = inverse_permutation(place)
-    order, size, parent = order[moved], size[moved], np.append(place, np.int32(-1))[parent[moved]]
-    rank = inverse_permutation(order)
-    symbolic.column_counts.for_work(work)(*arrays, order, rank, parent, size, counts, spare)
-    return Elimination(order, rank, parent, size, counts)
+def _is_lattice(pattern: Sparse) -> bool:
+    count = pattern.shape[0]
+    if count < LATTICE_ROWS or pattern.nnz <= 4 * count:
+        return False
+    return bool(np.bincount(np.diff(pattern.indptr)).max() >= LATTICE_SHARE * count)
 
 
 def choose_elimination(pattern: Sparse, team: Team) -> Elimination:
+    """The order with the fewest operations, among those that are likely to repay finding them."""
     count = pattern.shape[0]
     if count <= NATURAL_ORDER_LIMIT:
         return eliminate_in_order(pattern, np.arange(count, dtype=np.int32))
-    methods = [by_minimum_degree]
-    # Dissection wins on regular meshes, often by 2 or 3 times, and loses elsewhere. With two cores, trying it is free.
-    if count >= DISSECTION_ROWS and pattern.nnz > 4 * count:
-        methods.append(by_dissection)
-    candidates = team.map(lambda method: eliminate_in_order(pattern, method(pattern)), methods)
-    best = min(candidates, key=lambda elimination: elimination.operations)
+    methods = [by_minimum_degree, by_levels] if _is_lattice(pattern) else [by_minimum_degree]
+    candidates = team.map(lambda method: method(pattern), methods)
+    operations = [candidate.operations for candidate in candidates]
+    # Where levels halve the work of minimum degree, they are as good as any separators.
+    if min(operations) > max(HEAVY, HEAVY_FOR_AN_ENTRY * pattern.nnz, operations[0] / 2):
+        order = by_separators(pattern, team, min(operations))
+        if order is not None:
+            candidates.append(eliminate_in_order(pattern, order))
+            operations.append(candidates[-1].operations)
+    best = candidates[int(np.argmin(operations))]
     entries = int(best.counts.sum(dtype=np.int64)) + max(int(best.counts.max()) - symbolic.MAX_WIDTH, 0) ** 2
     if not _fits(entries):
         raise ModelError(

@@ -9,13 +9,15 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, run_numbers
 from gaussgm.runtime import Progress, Team
 from gaussgm.sparse import patterns, symbolic
+from gaussgm.sparse.elimination import Elimination, find_supernodes, inverse_permutation
 from gaussgm.sparse.fronts import ALL_STAGES, Fronts
-from gaussgm.sparse.ordering import Elimination, choose_elimination
+from gaussgm.sparse.ordering import choose_elimination
 
 # Work is counted in multiply-adds, plus a charge for each entry that a front moves and for the front itself.
 ENTRY_WORK, FRONT_WORK = 30, 2000
-SUBTREE_TASKS = 24
-TASK_WORK = (20_000_000, 10_000_000_000)  # enough to repay a thread; little enough to hear Ctrl-C
+# Smaller subtrees suit more threads, but leave a longer trunk above them, where only a large front is shared.
+FEW_TASKS, MANY_TASKS, MIDDLING_TASK = 4, 24, 250_000_000
+TASK_WORK = (10_000_000, 10_000_000_000)  # enough to repay a thread; little enough to hear Ctrl-C
 SHARED_FRONT_WORK = 40_000_000
 TILE_ROWS = 256
 THREADED_ENTRIES = 20_000
@@ -46,10 +48,12 @@ class Task(NamedTuple):
 class Plan(NamedTuple):
     pattern: Sparse
     fronts: Fronts
-    subtree_sizes: Ints  # of each column
+    subtree_sizes: Ints  # columns in each supernode's subtree
     subtrees: list[Task]  # independent of each other, heaviest first
     trunk: list[Task]  # above them, in order
     arena_size: int
+    slots: Ints  # where each front's rows start in the arena of a solve
+    slot_rows: int
     largest_front: int
     work: int
 
@@ -83,49 +87,52 @@ def analyse(pattern: Sparse, workers: int | None = None) -> Plan:
         return plan_fronts(pattern, choose_elimination(pattern, team))
 
 
+def _stacked(sizes: Ints, stack: Ints, links: Ints, tasks: int) -> tuple[Ints, int]:
+    """Where something of each size goes in an arena that holds all the stacks, and the size of that."""
+    place, (top, peak) = np.empty(len(sizes), np.int64), np.zeros((2, 2 * tasks), np.int64)
+    symbolic.plan_stacks.for_work(3 * len(sizes))(sizes, stack, links, place, top, peak)
+    starts = pointers(peak)
+    return place + starts.take(stack), int(starts[-1])
+
+
 def plan_fronts(pattern: Sparse, elimination: Elimination) -> Plan:
-    order, rank, column_parent, subtree_sizes, counts = elimination
-    steps = 3 * pattern.nnz
-    first = np.empty(len(order) + 1, np.int32)
-    first = first[symbolic.find_supernodes.for_work(steps)(column_parent, counts, first) :].copy()
-    count, supernode = len(first) - 1, run_numbers(first)
-    last = first[1:] - 1
-    parent = np.append(supernode, np.int32(-1))[column_parent[last]]
-    width, height = np.diff(first).astype(np.int64), counts[last].astype(np.int64) - 1
+    order, first, parent_column, height, subtree_sizes = find_supernodes(elimination)
+    count, rank, supernode = len(first) - 1, inverse_permutation(order), run_numbers(first)
+    parent = np.append(supernode, np.int32(-1)).take(parent_column)
+    width, height = np.diff(first).astype(np.int64), height.astype(np.int64)
     size = width + height
 
     row_start = pointers(height)
     rows, in_parent = np.empty((2, row_start[-1]), np.int32)
-    symbolic.front_rows.for_work(steps)(
+    symbolic.front_rows.for_work(pattern.nnz + rows.size)(
         pattern.indptr, pattern.indices, order, rank, first, supernode, parent, row_start, rows, in_parent,
         np.empty((2, count), np.int32),
     )  # fmt: skip
 
     work = (width + ENTRY_WORK) * size * size + FRONT_WORK
     done = pointers(work)
-    limit = min(max(int(done[-1]) // SUBTREE_TASKS, TASK_WORK[0]), TASK_WORK[1])
+    total = int(done[-1])
+    limit = min(max(total // MANY_TASKS, min(total // FEW_TASKS, MIDDLING_TASK), TASK_WORK[0]), TASK_WORK[1])
     task, stack = np.empty((2, count), np.int32)
-    tasks = symbolic.plan_tasks.for_work(steps)(parent, work, limit, task, np.zeros(count, np.int64))
-    child, sibling = np.full((2, count), -1, np.int32)
-    place, (top, peak) = np.empty(count, np.int64), np.zeros((2, 2 * tasks), np.int64)
-    symbolic.plan_stacks.for_work(steps)(parent, row_start, task, child, sibling, stack, place, top, peak)
-    stack_start = pointers(peak)
+    links = np.full((2, count), -1, np.int32)
+    tasks = symbolic.plan_tasks.for_work(3 * count)(parent, work, limit, np.zeros(count, np.int64), task, stack, links)
+    square_start, arena_size = _stacked(height * height, stack, links, tasks)
+    slots, slot_rows = _stacked(size, stack, links, tasks)
     fronts = Fronts(
-        pattern.indptr, pattern.indices, order, rank, first, row_start, rows, in_parent, child, sibling,
-        pointers(width * size), place + stack_start[stack],
+        pattern.indptr, pattern.indices, order, rank, first, row_start, rows, in_parent, links[0], links[1],
+        pointers(width * size), square_start,
     )  # fmt: skip
 
     shared = (task == 0) & (work > SHARED_FRONT_WORK)
     starts = np.ones(count, bool)
     starts[1:] = (task[1:] != task[:-1]) | shared[1:] | shared[:-1]
     begins = np.flatnonzero(starts)
-    spares = np.maximum.reduceat(2 * width * size, begins).tolist()
+    spares = np.maximum.reduceat(width * (2 * size + height), begins).tolist()
     subtrees: list[Task] = []
     trunk: list[Task] = []
     for begin, end, spare in zip(begins.tolist(), [*begins[1:].tolist(), count], spares):
         parts = 2 * (int(height[begin]) // (2 * TILE_ROWS) + 1) if shared[begin] else 1
         (subtrees if task[begin] else trunk).append(Task(begin, end, parts, int(done[end] - done[begin]), spare))
     subtrees.sort(key=lambda task: -task.work)
-    return Plan(
-        pattern, fronts, subtree_sizes, subtrees, trunk, int(stack_start[-1]), int(size.max(initial=0)), int(done[-1])
-    )
+    largest = int(size.max(initial=0))
+    return Plan(pattern, fronts, subtree_sizes, subtrees, trunk, arena_size, slots, slot_rows, largest, total)

@@ -1,10 +1,13 @@
 """The structure of a sparse Cholesky factor. Columns are numbered in the order of elimination."""
 
 from gaussgm.core.arrays import Ints
-from gaussgm.runtime import inline, kernel
+from gaussgm.runtime import kernel
 
-# Wider supernodes are cut, so that the serial part of a front stays small.
-MAX_WIDTH = 256
+# Wider supernodes are cut, so that the serial part of a front stays small. So are those that are wide for their height,
+# since a panel stores, and inversion computes, both triangles of its square part.
+MAX_WIDTH, NARROW, ROWS_A_COLUMN = 256, 32, 6
+# What storing a zero, multiplying by it, and visiting a front cost, against passing one entry to a parent.
+ZERO_COST, PRODUCT_COST, FRONT_COST = 6.0, 0.15, 400.0
 
 
 @kernel
@@ -22,21 +25,25 @@ def elimination_tree(indptr: Ints, indices: Ints, order: Ints, rank: Ints, paren
 
 
 @kernel
-def postorder(parent: Ints, size: Ints, place: Ints, free_end: Ints) -> None:
-    """Give each column a `place` such that subtrees are contiguous. `size` comes in as ones, and gets their sizes."""
+def postorder(parent: Ints, width: Ints, size: Ints, place: Ints, work: Ints) -> None:
+    """Give each column a `place` such that supernodes and their subtrees are contiguous.
+
+    `width` is a supernode's at its last column, and 0 at the others. `size` comes in as ones, and gets the subtrees'.
+    """
+    top, children_end, own_end = work[0], work[1], work[2]
     count = len(parent)
     for k in range(count):
         if parent[k] >= 0:
             size[parent[k]] += size[k]
-    roots_end = count
+    top[count], children_end[count] = count, count  # the roots' parent
     for k in range(count - 1, -1, -1):
-        if parent[k] < 0:
-            place[k] = roots_end - 1
-            roots_end -= size[k]
-        else:
-            place[k] = free_end[parent[k]] - 1
-            free_end[parent[k]] -= size[k]
-        free_end[k] = place[k]
+        home = top[parent[k] if parent[k] >= 0 else count]
+        if width[k]:
+            own_end[k], children_end[k] = children_end[home], children_end[home] - width[k]
+            children_end[home] -= size[k]
+            home = k
+        own_end[home] -= 1
+        top[k], place[k] = home, own_end[home]
 
 
 @kernel
@@ -75,29 +82,19 @@ def column_counts(
             counts[parent[k]] += counts[k] - 1
 
 
-@inline
-def _worth_merging(width: int, height: int, entries: int) -> bool:
-    """Whether a front with this many true entries should store the zeros among them."""
-    stored = width * height + width * (width + 1) // 2
-    share = 0.5 if width <= 4 else 0.3 if width <= 16 else 0.12 if width <= 64 else 0.06
-    return width <= MAX_WIDTH and stored - entries <= share * stored
-
-
 @kernel
-def find_supernodes(parent: Ints, counts: Ints, first: Ints) -> int:
-    """Group runs of columns that form a path in the tree. Fills `first` from its end, and returns where it starts."""
-    k = len(parent) - 1
-    slot = k + 1
-    first[slot] = k + 1
-    while k >= 0:
-        top, height, entries = k, int(counts[k]) - 1, int(counts[k])
-        while k > 0 and k <= parent[k - 1] <= top and _worth_merging(top - k + 2, height, entries + int(counts[k - 1])):
-            k -= 1
-            entries += int(counts[k])
-        slot -= 1
-        first[slot] = k
-        k -= 1
-    return slot
+def merge_columns(parent: Ints, counts: Ints, width: Ints) -> None:
+    """Merge each supernode into its parent if the zeros that it must then store cost less than a front of its own.
+
+    `width` comes in as ones, and leaves as `postorder` takes it.
+    """
+    for k in range(len(parent)):
+        above = parent[k]
+        if above >= 0 and width[k] + width[above] <= min(MAX_WIDTH, NARROW + counts[above] // ROWS_A_COLUMN):
+            height, size = float(counts[k] - 1), float(width[above] + counts[above] - 1)
+            if width[k] * (size - height) * (ZERO_COST + size * PRODUCT_COST) <= height * height + FRONT_COST:
+                width[above] += width[k]
+                width[k] = 0
 
 
 @kernel
@@ -134,8 +131,12 @@ def front_rows(
 
 
 @kernel
-def plan_tasks(parent: Ints, work: Ints, limit: int, task: Ints, below: Ints) -> int:
-    """Pack whole subtrees into tasks 1, 2, ... of consecutive supernodes. Those above are task 0. Returns the count."""
+def plan_tasks(parent: Ints, work: Ints, limit: int, below: Ints, task: Ints, stack: Ints, links: Ints) -> int:
+    """Pack whole subtrees into tasks 1, 2, ... of consecutive supernodes. Those above are task 0. Returns the count.
+
+    Each task has two stacks. A parent and its children use different ones, so nothing on them is ever moved.
+    `links` gets each supernode's first child and next sibling.
+    """
     for s in range(len(parent)):
         below[s] += work[s]
         if parent[s] >= 0:
@@ -151,37 +152,22 @@ def plan_tasks(parent: Ints, work: Ints, limit: int, task: Ints, below: Ints) ->
                 tasks, load = tasks + 1, 0
             task[s] = tasks - 1
             load += below[s]
+        stack[s] = 2 * task[s]
+        if parent[s] >= 0:
+            stack[s] += 1 - stack[parent[s]] % 2
+            links[1, s], links[0, parent[s]] = links[0, parent[s]], s
     return tasks
 
 
 @kernel
-def plan_stacks(
-    parent: Ints,
-    row_start: Ints,
-    task: Ints,
-    child: Ints,
-    sibling: Ints,
-    stack: Ints,
-    place: Ints,
-    top: Ints,
-    peak: Ints,
-) -> None:
-    """Link children, and place each supernode's update matrix on one of its task's two stacks.
-
-    A parent and its children use different stacks, so nothing is ever moved.
-    """
-    for s in range(len(parent) - 1, -1, -1):
-        stack[s] = 2 * task[s]
-        if parent[s] >= 0:
-            stack[s] += 1 - stack[parent[s]] % 2
-            sibling[s] = child[parent[s]]
-            child[parent[s]] = s
-    for s in range(len(parent)):
+def plan_stacks(sizes: Ints, stack: Ints, links: Ints, place: Ints, top: Ints, peak: Ints) -> None:
+    """Place something of each size on its supernode's stack, where it stays until the parent has used it."""
+    for s in range(len(sizes)):
         place[s] = top[stack[s]]
-        top[stack[s]] += (row_start[s + 1] - row_start[s]) ** 2
+        top[stack[s]] += sizes[s]
         peak[stack[s]] = max(peak[stack[s]], top[stack[s]])
-        c = child[s]
+        c = links[0, s]
         while c >= 0:
-            if task[c] == task[s]:
+            if stack[c] // 2 == stack[s] // 2:
                 top[stack[c]] = min(top[stack[c]], place[c])
-            c = sibling[c]
+            c = links[1, c]

@@ -94,8 +94,8 @@ def test_large_models_and_any_number_of_threads(shape, rng):
 def test_orderings_fill_no_more_than_superlus_minimum_degree():
     J = gallery.grid_laplacian((60, 60))
     reference = splu(sparse.csc_array(J), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).L.nnz
-    for order in (ordering.by_minimum_degree(J), ordering.by_dissection(J)):
-        assert ordering.eliminate_in_order(J, order).counts.sum() < 1.15 * reference
+    for elimination in (ordering.by_minimum_degree(J), ordering.by_levels(J)):
+        assert elimination.counts.sum() < 1.15 * reference
 
 
 def test_samples_have_the_models_law(rng):

@@ -13,7 +13,7 @@ from gaussgm.core.errors import ModelError
 from gaussgm.engines.bp.results import BeliefMarginals, IterativeMarginals
 from gaussgm.gaussian import Gaussian
 from gaussgm.models.information import Information
-from gaussgm.sparse.ordering import inverse_permutation
+from gaussgm.sparse.elimination import inverse_permutation
 
 Result = TypeVar("Result", bound=IterativeMarginals)
 

@@ -1,0 +1,106 @@
+"""Dense algebra for the fronts of a sparse factor, most of which are too small for BLAS and too large for plain loops.
+
+Unlike `blocks`, these are compiled once and called, since no size is known ahead. Pass each matrix as a slice in both
+directions, such as `a[:, :]`: a whole array has another type, and would compile a second copy.
+"""
+
+import math
+
+from gaussgm.core.arrays import Floats
+from gaussgm.dense.blocks import LOWER, NO, RIGHT, TRANSPOSE, multiply
+from gaussgm.runtime import LANES, fortran, helper, inline, load, splat, store
+
+# BLAS takes products of more multiply-adds than this, and triangles with more rows.
+PRODUCT_LIMIT, TRIANGLE_LIMIT = 20_000, 64
+# Above this order, BLAS is quicker on one triangle of a symmetric product than on the whole.
+SYMMETRIC_ORDER = 128
+
+
+@inline
+def _stride(a: Floats) -> int:
+    return a.strides[0] // 8
+
+
+@helper
+def product(out: Floats, a: Floats, b: Floats, alpha: float, beta: float, upper: bool) -> None:
+    """out = alpha * a @ b + beta * out, for beta 0 or 1. Only `a` may be a transposed view.
+
+    If `upper`, a is b' and what lands below the diagonal is undefined.
+    """
+    rows, columns, inner = out.shape[0], out.shape[1], a.shape[1]
+    if rows * columns * inner > PRODUCT_LIMIT and columns > LANES:
+        if upper and rows > SYMMETRIC_ORDER:
+            fortran("dsyrk", (LOWER, NO, rows, inner, alpha, b, _stride(b), beta, out, _stride(out)))
+        else:
+            multiply(out, a, b, alpha, beta)
+        return
+    # Four rows at a time share each load of b. Past the last row, that row is computed again.
+    for i0 in range(0, rows, 4):
+        i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
+        for j in range(i0 if upper else 0, columns, LANES):
+            sum0 = sum1 = sum2 = sum3 = splat(0.0)
+            for k in range(inner):
+                lanes = load(b, k, j)
+                sum0, sum1 = sum0 + lanes * a[i0, k], sum1 + lanes * a[i1, k]
+                sum2, sum3 = sum2 + lanes * a[i2, k], sum3 + lanes * a[i3, k]
+            sum0, sum1, sum2, sum3 = sum0 * alpha, sum1 * alpha, sum2 * alpha, sum3 * alpha
+            if beta:
+                sum0, sum1 = sum0 + load(out, i0, j), sum1 + load(out, i1, j)
+                sum2, sum3 = sum2 + load(out, i2, j), sum3 + load(out, i3, j)
+            store(out, i0, j, sum0)
+            store(out, i1, j, sum1)
+            store(out, i2, j, sum2)
+            store(out, i3, j, sum3)
+
+
+@inline
+def _finish_row(b: Floats, i: int, lower: Floats, start: int, stop: int, scale: float, first_column: int) -> None:
+    """b[i] = scale * (b[i] - lower[i, start:stop] @ b[start:stop])."""
+    for j in range(first_column, b.shape[1], LANES):
+        total = load(b, i, j)
+        for k in range(start, stop):
+            total = total - load(b, k, j) * lower[i, k]
+        store(b, i, j, total * scale)
+
+
+@inline
+def factor_rows(panel: Floats) -> int:
+    """[A11 A12] becomes [U11 U12], where A11 = U11' U11 and A12 = U11' U12. What is below the diagonal is undefined.
+
+    Returns the first pivot that is not positive, or -1.
+    """
+    for start in range(0, len(panel), LANES):
+        stop = min(start + LANES, len(panel))
+        if start:
+            product(panel[start:stop, start:], panel[:start, start:stop].T, panel[:start, start:], -1.0, 1.0, False)
+        for i in range(start, stop):
+            pivot = panel[i, i]
+            for k in range(start, i):
+                pivot -= panel[k, i] * panel[k, i]
+            if not pivot > 0.0:
+                return i
+            _finish_row(panel, i, panel.T, start, i, 1.0 / math.sqrt(pivot), start)
+            panel[i, i] = math.sqrt(pivot)
+    return -1
+
+
+@inline
+def solve_by_blas(u: Floats, b: Floats, transpose: bool) -> None:
+    form = TRANSPOSE if transpose else NO
+    fortran("dtrsm", (RIGHT, LOWER, form, NO, b.shape[1], len(b), 1.0, u, _stride(u), b, _stride(b)))
+
+
+@inline
+def solve_rows(u: Floats, b: Floats, transpose: bool) -> None:
+    """b = inv(U') b if `transpose`, else inv(U) b."""
+    order, triangle = len(b), u.T if transpose else u
+    for done in range(0, order, LANES):
+        count = min(LANES, order - done)
+        start, known = (done, 0) if transpose else (order - done - count, order - done)
+        stop = start + count
+        if done:
+            solved = b[known : known + done, :]
+            product(b[start:stop, :], triangle[start:stop, known : known + done], solved, -1.0, 1.0, False)
+        for step in range(count):
+            i, after = (start + step, start) if transpose else (stop - 1 - step, stop - step)
+            _finish_row(b, i, triangle, after, after + step, 1.0 / u[i, i], 0)

@@ -1,0 +1,185 @@
+"""Multifrontal Cholesky, selected inversion and triangular solves, over a range of supernodes.
+
+The work on a large front is a sequence of stages, and each stage is `parts` pieces that can run at once.
+"""
+
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.dense.blocks import set_diagonal
+from gaussgm.dense.panels import TRIANGLE_LIMIT, factor_rows, product, solve_by_blas, solve_rows
+from gaussgm.runtime import LANES, inline, kernel, load, matrix_at, splat, store
+from gaussgm.sparse.fronts import ALL_STAGES, Fronts, exchange_entries, exchange_squares, front_shape
+
+FACTOR_STAGES = 4
+INVERSE_STAGES = 5
+
+
+@inline
+def _share(count: int, part: int, parts: int) -> tuple[int, int]:
+    if parts == 1:
+        return 0, count
+    return count * part // parts, count * (part + 1) // parts
+
+
+@kernel
+def factor(
+    fronts: Fronts,
+    values: Floats,
+    panels: Floats,
+    arena: Floats,
+    local: Ints,
+    begin: int,
+    end: int,
+    stage: int,
+    part: int,
+    parts: int,
+) -> int:
+    """Factor supernodes begin..end. Returns the first column whose pivot fails, or -1.
+
+    A front F sums the matrix's entries and the children's updates. Then F11 = U11' U11, F12 = U11' U12, and its own
+    update is F22 - U12' U12.
+    """
+    whole = stage == ALL_STAGES
+    for s in range(begin, end):
+        width, height = front_shape(fronts, s)
+        panel = matrix_at(panels, fronts.panel_start[s], width, width + height)
+        square = matrix_at(arena, fronts.square_start[s], height, height)
+        if whole or stage == 0:
+            start, stop = _share(width, part, parts)
+            for entry in range(start * (width + height), stop * (width + height)):
+                panels[fronts.panel_start[s] + entry] = 0.0
+            exchange_entries(fronts, values, s, panel, start, stop, local, True)
+            exchange_squares(fronts, arena, s, panel, 0, 0, start, stop, True)
+        narrow = whole and width <= TRIANGLE_LIMIT
+        if whole or (stage == 1 and part == 0):
+            failed = factor_rows(panel[:, : width + height * narrow])
+            if failed >= 0:
+                return int(fronts.first[s] + failed)
+        start, stop = _share(height, part, parts)
+        below = panel[:, width + start : width + stop]
+        if (whole or stage == 2) and not narrow:
+            solve_by_blas(panel, below, True)
+        if whole or stage == 3:
+            product(square[start:stop, start:stop], below.T, below, -1.0, 0.0, True)
+            if stop < height:
+                product(square[start:stop, stop:], below.T, panel[:, width + stop :], -1.0, 0.0, False)
+            exchange_squares(fronts, arena, s, square, width, width, start, stop, True)
+    return -1
+
+
+@kernel
+def invert(
+    fronts: Fronts,
+    panels: Floats,
+    arena: Floats,
+    spare: Floats,
+    local: Ints,
+    inverse: Floats,
+    begin: int,
+    end: int,
+    stage: int,
+    part: int,
+    parts: int,
+) -> int:
+    """The Takahashi recurrences for supernodes end..begin. Of each symmetric pair of entries in the matrix's pattern,
+    `inverse` gets the one in the row that is eliminated first.
+
+    With R = inv(U11') and Y = R' U12: Z12 = -Y Z22 and Z11 = R' R - Y Z21.
+    """
+    whole = stage == ALL_STAGES
+    for s in range(end - 1, begin - 1, -1):
+        width, height = front_shape(fronts, s)
+        size = width + height
+        panel = matrix_at(panels, fronts.panel_start[s], width, size)
+        square = matrix_at(arena, fronts.square_start[s], height, height)
+        top = matrix_at(spare, 0, width, size)  # [Z11 Z12]
+        root = matrix_at(spare, width * size, width, width)[:, :]
+        gain = matrix_at(spare, width * (size + width), width, height)
+        left = matrix_at(spare, 2 * width * size, height, width)  # Z21
+        start, stop = _share(height, part, parts)
+        if whole or (stage == 0 and part == 0):
+            set_diagonal(root, 1.0)
+            solve_rows(panel[:, :], root, True)
+        if whole or stage == 1:
+            product(gain[:, start:stop], root.T, panel[:, width + start : width + stop], 1.0, 0.0, False)
+        if whole or stage == 2:
+            product(top[:, width + start : width + stop], gain[:, :], square[:, start:stop], -1.0, 0.0, False)
+            for i in range(start, stop):
+                for k in range(width):
+                    left[i, k] = top[k, width + i]
+        low, high = _share(width, part, parts)
+        if whole or stage == 3:
+            own = top[low:high, :width]
+            product(own, root[low:, low:high].T, root[low:, :], 1.0, 0.0, False)
+            product(own, gain[low:high, :], left[:, :], -1.0, 1.0, False)
+            exchange_entries(fronts, inverse, s, top, low, high, local, False)
+        if (whole or stage == 4) and fronts.child[s] >= 0:
+            exchange_squares(fronts, arena, s, top, 0, 0, low, high, False)
+            exchange_squares(fronts, arena, s, left, width, 0, start, stop, False)
+            exchange_squares(fronts, arena, s, square, width, width, start, stop, False)
+    return -1
+
+
+@kernel
+def substitute(
+    fronts: Fronts,
+    slots: Ints,
+    panels: Floats,
+    source: Floats,
+    target: Floats,
+    arena: Floats,
+    begin: int,
+    end: int,
+    start: int,
+    stop: int,
+    forward: bool,
+) -> None:
+    """Columns start..stop of `target` become inv(U') `source` going forward, else inv(U) `source`.
+
+    Their rows are in the matrix's own order, and they may be one array. Each front has rows of the arena from its slot
+    on, through which it passes sums up to its parent, or is handed the solution so far. So subtrees share nothing.
+    """
+    source, target, offset = source[:, start:stop], target[:, start:stop], start % arena.shape[1]
+    work = arena[:, offset : offset + ((stop - start + LANES - 1) & -LANES)]
+    for step in range(end - begin):
+        s = begin + step if forward else end - 1 - step
+        width, height = front_shape(fronts, s)
+        panel, slot = matrix_at(panels, fronts.panel_start[s], width, width + height), slots[s]
+        own, below, coupling = (
+            work[slot : slot + width, :],
+            work[slot + width : slot + width + height, :],
+            panel[:, width:],
+        )
+        for k in range(width):
+            for j in range(0, work.shape[1], LANES):
+                store(own, k, j, load(source, fronts.order[fronts.first[s] + k], j))
+        if forward:
+            for k in range(height):
+                for j in range(0, work.shape[1], LANES):
+                    store(below, k, j, splat(0.0))
+            _exchange_rows(fronts, slots, work, s, True)
+        else:
+            product(own, coupling, below, -1.0, 1.0, False)
+        solve_rows(panel[:, :], own, forward)
+        if forward:
+            product(below, coupling.T, own, -1.0, 1.0, False)
+        else:
+            _exchange_rows(fronts, slots, work, s, False)
+        for k in range(width):
+            for j in range(0, work.shape[1], LANES):
+                store(target, fronts.order[fronts.first[s] + k], j, load(own, k, j))
+
+
+@inline
+def _exchange_rows(fronts: Fronts, slots: Ints, work: Floats, s: int, inward: bool) -> None:
+    """Add the rows below each child to the front's, or else copy them from the front's."""
+    c = fronts.child[s]
+    while c >= 0:
+        width, height = front_shape(fronts, c)
+        for k in range(height):
+            childs, own = slots[c] + width + k, slots[s] + fronts.in_parent[fronts.row_start[c] + k]
+            for j in range(0, work.shape[1], LANES):
+                if inward:
+                    store(work, own, j, load(work, own, j) + load(work, childs, j))
+                else:
+                    store(work, childs, j, load(work, own, j))
+        c = fronts.sibling[c]
