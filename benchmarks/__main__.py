@@ -7,6 +7,8 @@ GROUPS = {
     for group in (
         direct.variances,
         direct.means,
+        direct.solids,
+        direct.solves,
         direct.poses,
         propagation.scalar,
         propagation.vector,

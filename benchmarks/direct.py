@@ -2,9 +2,6 @@
 
 import importlib.util
 import os
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import networkx as nx
@@ -16,14 +13,41 @@ import gaussgm as gm
 from benchmarks import gallery
 from benchmarks.timing import Row
 
+MATRICES = {
+    "100x100 grid": lambda: gallery.grid_laplacian((100, 100)),
+    "300x300 grid": lambda: gallery.grid_laplacian((300, 300)),
+    "1000x1000 grid": lambda: gallery.grid_laplacian((1000, 1000)),
+    "40x40x40 grid": lambda: gallery.grid_laplacian((40, 40, 40)),
+    "planar mesh, 200,000 nodes": lambda: gallery.mesh_laplacian(200_000),
+    "solid mesh, 30,000 nodes": lambda: gallery.mesh_laplacian(30_000, 3),
+    "solid mesh, 100,000 nodes": lambda: gallery.mesh_laplacian(100_000, 3),
+    "solid mesh, 200,000 nodes": lambda: gallery.mesh_laplacian(200_000, 3),
+}
+REAL = ("bcsstk16", "fv1", "bodyy4")
+USUAL = ("1000x1000 grid", "40x40x40 grid", "planar mesh, 200,000 nodes", "solid mesh, 30,000 nodes", *REAL)
 
-def matrices():
-    yield "1000x1000 grid", gallery.grid_laplacian((1000, 1000))
-    yield "40x40x40 grid", gallery.grid_laplacian((40, 40, 40))
-    yield "planar mesh, 200,000 nodes", gallery.mesh_laplacian(200_000)
-    yield "solid mesh, 30,000 nodes", gallery.mesh_laplacian(30_000, 3)
-    for name in ("bcsstk16", "fv1", "bodyy4") if os.environ.get("GAUSSGM_DATA") else ():
-        yield name, sparse.csr_array(io.mmread(Path(os.environ["GAUSSGM_DATA"], "matrices", f"{name}.mtx")))
+
+def matrices(names=USUAL):
+    for name in names:
+        if name in MATRICES:
+            yield name, MATRICES[name]()
+        elif os.environ.get("GAUSSGM_DATA"):
+            yield name, sparse.csr_array(io.mmread(Path(os.environ["GAUSSGM_DATA"], "matrices", f"{name}.mtx")))
+
+
+def exact_mean(h, J, **options):
+    return [gm.exact(gm.GaussianGraph.from_information(h, J), **options).mean]
+
+
+def cholmod_if_installed(h, J):
+    columns = sparse.csc_matrix(J)
+
+    def cholmod():
+        from sksparse.cholmod import cholesky
+
+        return [cholesky(columns)(h)]
+
+    return {"CHOLMOD": cholmod} if importlib.util.find_spec("sksparse") else {}
 
 
 def variances():
@@ -47,18 +71,40 @@ def means():
         def superlu():
             return [splu(columns, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve(h)]
 
-        def cholmod():
-            from sksparse.cholmod import cholesky
-
-            return [cholesky(columns)(h)]
-
-        def ours():
-            return [gm.exact(gm.GaussianGraph.from_information(h, J)).mean]
-
-        shown = {"CHOLMOD": cholmod} if importlib.util.find_spec("sksparse") else None
-        return Row(f"Exact means, {name}", ours, {"splu": superlu}, 2, shown)
+        return Row(f"Exact means, {name}", lambda: exact_mean(h, J), {"splu": superlu}, 2, cholmod_if_installed(h, J))
 
     return (row(*named) for named in matrices())
+
+
+def solids():
+    from pypardiso import PyPardisoSolver
+
+    def row(name, J):
+        h, upper = np.random.default_rng(0).standard_normal(J.shape[0]), sparse.csr_matrix(sparse.triu(J))
+
+        def pardiso():
+            solver = PyPardisoSolver(mtype=2)  # Cholesky; the default is LU
+            mean = solver.solve(upper, h)
+            solver.free_memory(everything=True)
+            return [mean]
+
+        peers = {"MKL PARDISO": pardiso} | cholmod_if_installed(h, J)
+        return Row(f"Exact means against the best direct solvers, {name}", lambda: exact_mean(h, J), peers, 2)
+
+    return (row(*named) for named in matrices(name for name in MATRICES if name.startswith("solid")))
+
+
+def solves():
+    from sksparse.cholmod import cholesky
+
+    def row(name, J):
+        sides = np.random.default_rng(0).standard_normal((J.shape[0], 50))
+        result, factor = gm.exact(gm.GaussianGraph.from_information(0, J)), cholesky(sparse.csc_matrix(J))
+        columns = np.asfortranarray(sides)  # each is given the layout that it works in
+        peers = {"CHOLMOD": lambda: [factor(columns)]}
+        return Row(f"`solve`, 50 right-hand sides, {name}", lambda: [result.solve(sides)], peers, 2)
+
+    return (row(*named) for named in matrices(("300x300 grid", *USUAL[1:])))
 
 
 def poses():
@@ -116,16 +162,3 @@ def building():
         return [(build(gm.GaussianGraph()).J.nnz - 225 * 225) / 2]
 
     yield Row("100,000 `add_edge` calls, their nodes, and reading J", ours, {"NetworkX": peer}, 0.5)
-
-
-def startup():
-    def process(code):
-        with tempfile.TemporaryDirectory() as empty:
-            subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_CACHE_DIR": empty})
-
-    def ours():
-        process("import gaussgm as gm; gm.gabp_m(gm.templates.diabetes(), [[0, 1], [2, 3], [4, 5]]).var")
-        return []
-
-    peers = {"`import scipy.sparse.linalg`": lambda: process("import scipy.sparse.linalg")}
-    yield Row("A whole process for the paper's example, empty cache", ours, peers, 1 / 3)
