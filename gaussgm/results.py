@@ -11,8 +11,9 @@ from gaussgm.engines.convergent import ConvergentMarginals
 from gaussgm.engines.exact import ExactMarginals
 from gaussgm.engines.feedback import FeedbackMarginals
 from gaussgm.engines.marginals import Marginals
-from gaussgm.kalman.estimates import Estimates, FilteredStates, Forecast, SmoothedStates
+from gaussgm.kalman.many import Many, ManyFiltered, ManyForecasts, ManySmoothed, ManyTrajectories
 from gaussgm.kalman.online import Innovation
+from gaussgm.kalman.results import Estimates, FilteredStates, Forecast, SmoothedStates
 from gaussgm.kalman.trajectory import Trajectory
 from gaussgm.learning.covariance_selection import GraphFit
 from gaussgm.learning.results import EMFit, MLEFit
@@ -36,6 +37,11 @@ __all__ = [
     "Innovation",
     "IterativeMarginals",
     "MLEFit",
+    "Many",
+    "ManyFiltered",
+    "ManyForecasts",
+    "ManySmoothed",
+    "ManyTrajectories",
     "Marginals",
     "PruningStep",
     "PruningSteps",

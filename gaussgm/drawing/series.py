@@ -11,7 +11,7 @@ from gaussgm.core.errors import ModelError
 from gaussgm.core.intervals import central_interval
 from gaussgm.drawing.axes import band, pyplot, time_axis
 from gaussgm.drawing.marks import MARK, NEUTRAL
-from gaussgm.kalman.estimates import Estimates, FilteredStates, SmoothedStates
+from gaussgm.kalman.results import Estimates, FilteredStates, SmoothedStates
 
 if TYPE_CHECKING:
     from collections.abc import Iterable

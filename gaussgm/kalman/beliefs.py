@@ -71,7 +71,7 @@ def log_likelihood_of(belief: Belief) -> float:
 def start_of(belief: Belief) -> Start:
     if isinstance(belief, Rows):
         return belief.running.start()
-    return Start(belief[0], np.linalg.cholesky(belief[1:-1]), np.zeros(belief.shape[1], bool))
+    return Start(belief[0], np.asarray(np.linalg.cholesky(belief[1:-1])), np.zeros(belief.shape[1], bool))
 
 
 def seen_through(belief: Belief, view: Equation) -> tuple[Floats, Floats]:
@@ -132,7 +132,7 @@ class Stepper:
         """Start from nothing, and observe rows with unit noise: J = C'C and h = C'y."""
         checks.require_semidefinite(J, "the J of state")
         C, scale, d = small.square_root(J).T.copy(), checks.unit_diagonal(J)[1], len(h)
-        y = np.linalg.lstsq((C / scale).T, h / scale, rcond=None)[0]
+        y = np.asarray(np.linalg.lstsq((C / scale).T, h / scale, rcond=None)[0])
         if (np.abs(y @ C - h) > OUT_OF_RANGE * scale * np.linalg.norm(y)).any():
             raise ModelError("the h of state pulls in a direction in which its J is zero, so it is no law")
         running = Running(Start(np.zeros(d), np.zeros((d, 0)), np.ones(d, bool)), self._typical)

@@ -23,11 +23,12 @@ class Schedule:
     def __init__(self, system: LinearDynamicalSystem) -> None:
         system._require_one_calendar()
         self._system, self._d = system, system.state_dim
-        values = {name: v if v is None else np.require(v, requirements="CW") for name, v in system._values.items()}
+        values = {name: v if v is None else np.require(v, None, ["C", "W"]) for name, v in system._values.items()}
         self._moving, self._observing = ({name: values[name] for name in names} for names in (MOVING, OBSERVING))
         self._varying_moves, self._varying_views = system._varying(MOVING), system._varying(OBSERVING)
         # What was a scalar, or left out, still fits when an override changes a size.
-        self._scalars = {name: value for name in STEP_AXES if not np.ndim(value := system._recipe.given.get(name))}
+        given: dict[str, Any] = dict.fromkeys(STEP_AXES) | system._recipe.given
+        self._scalars = {name: given[name] for name in STEP_AXES if not np.ndim(given[name])}
         self._usual_move: Equation | None = None
         self._usual_view: Equation | None = None
         if not self._varying_moves and system.control is None:

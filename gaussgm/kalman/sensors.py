@@ -4,7 +4,6 @@ import numpy as np
 
 from gaussgm.core.arrays import Bools, Floats, diagonals
 from gaussgm.core.tolerances import CANCELLED
-from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import kernel
 
 
@@ -45,16 +44,16 @@ def whitened(errors: Floats, cov: Floats) -> Floats:
     return independent[..., 0] / np.sqrt(np.where(variances > 0, variances, np.nan))
 
 
-def given_seen(parts: Parts, y: Floats) -> Parts:
+def given_seen(C: Floats, offset: Floats, R: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
     """The observation equation of y given its own seen entries, whose noise is known once the state is.
 
     With K the regression of all the noise on the seen noise, y = (I - K)(C x + offset) + K y + the noise left over.
     """
-    missing, known, d = np.isnan(y), np.nan_to_num(y), parts.observation.shape[-1]
+    missing, known, d = np.isnan(y), np.nan_to_num(y), C.shape[-1]
     equation = np.empty((*y.shape, d + 1))
-    equation[..., :d], equation[..., d] = parts.observation, parts.offset - known
-    noise, equation, _ = _regressed(parts.observation_cov, equation, ~missing & missing.any(1, keepdims=True))
+    equation[..., :d], equation[..., d] = C, offset - known
+    noise, equation, _ = _regressed(R, equation, ~missing & missing.any(1, keepdims=True))
     noise, equation = noise * (missing[:, :, None] & missing[:, None, :]), equation * missing[..., None]
     own = np.arange(y.shape[1])
     noise[:, own, own] = noise[:, own, own].clip(0)
-    return parts._replace(observation=equation[..., :d], offset=known + equation[..., d], observation_cov=noise)
+    return equation[..., :d], known + equation[..., d], noise

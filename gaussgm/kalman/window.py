@@ -24,7 +24,7 @@ class Step(NamedTuple):
 
 def replayed(stepper: Stepper, steps: Sequence[Step], late: Reading | None) -> tuple[list[Step], Belief, int, float]:
     """The steps with one more reading in the first, the belief at their end, and the count and distance of all."""
-    belief, done, count, distance = steps[0].predicted, [], 0, 0.0
+    belief, done, count, distance = steps[0].predicted, list[Step](), 0, 0.0
     for _, readings, move in steps:
         if late and not done:
             readings = (*readings, late)

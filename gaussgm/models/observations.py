@@ -1,6 +1,6 @@
 """The one way in for y: checking it, and lining a system's pandas parts up with its index."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,11 +68,18 @@ def _future(system: LinearDynamicalSystem, times: time_index.Index, ahead: int) 
 
 def _values(system: LinearDynamicalSystem, y: Any) -> Floats:
     sensors = system.observation_dim
+    if isinstance(y, Mapping):
+        raise ModelError("y is a dict; expected one series, with a row for each step")
     try:
         values = checks.as_floats(y, "y")
     except ModelError:
-        _require_no_none(y, sensors)
+        _require_one_series(y, sensors)
         raise
+    if sensors == 1 and values.ndim == 2 and values.shape[1] > 1:
+        raise ModelError(
+            f"y has shape {values.shape}; expected (steps, 1), as the system has one sensor. For many series, give "
+            + ("dict(y.items())" if checks.is_pandas(y) else f"(series, steps, 1), such as {(*values.shape, 1)}")
+        )
     if sensors > 1 and system.observation.ndim == 2 and values.ndim and 0 < values.size == len(values) <= sensors:
         raise ModelError(
             f"y has shape {values.shape}; expected (steps, {sensors}), as each row of observation is a sensor. "
@@ -83,8 +90,13 @@ def _values(system: LinearDynamicalSystem, y: Any) -> Floats:
     return values
 
 
-def _require_no_none(y: Any, sensors: int) -> None:
+def _require_one_series(y: Any, sensors: int) -> None:
     missing = "np.nan" if sensors == 1 else f"[np.nan] * {sensors}"
     for row, value in enumerate(y if isinstance(y, list | tuple) else ()):
         if value is None:
             raise ModelError(f"y[{row}] is None; mark row {row} as missing with NaN: {missing}") from None
+    if isinstance(y, list | tuple) and len(lengths := {len(row) for row in y if hasattr(row, "__len__")}) > 1:
+        raise ModelError(
+            f"the rows of y have from {min(lengths)} to {max(lengths)} entries; expected {sensors} in each. Series of "
+            "different lengths go in a dict, such as dict(enumerate(y))"
+        ) from None

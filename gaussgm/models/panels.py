@@ -74,6 +74,8 @@ def align_many(system: Systems, y: Any, ahead: int = 0) -> Panel:
     if isinstance(system, Mapping) or (isinstance(y, list | tuple) and checks.is_pandas(y[0])):
         return _align_each(system, dict(enumerate(y if isinstance(y, list | tuple) else values)), ahead)
     count, steps, sensors = values.shape
+    if not count:
+        raise ModelError(f"y has shape {values.shape}; expected at least one series")
     if sensors != require_system(system).observation_dim:
         raise ModelError(f"y has shape {values.shape}; expected (series, steps, {system.observation_dim})")
     checks.require_finite(values, "y", allow_nan=True)

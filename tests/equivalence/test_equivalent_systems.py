@@ -56,6 +56,28 @@ def test_singular_noise(change):
 
 
 @equivalent()
+def test_many_series(change):
+    built, y, x, z, log_scale = system(change, "diffuse")
+    many = {"as given": y, "backwards": np.asarray(y)[::-1]}
+    filtered, smoothed = gm.kalman_filter(built, many), gm.kalman_smoother(built, many)
+    with np.errstate(invalid="ignore"):
+        return {
+            "log_likelihood": smoothed.log_likelihood + log_scale,
+            "smoothed": [x.point_back(smoothed.mean), x.var_back(smoothed.var), x.step_back(smoothed.std)],
+            "cov": x.cov_back(smoothed.cov),
+            "interval": [x.point_back(end) for end in smoothed.interval(0.9)],
+            "table": x.point_back(smoothed.to_frame()["mean"]),
+            "of y": [z.law_back(part["backwards"]) for part in (smoothed.filled, smoothed.observations)],
+            "component": z.var_back(smoothed.components["system"].var),
+            "predicted": x.law_back(filtered.predicted["backwards"])[4:],
+            "innovations": z.step_back(filtered.innovations)[:, 4:],
+            "innovation_cov": z.cov_back(filtered.innovation_cov)[:, 4:],
+            "surprise": np.nansum(filtered.whitened_innovations[:, 4:] ** 2, -1),
+            "forecast": z.point_back(gm.forecast(built, many, 3).mean),
+        }
+
+
+@equivalent()
 def test_the_tracker(change):
     built, y, x, _, log_scale = system(change, "diffuse")
     tracker = gm.OnlineKalmanFilter(built)

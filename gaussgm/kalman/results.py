@@ -1,0 +1,147 @@
+"""What the filter, the smoother and the forecast return for one series. What is seldom read is found on first use."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gaussgm.core import checks
+from gaussgm.core.arrays import Floats, Seed, read_only
+from gaussgm.core.errors import NotPositiveDefiniteError
+from gaussgm.kalman import sensors
+from gaussgm.kalman.runs import Ahead, Laws, Run
+from gaussgm.kalman.trajectory import Trajectory
+from gaussgm.models import recurrence
+from gaussgm.models.dynamical_system import LinearDynamicalSystem
+from gaussgm.models.observations import Observations
+from gaussgm.models.system_parts import Parts
+
+
+class Estimates(Trajectory):
+    """States estimated from y.
+
+    Attributes:
+        log_likelihood: log p(y). Under a diffuse start, the integral over a flat prior.
+    """
+
+    _kind: str
+
+    def __init__(self, run: Run, y: Observations, mean: Floats, cov: Floats, log_likelihood: float) -> None:
+        self._run, self._y, self.log_likelihood = run, y, log_likelihood
+        super().__init__(mean, cov, self._kind, y.times, state_names=run.system._recipe.state_names)
+
+    def _headline(self) -> str:
+        return f"{super()._headline()}, log-likelihood {self.log_likelihood:.8g}"
+
+
+class FilteredStates(Estimates):
+    """The result of `kalman_filter`: the law of x[t] given y[0..t]."""
+
+    _kind = "Filtered states"
+
+    @cached_property
+    def predicted(self) -> Trajectory:
+        """The law of x[t] given y[0..t-1]."""
+        return Trajectory(*self._run.predicted(), "Predicted states", self._y.times, state_names=self._state_names)
+
+    @property
+    def innovations(self) -> Floats:
+        """y[t] less its prediction, of shape (steps, p). NaN where y is missing."""
+        return read_only(self._run.innovations[0])
+
+    @property
+    def innovation_cov(self) -> Floats:
+        """The covariance of the prediction of y[t], of shape (steps, p, p)."""
+        return read_only(self._run.innovations[1])
+
+    @property
+    def whitened_innovations(self) -> Floats:
+        """The innovations over the Cholesky factor of their covariance: independent N(0, 1) if the system is right.
+
+        Of shape (steps, p). NaN where y is missing, or where its prediction has variance inf or 0.
+        """
+        return read_only(sensors.whitened(self.innovations, self.innovation_cov))
+
+
+class SmoothedStates(Estimates):
+    """The result of `kalman_smoother`: the law of x[t] given all of y."""
+
+    _kind = "Smoothed states"
+
+    @cached_property
+    def _cross_cov(self) -> Floats:
+        return self._run.passes.smooth(cross=True).cross_cov[:-1]
+
+    @property
+    def cross_cov(self) -> Floats:
+        """Cov(x[t], x[t+1]), of shape (steps - 1, d, d)."""
+        return read_only(self._cross_cov)
+
+    def _of_y(self, laws: Laws, kind: str) -> Trajectory:
+        return Trajectory(*laws, kind, self._y.times, self._y.names)
+
+    @cached_property
+    def observations(self) -> Trajectory:
+        """The law of a new observation at each step, with noise of its own."""
+        return self._of_y(self._run.observations(), "Smoothed observations")
+
+    @cached_property
+    def filled(self) -> Trajectory:
+        """The law of y itself: exact where it was seen, and given all that was seen where it is missing."""
+        return self._of_y(self._run.filled(), "Filled observations")
+
+    @cached_property
+    def components(self) -> Mapping[str, Trajectory]:
+        """For each part of a sum, by its name, the law of its share of y. Sensor noise is in none of them."""
+        names = self._run.system._recipe.components
+        return {name: self._of_y(self._run.component(name), f"Smoothed {name}") for name in names}
+
+    def sample(self, n: int, rng: Seed = None) -> Floats:
+        """`n` whole paths from the posterior, of shape (n, steps, d)."""
+        if np.isinf(self.var).any():
+            raise NotPositiveDefiniteError("y does not determine every state, so there is no posterior to sample")
+        return self.mean + self._run.passes.deviations(checks.as_count(n, "n"), np.random.default_rng(rng))
+
+
+class _Laws(NamedTuple):
+    states: Trajectory
+    observations: Trajectory
+
+
+class Forecast(_Laws):
+    """The result of `forecast`.
+
+    Attributes:
+        states: The law of x at each future step.
+        observations: The law of y at each future step, noise included.
+    """
+
+    _first_root: Floats  # of the first future state, without the directions that y does not determine
+    _parts: Parts
+
+    @classmethod
+    def _of(cls, ahead: Ahead, series: int, system: LinearDynamicalSystem, y: Observations) -> Self:
+        rows = slice(series * ahead.steps, (series + 1) * ahead.steps)
+        states = ahead.states.mean[rows], ahead.states.cov[rows]
+        mean, cov = ahead.observations
+        result = cls(
+            Trajectory(*states, "Forecast states", y.future, state_names=system._recipe.state_names),
+            Trajectory(mean[rows], cov[rows], "Forecast observations", y.future, y.names),
+        )
+        result._first_root, result._parts = ahead.states.root(rows.start), ahead.parts_after(series)
+        return result
+
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The lower and upper ends, each (steps, p), between which each future y falls with probability `level`."""
+        return self.observations.interval(level)
+
+    def sample(self, n: int, rng: Seed = None) -> Floats:
+        """`n` paths of the future y, of shape (n, steps, p). They show how the steps vary together."""
+        if np.isinf(self.observations.var).any():
+            raise NotPositiveDefiniteError("y does not determine the forecast, so there are no paths to sample")
+        # Departures from the mean, so that the size of the mean costs them no digits.
+        parts = self._parts._replace(shift=np.zeros((1, 1)), offset=np.zeros((1, 1)))
+        start = np.zeros(len(self._first_root)), self._first_root
+        _, y = recurrence.draw(parts, *start, len(self.states), checks.as_count(n, "n"), np.random.default_rng(rng))
+        return self.observations.mean + y.swapaxes(0, 1)
