@@ -92,26 +92,31 @@ def _align_each(system: Systems, y: NamedSeries, ahead: int) -> Panel:
             raise ModelError(f"{having} has the key {name!r}, but {lacking} does not; expected the same keys")
     series: list[Observations] = []
     sharing: dict[LinearDynamicalSystem, list[int]] = {}
-    latest: tuple[Any, LinearDynamicalSystem, Observations] | None = None
+    matched: dict[Hashable, tuple[LinearDynamicalSystem, Observations]] = {}
     for position, (name, one) in enumerate(y.items()):
         own = system[name] if isinstance(system, Mapping) else system
         with blaming(name):
-            if latest and latest[0] is own and _has_labels_of(one, latest[2]):
-                aligned, seen = latest[1], latest[2]._replace(values=align(own, checks.as_floats(one, "y"))[1].values)
+            labels = _labels(one)
+            if labels and (require_system(own), labels) in matched:
+                aligned, seen = matched[own, labels]
+                seen = seen._replace(values=align(own, checks.as_floats(one, "y"))[1].values)
             else:
-                aligned, seen = align(own, one, ahead)
-        latest = own, aligned, seen
+                aligned, seen = matched[own, labels] = align(own, one, ahead)
         series.append(seen)
         sharing.setdefault(aligned, []).append(position)
     return Panel(list(y), [_group(shared, members, series) for shared, members in sharing.items()], series)
 
 
-def _has_labels_of(y: Any, other: Observations) -> bool:
-    """Then its dates need no second look, and it can share the system that was matched to them."""
-    if other.times is None or not checks.is_pandas(y):
-        return False
-    same_index = y.index is other.times or (y.index.dtype == other.times.dtype and y.index.identical(other.times))
-    return same_index and (y.columns.tolist() if y.ndim == 2 else None) == other.names
+def _labels(y: Any) -> Hashable:
+    """Equal for series on the same dates and columns, which need matching to their system only once. Or else None."""
+    if not checks.is_pandas(y):
+        return None
+    index, columns = y.index, tuple(y.columns) if y.ndim == 2 else None
+    numbers = index.asi8 if hasattr(index, "freq") else index.to_numpy()
+    if numbers.dtype == object:
+        return None
+    spacing = getattr(index, "freq", None), getattr(index, "step", None)
+    return index.dtype, index.name, spacing, numbers.tobytes(), columns
 
 
 def _group(system: LinearDynamicalSystem, members: list[int], series: list[Observations]) -> Group:

@@ -118,7 +118,7 @@ def test_each_series_is_matched_to_a_dated_part_by_its_own_labels(rng):
 def test_a_long_table_goes_in_by_groups():
     days = pd.date_range("2024-01-01", periods=3)
     table = pd.DataFrame({"shop": list("aaabb"), "sales": [1, np.nan, 3, 4, 5]}, days[[0, 1, 2, 1, 2]])
-    y = {name: rows for name, rows in table.groupby("shop").sales}
+    y = dict(list(table.groupby("shop").sales))
     filled = gm.kalman_smoother(templates.local_level(1), y).filled.to_frame()["mean"][0]
     assert filled["a", days[1]] == pytest.approx(2)
     assert filled["b"].index.equals(days[1:])
