@@ -128,3 +128,29 @@ def long_precision_variances(A, seen):
             N[0, 0] += precision
             variances.append(np.diagonal(P - P @ N @ P))
     return np.array(variances[::-1], float)
+
+
+def textbook_propagation(factors, dims, damping=0.0):
+    """Sum-product on factors {name: (scope, h, J)}. Yields {(name, variable): (h, J)}, until an integral diverges.
+
+    Factors over one variable have spoken at the start. In each iteration every variable speaks, and then every factor.
+    """
+    flat = [(np.zeros(dim), np.zeros((dim, dim))) for dim in dims]
+    messages = {(f, i): (h, J) if len(scope) == 1 else flat[i] for f, (scope, h, J) in factors.items() for i in scope}
+    while True:
+        yield dict(messages)
+        new = {}
+        for f, i in messages:
+            scope, h, J = factors[f]
+            h, J, rows = h.copy(), J.copy(), dict(zip(scope, spans([dims[j] for j in scope])))
+            for (g, j), (v, Q) in messages.items():
+                if g != f and j != i and j in scope:
+                    h[rows[j]] += v
+                    J[np.ix_(rows[j], rows[j])] += Q
+            own, others = rows[i], np.setdiff1d(np.arange(len(h)), rows[i])
+            if len(others) and np.linalg.cond(J[np.ix_(others, others)]) > 1e8:
+                return
+            gain = J[np.ix_(own, others)] @ np.linalg.inv(J[np.ix_(others, others)])
+            fresh = h[own] - gain @ h[others], J[np.ix_(own, own)] - gain @ J[np.ix_(others, own)]
+            new[f, i] = tuple((1 - damping) * a + damping * b for a, b in zip(fresh, messages[f, i]))
+        messages = new

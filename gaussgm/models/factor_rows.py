@@ -196,7 +196,12 @@ class FactorRows:
         off = (owner[rows] != owner[product.col]) & (product.data != 0)
         indptr = pointers(np.bincount(rows[off], minlength=size)).astype(np.int32)
         return Couplings(
-            indptr, product.col[off].astype(np.int32), product.data[off], groups[off].astype(np.int32) - 1, scopes
+            indptr,
+            product.col[off].astype(np.int32),
+            product.data[off],
+            groups[off].astype(np.int32) - 1,
+            scopes,
+            group,
         )
 
 

@@ -31,6 +31,7 @@ class Couplings(NamedTuple):
     data: Floats
     group: Ints
     scopes: Sparse  # (groups, nodes)
+    of_factor: Ints  # each factor's group
 
 
 class Factors(Protocol):
@@ -41,6 +42,12 @@ class Factors(Protocol):
 
     @property
     def batch(self) -> Batch: ...
+
+    @property
+    def matrix(self) -> Sparse: ...
+
+    @property
+    def joint_rows(self) -> Ints: ...
 
     @property
     def couplings(self) -> Couplings | None: ...

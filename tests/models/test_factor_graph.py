@@ -50,7 +50,7 @@ def test_a_tree_of_factors_is_exact(mode, max_dim, schedule, rng):
     assert_allclose(result.joint([6, 3]).cov, cov[np.ix_(rows, rows)], atol=1e-9)
     belief = result.cavity(3, "f11") * result.message("f11", 3)
     assert_allclose(belief.cov, result[3].cov)
-    assert_array_equal(result.message("f10", 3).J, result.message(2, 3).J)
+    assert_allclose((result.cavity(3, "f10") * result.message("f10", 3)).cov, result[3].cov)
 
 
 @pytest.mark.parametrize("max_dim", [1, 3])

@@ -10,6 +10,7 @@ import numpy as np
 from gaussgm.clustering.partition import Partition
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.errors import ModelError
+from gaussgm.engines.bp.messages import Messages
 from gaussgm.engines.bp.results import BeliefMarginals, IterativeMarginals
 from gaussgm.gaussian import Gaussian
 from gaussgm.models.information import Information
@@ -70,6 +71,21 @@ class ClusteredMarginals(IterativeMarginals):
         if not isinstance(self.clusters, BeliefMarginals):
             raise ModelError("convergent_gabp keeps no mean messages; use gabp_m to inspect them")
         return self.clusters
+
+    @property
+    def messages(self) -> Messages:
+        """Every message between supernodes, by `(sender, receiver)`. It has `to_frame()`."""
+        return self._beliefs().messages
+
+    @property
+    def log_partition(self) -> float:
+        """The Bethe approximation, on the supernodes, of the log of the integral of exp(-x'Jx/2 + h'x)."""
+        return self._beliefs().log_partition
+
+    @property
+    def log_evidence(self) -> float:
+        """The same for the product of all the factors, with their constants."""
+        return self._beliefs().log_evidence
 
     def message(self, i: Hashable, j: Hashable) -> Gaussian:
         """The message from supernode `i` to supernode `j`."""

@@ -7,15 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from gaussgm.clustering.partition import describe
-from gaussgm.core.arrays import Floats, Sparse, gather_runs
-from gaussgm.core.errors import ConvergenceError, ModelError, Remedy
+from gaussgm.core.arrays import Floats, Ints, Sparse
+from gaussgm.core.errors import ConvergenceError, Remedy
 from gaussgm.core.tolerances import ROUNDING
 from gaussgm.dense.blocks import INDEFINITE, SINGULAR
+from gaussgm.engines.bp.factor_storage import FactorMessages
 from gaussgm.engines.bp.schedules import Schedule, two_passes
-from gaussgm.engines.bp.storage import THREADED_WORK, Beliefs, new_messages
+from gaussgm.engines.bp.senders import Senders
+from gaussgm.engines.bp.starts import Start
+from gaussgm.engines.bp.storage import THREADED_WORK, BlockMessages, ScalarMessages, Storage
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.runtime import Progress, Team
-from gaussgm.sparse import patterns
 
 # Precisions have settled when they change by rounding alone: by next to nothing, or by little and no less than before.
 SETTLED_CHANGE, STALLED_CHANGE = 2e-15, 1e-12
@@ -33,7 +35,7 @@ PATIENCE = 20
 class Rule:
     """When to stop."""
 
-    tol: float = 1e-9
+    tol: float = 1e-9  # inf leaves the residual alone to decide
     max_iter: int = 10_000
     residual_tol: float | None = None
     allow_indefinite: bool = False
@@ -57,6 +59,12 @@ class _Watch:
         return k - self._lowest_at >= max(PATIENCE, k // 10) and (k - self._lowest_at) % (PATIENCE // 2) == 0
 
 
+def _new_messages(wiring: Wiring, h: Floats | None) -> Storage:
+    if wiring.whole:
+        return FactorMessages(wiring, h)
+    return (ScalarMessages if wiring.scalar else BlockMessages)(wiring, wiring.model.h[None] if h is None else h)
+
+
 class Propagation:
     """A run, from iterate 0 on. Use it in a `with` block, which holds its threads.
 
@@ -76,24 +84,22 @@ class Propagation:
         self.wiring, self.schedule, self.damping = wiring, schedule, damping
         self.h = wiring.model.h[None] if h is None else h
         self.weight = wiring.model.scale if weight is None else weight
-        self.messages = new_messages(wiring, self.h)
+        self.messages = _new_messages(wiring, h)
         self.workers = workers
         self.team = Team(workers, large=self.messages.work > THREADED_WORK)
         self.exact = False  # whether one iteration gives the exact marginals
         self.iteration, self.settled, self.worst = 0, False, 0
         self.residuals: list[float] = []  # from iterate 0
         self.changes: list[float] = []  # from iterate 1
-        self._start: tuple[Wiring, Beliefs] | None = None
-
-    def start_from(self, wiring: Wiring, beliefs: Beliefs) -> None:
-        """Take over an earlier run's messages, wherever the same two nodes are still joined on as many rows."""
-        self._start = wiring, beliefs
+        self.start: Start | None = None
+        self.sent: Ints | None = None  # the last iteration's ports, if it sent them in turn
+        self.senders, self.precisions_tested = Senders(wiring), True
 
     def prefer_two_passes(self) -> None:
         """On a forest, be exact in one iteration."""
         if self.wiring.leaves_first is not None:
             self.schedule, self.damping = two_passes(self.wiring, self.wiring.leaves_first), 0.0
-            self.exact, self._start = True, None
+            self.exact, self.start = True, None
 
     def __enter__(self) -> "Propagation":
         self.team.__enter__()
@@ -104,8 +110,8 @@ class Propagation:
 
     def begin(self) -> None:
         """Compute iterate 0."""
-        if self._start is not None:
-            _copy_messages(*self._start, self.wiring, self.messages.view())
+        if self.start is not None:
+            self.start(self.messages.view())
         self.messages.begin(self.team)
         self._measure()
 
@@ -127,8 +133,12 @@ class Propagation:
             self.messages.status[:] = 0
         if self.schedule is None:
             change = self.messages.sweep(self.team, self.damping, self.settled)
+        elif self.schedule == "residual":
+            assert isinstance(self.messages, FactorMessages)
+            change, self.sent = self.messages.send_largest(self.team, self.damping, self.settled)
         else:
-            change = self.messages.send(self.team, self.schedule(), self.damping, self.settled)
+            self.sent = self.schedule()
+            change = self.messages.send(self.team, self.sent, self.damping, self.settled)
         self.iteration += 1
         self.changes.append(change)
         self._measure()
@@ -139,7 +149,7 @@ class Propagation:
             node = describe(self.wiring.nodes, int(self.messages.status.argmax()))
             kind = "zero" if self.worst == SINGULAR else "negative"
             return f"the precision of {node} is {kind} at iteration {self.iteration}"
-        if not math.isfinite(self.residuals[-1]):
+        if not (math.isfinite(self.residuals[-1]) or self.messages.has_flat_belief):
             return f"the means overflow at iteration {self.iteration}"
         return None
 
@@ -155,29 +165,37 @@ class Propagation:
     def converge(self, rule: Rule, progress: bool = False) -> str | None:
         """Iterate until the rule holds. Returns the cause if it never does."""
         self.begin()
+        self.precisions_tested = self.exact or rule.tol < math.inf
         size = float((np.abs(self.h) * self.weight).max(initial=0))
         target = rule.residual_tol if rule.residual_tol is not None else rule.tol * min(size, 1)
-        if size == 0:  # a warm start decays to zero, but never gets there
+        if size == 0 and rule.tol < math.inf:  # a warm start decays to zero, but never gets there
             target = max(target, rule.tol * min(self.residuals[0], 1))
-        ceiling = max(GROWTH_LIMIT, PASSING_GROWTH / rule.curvature) * max(size, self.residuals[0])
+        ceiling = math.inf
         residuals, changes = _Watch(), _Watch()
         with Progress("belief propagation", show=progress) as bar:
             while True:
                 k, residual = self.iteration, self.residuals[-1]
                 if fault := self.fault(signs_matter=not rule.allow_indefinite):
                     return fault
+                if self.messages.has_flat_belief and (self.settled or (k and self.exact)):
+                    node = describe(self.wiring.nodes, int(self.messages.view().status.argmax()))
+                    return (
+                        f"the belief of {node} stays flat, since no factor can speak before it has heard from another"
+                    )
+                if ceiling == math.inf:
+                    ceiling = max(GROWTH_LIMIT, PASSING_GROWTH / rule.curvature) * max(size, residual)
                 stalled = residuals.has_stalled(residual, k)
                 if k and changes.has_stalled(self.changes[-1], k) and self.changes[-1] <= rule.floor:
                     self.settled = True
                 if k and (self.exact or self._has_crossed_forest()):
                     return self._judge_exact(rule)
-                if k and self.changes[-1] <= rule.tol * (1 - self.damping):
+                if self.changes[-1] <= rule.tol * (1 - self.damping) if k else rule.tol == math.inf and not self.exact:
                     if residual <= target:
                         return None
                     if stalled and rule.residual_tol is None and residual <= rule.floor * self.term_size():
                         return None
                 # On an ill-conditioned forest the residual can pass any ceiling on its way to zero.
-                if residual > ceiling and self.wiring.leaves_first is None:
+                if ceiling < residual < math.inf and self.wiring.leaves_first is None:
                     return f"the means diverge: the residual has grown to {residual:.3g} by iteration {k}"
                 if k >= rule.max_iter:
                     change = self.changes[-1] if k else math.inf
@@ -206,7 +224,8 @@ class Propagation:
 
     def _has_crossed_forest(self) -> bool:
         """Whether undamped messages have had time to travel every path of a forest, which makes them exact."""
-        return self.iteration > self.wiring.ports.shape[1] and not self.damping and self.wiring.leaves_first is not None
+        all_sent = not self.damping and self.schedule != "residual"
+        return all_sent and self.iteration > self.wiring.ports.shape[1] and self.wiring.leaves_first is not None
 
     def _judge_exact(self, rule: Rule) -> str | None:
         # With positive pivots the passes are a Cholesky solve. With others, a tiny pivot can ruin them.
@@ -216,21 +235,3 @@ class Propagation:
         if self.residuals[-1] <= limit:
             return None
         return f"rounding leaves a residual of {self.residuals[-1]:.3g} (goal {limit:.3g})"
-
-
-def _copy_messages(old: Wiring, source: Beliefs, new: Wiring, target: Beliefs) -> None:
-    place = np.full(new.ports.shape[1], -1)  # each new vertex's old number
-    if old.nodes.labels == new.nodes.labels and old.ports.shape == new.ports.shape:
-        place = np.arange(len(place))
-    else:
-        found = list(map(old.nodes.find, new.nodes.labels))
-        place[: len(found)] = [-1 if position is None else position for position in found]
-    if len(new.nodes) and place.max() < 0:
-        raise ModelError("init shares no node with this model; pass a result of the same model and clusters")
-    ports = np.flatnonzero(place[new.receivers] >= 0)
-    matches = patterns.look_up(old.ports, place[new.receivers[ports]], place[new.senders[ports]])
-    ports, matches = ports[matches >= 0], matches[matches >= 0]
-    same = np.diff(new.row_starts)[ports] == np.diff(old.row_starts)[matches]
-    ports, matches = ports[same], matches[same]
-    target.Q[gather_runs(new.square_starts, ports)] = source.Q[gather_runs(old.square_starts, matches)]
-    target.v[:, gather_runs(new.row_starts, ports)] = source.v[:, gather_runs(old.row_starts, matches)]

@@ -2,17 +2,20 @@
 
 from collections.abc import Hashable, Sequence
 from copy import deepcopy
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.clustering.partition import Partition
+from gaussgm.clustering.partition import Partition, describe
 from gaussgm.core import checks, display
-from gaussgm.core.arrays import Floats, Ints, read_only
-from gaussgm.core.errors import ModelError
+from gaussgm.core.arrays import LOG_2PI, Floats, Ints, read_only
+from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.dense import small
 from gaussgm.dense.blocks import DEFINITE
 from gaussgm.engines.bp.driver import Propagation
+from gaussgm.engines.bp.factor_beliefs import FactorBeliefs
+from gaussgm.engines.bp.messages import Messages
 from gaussgm.engines.bp.storage import Beliefs
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.engines.marginals import Marginals
@@ -69,11 +72,12 @@ class BeliefMarginals(IterativeMarginals):
         if not means:
             beliefs = beliefs._replace(v=beliefs.v[:0].copy(), z=beliefs.z[:0].copy(), mean=beliefs.mean[:0].copy())
         self._wiring, self._model = run.wiring, run.wiring.model
+        self._directory, self._ports_sent = run.senders, run.sent
         self._beliefs = deepcopy(beliefs) if copy else beliefs
         self.converged, self.iterations = converged, run.iteration
         self._record = run.residuals[:], run.changes[:]
         mean = self._beliefs.mean[0] if len(beliefs.mean) else np.zeros(run.wiring.nodes.size)
-        exact = converged and not run.worst and run.wiring.leaves_first is not None
+        exact = converged and not run.worst and run.precisions_tested and run.wiring.leaves_first is not None
         super().__init__(run.wiring.nodes, mean, exact_variances=exact)
 
     def _origin(self) -> str:
@@ -89,21 +93,64 @@ class BeliefMarginals(IterativeMarginals):
         proper = self._beliefs.status[position] == DEFINITE
         return Gaussian._of(super()._marginal(position)._moments if proper else None, self._belief(position))
 
-    def _message(self, port: int) -> tuple[Floats, Floats]:
-        wiring = self._wiring
-        dim, stored = self._nodes.dims[wiring.receiver(port)], slice(*wiring.row_starts[port : port + 2])
-        rows, v, Q = wiring.rows[stored], np.zeros(dim), np.zeros((dim, dim))
-        v[rows] = self._beliefs.v[:1, stored].sum(0)  # zero if there is no right-hand side
-        Q[np.ix_(rows, rows)] = self._beliefs.Q[slice(*wiring.square_starts[port : port + 2])].reshape(len(rows), -1)
-        return v, Q
+    @cached_property
+    def messages(self) -> Messages:
+        """Every message to a node, by `(sender, receiver)`. It has `to_frame()`."""
+        return Messages(self._directory, self._beliefs)
 
     def message(self, i: Hashable, j: Hashable) -> Gaussian:
-        """The message from `i` to `j`, in x_j: the paper's v_ij as `h` and Q_ij as `J`. `i` may name a factor."""
-        return Gaussian._of(information=self._message(self._wiring.port(i, j)))
+        """The message from `i` to `j`, which are nodes or the names of factors.
+
+        Returns:
+            Between two nodes, the paper's message in x_j, with v_ij as `h` and Q_ij as `J`. From or to a factor, the
+            textbook's, which includes the factor's own diagonal block and h.
+        """
+        return self.messages._between(i, j)
 
     def cavity(self, i: Hashable, j: Hashable) -> Gaussian:
-        """Node `i`'s belief without the message from `j`, which many courses call the message from i to j."""
-        return self[i] / self.message(j, i)
+        """Node `i`'s belief without the message from the node or factor `j`.
+
+        Returns:
+            What many courses call the message from i to j.
+        """
+        return Gaussian._of(information=self.messages._cavity(self._directory.find(j, i)))
+
+    def _senders(self, label: Hashable) -> list[Hashable]:
+        return list(self._directory.to(self._nodes.position(label)))
+
+    def _factor_names(self, sender: Hashable) -> list[Hashable]:
+        return list(self._directory.factors_named(sender))
+
+    def _sent(self) -> list[tuple[Hashable, Hashable]] | None:
+        """The keys of the messages that this iteration sent, in turn; or None if it sent them all at once."""
+        return None if self._ports_sent is None else list(map(self._directory.key, self._ports_sent.tolist()))
+
+    def _own(self, label: Hashable) -> Gaussian:
+        """What a node holds beside the messages of its `_senders`."""
+        position, (h, J) = self._nodes.position(label), self._directory.unsent
+        return Gaussian._of(information=(h[self._nodes.span(position)], self._nodes.block(J, position)))
+
+    def _potential(self, sender: Hashable, receiver: Hashable) -> tuple[list[Hashable], Floats, Floats]:
+        """The nodes of the edge or factor behind a message, and its own h and J on them."""
+        found = self._directory.find(sender, receiver)
+        return self._nodes.labels_at(np.array(found.scope)), *self._directory.potential(found)
+
+    @cached_property
+    def _log_volume(self) -> float:
+        if self._beliefs.status.any():
+            node = describe(self._nodes, int(self._beliefs.status.argmax()))
+            raise NotPositiveDefiniteError(f"the belief of {node} is improper, so there is no Bethe approximation")
+        return (self._nodes.size * LOG_2PI - FactorBeliefs(self._wiring, self._beliefs).logdet()) / 2
+
+    @property
+    def log_partition(self) -> float:
+        """The Bethe approximation of the log of the integral of exp(-x'Jx/2 + h'x). It is exact on a forest."""
+        return self._log_volume + float((self._model.h + self._model.gradient(self._mean)) @ self._mean) / 2
+
+    @property
+    def log_evidence(self) -> float:
+        """The same for the product of all the factors, with their constants."""
+        return self._log_volume + self._model.log_density(self._mean)
 
     def _shared_ring(self, positions: Ints) -> list[int]:
         """The ports of a factor that joins all these nodes."""
@@ -128,14 +175,17 @@ class BeliefMarginals(IterativeMarginals):
         J, start = self._wiring.factor_block(ring[0], scope_rows) if ring else np.zeros((len(scope_rows),) * 2), 0
         for k, position in enumerate(scope):
             own = slice(start, start := start + nodes.dims[position])
-            J[own, own] = nodes.block(self._beliefs.P, position) - (self._message(ring[k])[1] if ring else 0)
+            J[own, own] = nodes.block(self._beliefs.P, position) - (
+                self.messages._as_in_paper(ring[k])[1] if ring else 0
+            )
         cov = small.inverse(J, "the joint precision of this iterate", "these nodes have no joint law")
         chosen = np.argsort(scope_rows)[np.searchsorted(np.sort(scope_rows), rows)]
         return cov[np.ix_(chosen, chosen)]
 
 
-def earlier_run(init: Any) -> tuple[Wiring, Beliefs]:
+def earlier_run(init: object) -> tuple[Wiring, Beliefs]:
     source = getattr(init, "clusters", init)
     if not isinstance(source, BeliefMarginals):
-        raise ModelError(f"init is a {type(init).__name__}; expected a result of gabp, gabp_m or gabp_steps")
+        found = repr(init) if isinstance(init, str) else f"a {type(init).__name__}"
+        raise ModelError(f'init is {found}; expected "priors", a dict of messages, or a result of gabp or gabp_m')
     return source._wiring, source._beliefs

@@ -1,17 +1,22 @@
-"""Orders in which to send messages. A schedule gives one iteration's ports, or is None for all of them at once."""
+"""Orders in which to send messages.
 
-from collections.abc import Callable, Iterable
-from typing import Any
+A schedule gives one iteration's ports. Or it is None, for all at once, or "residual", for the largest change first.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Literal
 
 import numpy as np
 
 from gaussgm.core.arrays import Ints, Seed, gather_runs
 from gaussgm.core.errors import ModelError
+from gaussgm.engines.bp.senders import Senders
 from gaussgm.engines.bp.wiring import Wiring
 
-Schedule = Callable[[], Ints] | None
+Schedule = Callable[[], Ints] | Literal["residual"] | None
+Pairs = Iterable[tuple[Hashable, Hashable]]
 
-NAMES = ("auto", "synchronous", "sequential", "random")
+NAMES = ("auto", "synchronous", "sequential", "random", "residual")
 
 
 def fixed(order: Ints) -> Schedule:
@@ -43,25 +48,27 @@ def two_passes(wiring: Wiring, leaves_first: Ints) -> Schedule:
     return fixed(np.concatenate(_forward_and_back(wiring, leaves_first[leaves_first < len(wiring.nodes)], rank)))
 
 
-def _listed(wiring: Wiring, pairs: Iterable[Any], complete: bool) -> Ints:
-    ports = []
+def _listed(wiring: Wiring, pairs: Pairs, complete: bool) -> Ints:
+    ports, senders = [], Senders(wiring)
     for pair in pairs:
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
             raise ModelError(f"schedule has the entry {pair!r}; expected a (sender, receiver) pair")
-        ports.append(wiring.port(*pair))
+        if senders.is_factor(pair[1]):  # a variable's message is its cavity, which is always up to date
+            senders.find(pair[1], pair[0])
+        elif (port := senders.find(*pair).port) >= 0:
+            ports.append(port)
     order = np.array(ports, np.int64)
     unsent = np.setdiff1d(np.arange(wiring.ports.nnz), order)
     if complete and len(unsent):
-        labels, sender = wiring.nodes.labels, wiring.senders[unsent[0]]
-        source = repr(labels[sender]) if sender < len(labels) else "a factor"
+        source, receiver = senders.key(unsent[0])
         raise ModelError(
-            f"schedule never sends from {source} to {labels[wiring.receiver(unsent[0])]!r}, so it cannot converge. "
+            f"schedule never sends from {source!r} to {receiver!r}, so it cannot converge. "
             "List every message, or pass iterations= to run just these"
         )
     return order
 
 
-def choose(wiring: Wiring, schedule: Any, rng: Seed, *, complete: bool) -> Schedule:
+def choose(wiring: Wiring, schedule: str | Pairs, rng: Seed, *, complete: bool) -> Schedule:
     """From the user's `schedule`, taking "auto" as synchronous. With `complete`, a list must hold every message."""
     if not isinstance(schedule, str) and isinstance(schedule, Iterable):
         return fixed(_listed(wiring, schedule, complete))
@@ -72,4 +79,4 @@ def choose(wiring: Wiring, schedule: Any, rng: Seed, *, complete: bool) -> Sched
     if schedule == "random":
         generator = np.random.default_rng(rng)
         return lambda: generator.permutation(wiring.ports.nnz).astype(np.int32)
-    return None
+    return "residual" if schedule == "residual" else None

@@ -31,11 +31,12 @@ class Beliefs(NamedTuple):
     cov: Floats
 
 
-class Messages(Protocol):
+class Storage(Protocol):
     """Starts from zero. With `settled`, a method leaves the precisions alone, and factorises nothing."""
 
     work: int
     status: Ints
+    has_flat_belief: bool
 
     def view(self) -> Beliefs:
         """The current iterate, not copied."""
@@ -80,7 +81,7 @@ class ScalarMessages:
         self._change: float | None = None  # set while `_next` holds the next iterate
         self._cuts: list[tuple[int, int]] = []
         self.work = (ports.nnz + ports.shape[0]) * (1 + len(h))
-        self.status = self._now.status
+        self.status, self.has_flat_belief = self._now.status, False
 
     def _new_iterate(self) -> scalar_messages.Iterate:
         (columns, count), ports = self._edges.h.shape, len(self._edges.sender)
@@ -134,6 +135,7 @@ class BlockMessages:
 
     def __init__(self, wiring: Wiring, h: Floats) -> None:
         self._wiring, nodes, count = wiring, wiring.nodes, wiring.ports.nnz
+        self._h, self.has_flat_belief = h, False
         heights, following = np.diff(wiring.row_starts), wiring.following
         others = heights[following]
         if wiring.couplings is not None:
@@ -160,10 +162,10 @@ class BlockMessages:
         )  # fmt: skip
         port_work = pointers((others + heights) * (others + 4) * (others + len(h)) // 4)
         self._cumulative_work = port_work[ports.indptr] + pointers(nodes.dims**2 * (nodes.dims + len(h)) // 4 + 5)
-        self._largest = int(max(nodes.dims.max(), others.max(initial=0)))
+        self._largest = int(max(nodes.dims.max(initial=1), others.max(initial=0)))
         self._cuts: list[tuple[int, int]] = []
         self.work = int(self._cumulative_work[-1])
-        uniform = wiring.couplings is None and (heights == self._largest).all() and nodes.dims.min() == self._largest
+        uniform = wiring.couplings is None and (np.append(heights, nodes.dims) == self._largest).all()
         unrolled = uniform and self._largest in UNROLLED_DIMS and count > UNROLLED_PORTS
         self._uniform: Size = fixed_size(self._largest) if unrolled else self._largest * int(uniform)
 
@@ -185,7 +187,7 @@ class BlockMessages:
         )
 
     def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
-        return _plain_residual(self._wiring, self._ports.h, self._state.mean, weight, team, self._cuts)
+        return _plain_residual(self._wiring, self._h, self._state.mean, weight, team, self._cuts)
 
     def sweep(self, team: Team, damping: float, settled: bool) -> float:
         send = block_messages.send_all.for_work(2 * TYPICAL_SWEEPS * self.work)
@@ -200,7 +202,3 @@ class BlockMessages:
         for piece in np.array_split(order, pieces):
             send(self._ports, self._state, piece, stale, damping, settled, self._workspace(), self._uniform)
         return self._gather(team, settled)
-
-
-def new_messages(wiring: Wiring, h: Floats) -> Messages:
-    return ScalarMessages(wiring, h) if wiring.scalar else BlockMessages(wiring, h)

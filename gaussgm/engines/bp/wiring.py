@@ -4,25 +4,31 @@ A port is the place of one message. Ports are stored by receiving node. A port's
 over three or more nodes, a further vertex numbered after the nodes.
 """
 
-from collections.abc import Hashable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, run_numbers
+from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, ranges, run_numbers
 from gaussgm.core.checks import canonical
-from gaussgm.core.errors import ModelError
+from gaussgm.engines.bp.shares import Shares, Terms
 from gaussgm.models.information import Couplings, Information
+from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import forests, patterns
 
 
 class Wiring:
-    def __init__(self, model: Information) -> None:
+    """A port covers the rows of its node that its factor couples, or with `whole` all of them.
+
+    With `textbook`, factors hold their own shares of the nodes, and have a port to every variable that they name.
+    """
+
+    def __init__(self, model: Information, *, whole: bool = False, textbook: bool = False) -> None:
         self.model, self.nodes = model, model.nodes
         self.couplings: Couplings | None = None if model.factors is None else model.factors.couplings
-        self.scalar = self.nodes.all_scalar and self.couplings is None
+        self.textbook = textbook and model.factors is not None
+        self.whole = whole or self.textbook
+        self.scalar = self.nodes.all_scalar and self.couplings is None and not self.whole
         if self.scalar:
             self.ports: Sparse = model.edge_blocks
             return
@@ -35,11 +41,41 @@ class Wiring:
             vertices += self.couplings.scopes.shape[0]
         touched = patterns.summed(np.ones(len(entries.indices)), self.entry_senders, entries.indptr, vertices)
         self.ports = patterns.summed(touched.data, touched.indices, touched.indptr[self.nodes.offsets], vertices)
+        if self.textbook:
+            shares, senders = self.shares.messengers
+            named = patterns.from_entries(np.ones(len(shares)), self.shares.node[shares], senders, self.ports.shape)
+            self.ports = canonical(self.ports + named)
+        if self.whole:
+            dims = self.nodes.dims[self.receivers]
+            self._row_starts, self._rows = pointers(dims), ranges(0 * dims, dims).astype(np.int32)
+            return
         row = run_numbers(touched.indptr)
         node = self.nodes.owner[row]
         port = patterns.look_up(self.ports, node, touched.indices)
         shape = (self.ports.nnz, int(self.nodes.dims.max()))
-        self._port_rows = patterns.from_entries(touched.data, port, row - self.nodes.offsets[node], shape)
+        covered = patterns.from_entries(touched.data, port, row - self.nodes.offsets[node], shape)
+        self._row_starts, self._rows = covered.indptr.astype(np.int64), covered.indices
+
+    @cached_property
+    def shares(self) -> Shares:
+        assert self.model.factors is not None
+        return Shares(self.model.factors, self.nodes)
+
+    @cached_property
+    def held(self) -> Terms:
+        """The shares in each port's message, when it is a `textbook` one."""
+        shares, senders = self.shares.messengers
+        return self.shares.summed(shares, patterns.look_up(self.ports, self.shares.node[shares], senders), self.layout)
+
+    @cached_property
+    def layout(self) -> Nodes:
+        """The ports, as if each were a node with the rows that it covers."""
+        return Nodes(range(self.ports.nnz), np.diff(self.row_starts))
+
+    @cached_property
+    def model_rows(self) -> Ints:
+        """The row of J behind each row of `layout`."""
+        return np.asarray(self.nodes.offsets[self.receivers[self.layout.owner]] + self.rows)
 
     @property
     def senders(self) -> Ints:
@@ -52,7 +88,7 @@ class Wiring:
     @cached_property
     def row_starts(self) -> Ints:
         """Where each port's vectors start."""
-        return np.arange(self.ports.nnz + 1) if self.scalar else self._port_rows.indptr.astype(np.int64)
+        return np.arange(self.ports.nnz + 1) if self.scalar else self._row_starts
 
     @cached_property
     def square_starts(self) -> Ints:
@@ -61,7 +97,7 @@ class Wiring:
     @cached_property
     def rows(self) -> Ints:
         """The rows of its node that each port covers."""
-        return np.zeros(self.ports.nnz, np.int32) if self.scalar else np.asarray(self._port_rows.indices)
+        return np.zeros(self.ports.nnz, np.int32) if self.scalar else self._rows
 
     @cached_property
     def following(self) -> Ints:
@@ -93,33 +129,6 @@ class Wiring:
 
     def find_port(self, receiver: int, sender: int) -> int:
         return int(patterns.look_up(self.ports, np.array([receiver]), np.array([sender]))[0])
-
-    def _factor_vertex(self, name: Hashable, receiver: int) -> int:
-        scope = None if self.model.factors is None else self.model.factors.scope(name)
-        if scope is None:
-            return self.nodes.position(name)
-        if receiver not in scope or len(scope) < 2:
-            raise ModelError(
-                f"factor {name!r} sends no message to {self.nodes.labels[receiver]!r}: only a factor that joins it to "
-                "other variables does. A factor over one variable is part of that node"
-            )
-        if len(scope) == 2 or self.couplings is None:
-            return int(scope.sum()) - receiver
-        count, scopes = len(self.nodes), self.couplings.scopes
-        for vertex in self.senders[self.ports.indptr[receiver] : self.ports.indptr[receiver + 1]].tolist():
-            if vertex >= count and np.array_equal(scopes[[vertex - count]].indices, np.sort(scope)):
-                return int(vertex)
-        return -1
-
-    def port(self, sender: Any, receiver: Any) -> int:
-        """From labels. The sender is a node, or the name of a factor."""
-        to = self.nodes.position(receiver)
-        vertex = self.nodes.find(sender)
-        port = self.find_port(to, self._factor_vertex(sender, to) if vertex is None else vertex)
-        if port < 0:
-            hint = "" if self.couplings is None else ". For a factor over three or more variables, give its name"
-            raise KeyError(f"there is no edge between {sender!r} and {receiver!r}{hint}")
-        return port
 
     def ring(self, port: int) -> list[int]:
         ring = [port]

@@ -1,0 +1,85 @@
+"""The beliefs of the edges and factors of an iterate, and the Bethe approximation that they give.
+
+A factor's belief is the factor times its nodes' cavities. It is needed only on the rows that the factor couples, where
+its precision is K = F + blockdiag(M - Q), for the nodes' own marginal precisions M there. Then
+
+    log det J  ~  sum over nodes of log det P  +  sum over factors of (log det K - sum over its nodes of log det M)
+
+which is exact on a forest.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, Ints, Sparse, gather_runs, run_numbers
+from gaussgm.core.checks import canonical
+from gaussgm.dense import small
+from gaussgm.engines.bp.storage import Beliefs
+from gaussgm.engines.bp.wiring import Wiring
+from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import patterns
+
+NAME, CONSEQUENCE = "a belief of this iterate", "it has no Bethe approximation"
+
+
+def each_block(layout: Nodes, blocks: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    out = np.empty_like(blocks)
+    for _, _, entries in layout.by_dimension():
+        out[entries] = function(blocks[entries])
+    return out
+
+
+def inverses(layout: Nodes, blocks: Floats) -> Floats:
+    return (
+        1 / blocks if layout.all_scalar else each_block(layout, blocks, lambda a: small.inverse(a, NAME, CONSEQUENCE))
+    )
+
+
+def _logdet(layout: Nodes, blocks: Floats) -> float:
+    if layout.all_scalar and (blocks > 0).all():
+        return float(np.log(blocks).sum())
+    roots = (small.inverse_root(blocks[entries], NAME, CONSEQUENCE) for _, _, entries in layout.by_dimension())
+    return float(sum(small.root_logdet(root).sum() for root in roots))
+
+
+def _couplings(wiring: Wiring) -> Sparse:
+    """Every F, with a row and a column for each row of each port."""
+    size, nodes = wiring.layout.size, wiring.nodes
+    if wiring.scalar:
+        return patterns.from_entries(wiring.ports.data, np.arange(size), wiring.following, (size, size))
+    rows, columns, senders = run_numbers(wiring.entries.indptr), wiring.entries.indices, wiring.entry_senders
+    keys = wiring.layout.owner.astype(np.int64) * nodes.size + wiring.model_rows
+
+    def slots(rows: Ints, senders: Ints) -> Ints:
+        return np.searchsorted(keys, patterns.look_up(wiring.ports, nodes.owner[rows], senders) * nodes.size + rows)
+
+    back = np.where(senders < len(nodes), nodes.owner[rows], senders)
+    return patterns.from_entries(wiring.entries.data, slots(rows, senders), slots(columns, back), (size, size))
+
+
+class FactorBeliefs:
+    """`M` has a block for each port. `K` has one for each of `factors`, whose rows are the ports' rows in `order`."""
+
+    def __init__(self, wiring: Wiring, beliefs: Beliefs) -> None:
+        self._wiring, self._beliefs, nodes, layout = wiring, beliefs, wiring.nodes, wiring.layout
+        row, column = layout.block_entries()
+        node = nodes.owner[wiring.model_rows[row]]
+        entries = nodes.block_offsets[node] + wiring.rows[row] * nodes.dims[node] + wiring.rows[column]
+        whole = layout.dims[layout.owner[row]] == nodes.dims[node]
+        self.M = beliefs.P[entries]
+        if not whole.all():
+            self.M = np.where(whole, self.M, inverses(layout, beliefs.cov[entries]))
+        ports = np.arange(len(layout))
+        factor = np.where(wiring.senders < len(nodes), np.minimum(ports, wiring.following), wiring.senders + len(ports))
+        sizes = np.bincount(factor, layout.dims).astype(np.int64)
+        self.order = gather_runs(layout.offsets, np.argsort(factor, kind="stable"))
+        self.factors = Nodes(range(np.count_nonzero(sizes)), sizes[sizes > 0])
+        cavities = self.M - beliefs.Q + (wiring.held.J if wiring.textbook else 0)
+        joint = canonical(layout.block_diagonal(cavities) + _couplings(wiring))
+        self.K = patterns.split_blocks(patterns.submatrix(joint, self.order), self.factors.offsets)[0]
+
+    def logdet(self) -> float:
+        """The Bethe approximation of log det J."""
+        of_nodes = _logdet(self._wiring.nodes, self._beliefs.P)
+        return of_nodes + _logdet(self.factors, self.K) - _logdet(self._wiring.layout, self.M)

@@ -1,0 +1,80 @@
+"""Each factor's share of each variable that it names: its own diagonal block of J, and its part of h.
+
+In the paper's messages a node holds all of these. In a textbook's, each belongs to the factor's message.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussgm.core.arrays import Bools, Floats, Ints, gather_runs, pointers, run_numbers
+from gaussgm.core.checks import canonical
+from gaussgm.models.information import Factors
+from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import densities, patterns
+
+
+class Terms(NamedTuple):
+    """Vectors and square blocks, one after another."""
+
+    h: Floats
+    J: Floats
+
+
+class Shares:
+    """Share s is that of factor `factor[s]` in node `node[s]`. A factor's shares are consecutive."""
+
+    def __init__(self, factors: Factors, nodes: Nodes) -> None:
+        self._factors, self._nodes, sizes = factors, nodes, factors.batch.scope_sizes
+        self.starts = pointers(sizes)
+        self.factor, self.node = run_numbers(self.starts), factors.batch.scopes
+        self.layout = Nodes(range(len(self.node)), nodes.dims[self.node])
+        self.group = np.full(len(sizes), -1) if factors.couplings is None else factors.couplings.of_factor
+        # A large sparse factor is read as its edges, and leaves its shares with the nodes.
+        self.joins: Bools = (sizes == 2) | (self.group >= 0)
+        self.as_edges: Bools = (sizes > 2) & ~self.joins
+
+    @cached_property
+    def terms(self) -> Terms:
+        """With a private copy of its variables for each factor, one product keeps the factors apart."""
+        nodes, batch, entries = self._nodes, self._factors.batch, self._factors.matrix.tocoo()
+        keys = self.factor.astype(np.int64) * len(nodes) + self.node
+        order, factor_of_row = np.argsort(keys), run_numbers(pointers(batch.heights)).astype(np.int64)
+
+        def private(rows: Ints, columns: Ints) -> Ints:
+            node = nodes.owner[columns]
+            share = order[np.searchsorted(keys[order], factor_of_row[rows] * len(nodes) + node)]
+            return np.asarray(self.layout.offsets[share] + columns - nodes.offsets[node])
+
+        shape, rows = (entries.shape[0], self.layout.size), np.flatnonzero(self._factors.joint_rows >= 0)
+        right = patterns.from_entries(entries.data, entries.row, private(entries.row, entries.col), shape)
+        selector = patterns.from_entries(np.ones(len(rows)), rows, private(rows, self._factors.joint_rows[rows]), shape)
+        left = (densities.scaled_rows(right, 1 / batch.variances) + selector).T.tocsr()
+        blocks = patterns.split_blocks(canonical(left @ right), self.layout.offsets)[0]
+        return Terms(left @ batch.targets + right.T @ batch.centres, blocks)
+
+    def summed(self, chosen: Ints, homes: Ints, layout: Nodes) -> Terms:
+        """The chosen shares, each added to its home in `layout`."""
+
+        def add(values: Floats, source: Ints, target: Ints) -> Floats:
+            return np.bincount(gather_runs(target, homes), values[gather_runs(source, chosen)], target[-1]).astype(
+                float
+            )
+
+        return Terms(
+            add(self.terms.h, self.layout.offsets, layout.offsets),
+            add(self.terms.J, self.layout.block_offsets, layout.block_offsets),
+        )
+
+    def at_nodes(self, of_factors: Bools) -> Terms:
+        chosen = np.flatnonzero(of_factors[self.factor])
+        return self.summed(chosen, self.node[chosen], self._nodes)
+
+    @cached_property
+    def messengers(self) -> tuple[Ints, Ints]:
+        """The shares of the factors that join variables, and the vertex that sends the message with each."""
+        chosen = np.flatnonzero(self.joins[self.factor])
+        group, first = self.group[self.factor[chosen]], self.starts[self.factor[chosen]]
+        other_end = self.node[first] + self.node[first + 1] - self.node[chosen]
+        return chosen, np.where(group < 0, other_end, len(self._nodes) + group)
