@@ -6,9 +6,11 @@ from gaussgm import typing as typing
 from gaussgm.analysis.comparison import compare
 from gaussgm.analysis.diagnostics import diagnose
 from gaussgm.analysis.unrolling import computation_tree
+from gaussgm.analysis.walks import walk_sums
 from gaussgm.core.errors import ConvergenceError, GaussGMError, ModelError, NotPositiveDefiniteError
 from gaussgm.drawing.graphviz import draw, to_pydot
 from gaussgm.engines.bp.calls import gabp, gabp_m, gabp_steps
+from gaussgm.engines.bp.trace import trace
 from gaussgm.engines.convergent import convergent_gabp
 from gaussgm.engines.exact import exact
 from gaussgm.engines.feedback import fmp
@@ -59,4 +61,7 @@ __all__ = [
     "save",
     "templates",
     "to_pydot",
+    "trace",
+    "typing",
+    "walk_sums",
 ]

@@ -1,12 +1,15 @@
 """What public functions return, for users' annotations and `isinstance`. Only the package constructs these."""
 
+from gaussgm.analysis.bounds import Constants
 from gaussgm.analysis.comparison import Comparison
 from gaussgm.analysis.diagnostics import Diagnosis
 from gaussgm.analysis.pruning import PruningStep, PruningSteps
 from gaussgm.analysis.unrolling import ComputationTree
 from gaussgm.drawing.graphviz import Drawing
 from gaussgm.engines.bp.clustered import ClusteredMarginals
+from gaussgm.engines.bp.messages import Messages
 from gaussgm.engines.bp.results import BeliefMarginals, History, IterativeMarginals
+from gaussgm.engines.bp.trace import Trace
 from gaussgm.engines.convergent import ConvergentMarginals
 from gaussgm.engines.exact import ExactMarginals
 from gaussgm.engines.feedback import FeedbackMarginals
@@ -23,6 +26,7 @@ __all__ = [
     "ClusteredMarginals",
     "Comparison",
     "ComputationTree",
+    "Constants",
     "ConvergentMarginals",
     "Diagnosis",
     "Drawing",
@@ -43,8 +47,10 @@ __all__ = [
     "ManySmoothed",
     "ManyTrajectories",
     "Marginals",
+    "Messages",
     "PruningStep",
     "PruningSteps",
     "SmoothedStates",
+    "Trace",
     "Trajectory",
 ]

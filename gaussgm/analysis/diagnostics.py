@@ -2,84 +2,39 @@
 
 import math
 import textwrap
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from gaussgm.analysis.bounds import ROUNDED_RADIUS, Bounds, Constants, Walks, as_preconditioner, obstacle
 from gaussgm.clustering.partition import clustered
 from gaussgm.core import checks, display
-from gaussgm.core.arrays import Floats, Ints, Sparse, transposed
+from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ConvergenceError, NotPositiveDefiniteError, Remedy, Spelling, advised, as_call
-from gaussgm.core.types import Clusters
-from gaussgm.dense import small
-from gaussgm.engines.bp.calls import OTHER_ENGINES
+from gaussgm.core.types import Clusters, MatrixLike
+from gaussgm.engines.bp.outlook import OTHER_ENGINES, QUICK_WORK, Outlook
 from gaussgm.engines.bp.results import engine_name
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.engines.definiteness import require_definite
 from gaussgm.models.information import Information, Model, snapshot
-from gaussgm.models.nodes import Nodes
-from gaussgm.models.validity import factorise
-from gaussgm.sparse import forests, patterns, perron
+from gaussgm.sparse import forests, patterns
 
-# Lanczos errs low. A radius this close to 1 is shown to be below it by a test of definiteness.
-CLOSE_TO_ONE = 1e-4
-# Above these radii a run takes thousands of iterations; and 1 - radius has lost its digits.
-SLOW_RADIUS, ROUNDED_RADIUS = 0.995, 1 - 1e-13
-
-
-class _Walks:
-    """|R|, for the model with its diagonal blocks made identities by a symmetric `preconditioner`."""
-
-    def __init__(self, preconditioner: Sparse, edges: Sparse) -> None:
-        self.preconditioner = preconditioner
-        product = preconditioner @ edges @ preconditioner
-        self.weights = checks.canonical(abs(product + product.T) / 2)
-
-    @cached_property
-    def radius(self) -> float:
-        # This start is the eigenvector itself for a Laplacian. The floor keeps every component in it.
-        start = 1 / self.preconditioner.diagonal()
-        return perron.spectral_radius(self.weights, np.maximum(start, start.max(initial=0) / 100))
-
-    @cached_property
-    def summable(self) -> bool:
-        if not 1 - CLOSE_TO_ONE < self.radius < 1:
-            return self.radius < 1
-        size = self.weights.shape[0]
-        comparison = checks.canonical(sparse.eye_array(size, format="csr") - self.weights)
-        return _obstacle(Information(Nodes(range(size)), np.zeros(size), comparison)) is None
-
-
-class _Constants(NamedTuple):
-    """The paper's constants, for each connected component of |R|."""
-
-    component: Ints
-    radius: Floats
-    amplification: Floats  # kappa_1 * kappa_2
-    row_sums: Floats  # of the preconditioner
-
-
-def _obstacle(model: Information) -> NotPositiveDefiniteError | ConvergenceError | None:
-    """What message passing raises before it starts."""
-    try:
-        require_definite(model)
-    except (NotPositiveDefiniteError, ConvergenceError) as error:
-        return error
-    return None
+# Above this radius a run takes thousands of iterations.
+SLOW_RADIUS = 0.995
 
 
 class Diagnosis:
     """The result of `diagnose`. It prints as a report. Each figure is computed on first use."""
 
-    def __init__(self, model: Information, original: Information) -> None:
+    def __init__(self, model: Information, original: Information, preconditioner: Floats | None = None) -> None:
         self._model, self._original, self._wiring = model, original, Wiring(model)
+        self._preconditioner = preconditioner
 
     @cached_property
     def _fault(self) -> NotPositiveDefiniteError | ConvergenceError | None:
-        return _obstacle(self._original)
+        return obstacle(self._original)
 
     @property
     def positive_definite(self) -> bool:
@@ -97,26 +52,14 @@ class Diagnosis:
         return patterns.dominance(self._model.J, np.ones(self._model.nodes.size)) < ROUNDED_RADIUS
 
     @cached_property
-    def _walks(self) -> _Walks | None:
-        model = self._model
-        if model.diagonal.min(initial=1) <= 0:
-            return None
-        return _Walks(sparse.diags_array(model.scale, format="csr"), model.J - sparse.diags_array(model.diagonal))
+    def _walks(self) -> Walks | None:
+        return Walks.plain(self._model)
 
     @cached_property
-    def _block_walks(self) -> _Walks | None:
-        model = self._model
-        if model.nodes.all_scalar:
+    def _block_walks(self) -> Walks | None:
+        if self._model.nodes.all_scalar:
             return self._walks
-        roots = np.empty_like(model.node_blocks)
-        for _, _, entries in model.nodes.by_dimension():
-            try:
-                whitener = small.inverse_root(model.node_blocks[entries], "a node's block", "it has no root")
-            except NotPositiveDefiniteError:
-                return None
-            left, _, right = np.linalg.svd(whitener)
-            roots[entries] = small.symmetric_part(transposed(left @ right) @ whitener)
-        return _Walks(model.nodes.block_diagonal(roots), model.edge_blocks)
+        return Walks.preconditioned(self._model, self._preconditioner)
 
     @property
     def walk_radius(self) -> float:
@@ -130,7 +73,7 @@ class Diagnosis:
 
     @property
     def preconditioned_radius(self) -> float:
-        """`walk_radius` after each node's block is made the identity by its inverse square root (equation 25)."""
+        """`walk_radius` after the preconditioner: by default each node's inverse square root (equation 25)."""
         return math.inf if self._block_walks is None else self._block_walks.radius
 
     @property
@@ -139,35 +82,51 @@ class Diagnosis:
         return (self._block_walks is not None and self._block_walks.summable) or self.walk_summable or None
 
     @cached_property
-    def _constants(self) -> _Constants | None:
+    def _outlook(self) -> Outlook:
+        return Outlook(self._wiring, 1.0 if self._fault else require_definite(self._original))
+
+    @property
+    def _guaranteed(self) -> bool:
+        covered = self.is_forest or (self._wiring.couplings is None and self.preconditioned_walk_summable)
+        return bool(covered) and not self._fault
+
+    @property
+    def variances_converge(self) -> bool | None:
+        """Whether the precisions settle on positive values. None if they are too slow to tell."""
+        return self._guaranteed or self._outlook.variances_converge
+
+    @property
+    def mean_radius(self) -> float:
+        """The spectral radius of the linear iteration that the means follow once the precisions have settled.
+
+        Synchronous means converge for every h if and only if it is below 1. It is inf if the precisions never settle.
+        """
+        return self._outlook.mean_radius
+
+    @property
+    def damping(self) -> float | None:
+        """A damping that makes the means converge: 0 if none is needed, and None if none can."""
+        return 0.0 if self._guaranteed else None if self._fault else self._outlook.damping
+
+    @cached_property
+    def _bounds(self) -> Bounds | None:
         walks = self._block_walks
-        if walks is None or self._wiring.couplings is not None:
-            return None
-        component = forests.components(walks.weights)
-        radius, spread = perron.perron_pairs(walks.weights, component)
-        with np.errstate(over="ignore", divide="ignore"):
-            amplification = np.where(radius < ROUNDED_RADIUS, spread**2 / (1 - radius), np.inf)
-        return _Constants(component, radius, amplification, abs(walks.preconditioner) @ np.ones(len(component)))
+        return None if walks is None or self._wiring.couplings is not None else Bounds(self._model, walks)
+
+    @property
+    def constants(self) -> Constants:
+        """The paper's kappas (Lemma 4 and Theorem 2), each the largest over the components. inf where there is none."""
+        return Constants(*[math.inf] * 4) if self._bounds is None else self._bounds.constants
+
+    def mean_bound(self, n: int) -> float:
+        """A bound on the error of every mean after `n` synchronous iterations (Corollary 2), or inf."""
+        n = checks.as_count(n, "n")
+        return math.inf if self._bounds is None else self._bounds.on_means(n)
 
     def iteration_bound(self, eps: float) -> float:
         """Synchronous iterations after which every mean is within `eps` (equation 26). inf if it does not apply."""
-        eps, model = checks.as_number(eps, "eps", 0, exclusive=True), self._model
-        walks = self._block_walks
-        constants = self._constants if walks is not None and walks.summable else None
-        if constants is None or walks is None:
-            return math.inf
-        component = constants.component
-        whitened_mean = walks.preconditioner @ (model.nodes.block_diagonal(model.node_blocks) @ factorise(model)[1])
-        norm = perron.per_component(np.maximum, 1 + walks.weights @ np.ones(len(component)), component)
-        size = norm * perron.per_component(np.maximum, np.abs(whitened_mean), component)
-        # A node's rows can lie in different components of |R|, and the preconditioner mixes them.
-        of_node = perron.per_component(np.maximum, constants.row_sums, model.nodes.owner)[model.nodes.owner]
-        size *= perron.per_component(np.maximum, of_node, component)
-        needed = (size > 0) & (constants.radius > 0)
-        margins = np.log(eps) - np.log(size[needed]) - np.log(constants.amplification[needed])
-        steps = margins / np.log(constants.radius[needed])
-        worst = float(steps.max(initial=0)) if np.isfinite(constants.amplification[needed]).all() else math.inf
-        return math.ceil(worst) if worst < math.inf else worst
+        eps = checks.as_number(eps, "eps", 0, exclusive=True)
+        return math.inf if self._bounds is None else self._bounds.on_iterations(eps)
 
     def _first_return(self, position: int) -> float:
         """The number of edges from the root of the node's computation tree to its first copy."""
@@ -189,14 +148,7 @@ class Diagnosis:
             return math.inf
         if self.is_forest or (length := self._first_return(position)) == math.inf:
             return 0.0
-        constants, rows = self._constants, self._model.nodes.span(position)
-        if constants is None or np.isinf(constants.amplification[constants.component[rows]]).any():
-            return math.inf
-        mine = constants.component[rows]
-        return float(
-            (constants.amplification[mine] * constants.radius[mine] ** (length - 1)).max()
-            * constants.row_sums[rows].max() ** 2
-        )
+        return math.inf if self._bounds is None else self._bounds.on_covariance(position, length)
 
     def _verdict(self, spell: Spelling = as_call) -> str:
         engine = engine_name(self._model.nodes)
@@ -206,13 +158,33 @@ class Diagnosis:
             return f"No engine applies. {self._fault}"
         if self.is_forest:
             return f"{engine} is guaranteed to converge, and is exact: there is no cycle"
-        if self._wiring.couplings is None and self.preconditioned_walk_summable:
+        outlook, slow = self._outlook, (Remedy("convergent_gabp"), Remedy("exact"))
+        if self._guaranteed:
             text = f"{engine} is guaranteed to converge, to exact means and approximate variances"
             if min(self.walk_radius, self.preconditioned_radius) <= SLOW_RADIUS:
                 return text
-            return advised(f"{text}, but may be slow", [Remedy("convergent_gabp"), Remedy("exact")], spell)
-        reason = "no radius is below 1" if self._wiring.couplings is None else "the theory covers only pairwise factors"
-        return advised(f"{engine} is not guaranteed to converge, as {reason}; it still may", OTHER_ENGINES, spell)
+            if not self._shows_outlook or not outlook.variances_converge:
+                return advised(f"{text}, but may be slow", slow, spell)
+        elif outlook.variances_converge is None:
+            return advised(f"{engine} is too slow: its variances have not settled", OTHER_ENGINES, spell)
+        elif not outlook.variances_converge:
+            text = f"{engine} will not converge: a precision turns negative, whatever the damping or schedule"
+            return advised(text, OTHER_ENGINES, spell)
+        elif outlook.damping != 0:
+            text = f"{engine} will not converge as it is: the variances do, but the means diverge"
+            text += ", whatever the damping" * (outlook.damping is None)
+            return advised(text, (*outlook.repairs, *OTHER_ENGINES), spell)
+        else:
+            text = f"{engine} will converge, to exact means and approximate variances"
+        if outlook.mean_radius <= SLOW_RADIUS:
+            return text
+        return advised(f"{text}, but slowly", (*outlook.repairs, *slow), spell)
+
+    @property
+    def _shows_outlook(self) -> bool:
+        """Where theory settles the question, printing does not start a long computation."""
+        quick = self._model.J.nnz < QUICK_WORK or "mean_radius" in vars(self._outlook)
+        return not self._fault and (quick or not self._guaranteed)
 
     def _facts(self) -> list[list[str]]:
         def radius(value: float) -> str:
@@ -228,6 +200,10 @@ class Diagnosis:
         if not self._model.nodes.all_scalar:
             shown = answers[self.preconditioned_walk_summable]
             facts.append(["preconditioned walk-summable", f"{shown} (radius {radius(self.preconditioned_radius)})"])
+        if self._shows_outlook:
+            facts.append(["variances converge", answers[self.variances_converge]])
+            if self._outlook.variances_converge:
+                facts.append(["means converge", f"{answers[self.damping == 0]} (radius {radius(self.mean_radius)})"])
         return facts
 
     def _headline(self) -> str:
@@ -247,6 +223,31 @@ class Diagnosis:
         return display.html_table(f"{self._headline()}. {self._verdict()}.", ["property", "holds"], self._facts(), 0)
 
 
-def diagnose(model: Model, clusters: Clusters | None = None) -> Diagnosis:
-    """Whether GaBP, or with `clusters` GaBP-m, is guaranteed to converge on this model, and what to try if not."""
-    return Diagnosis(clustered(model, clusters)[0], snapshot(model))
+def diagnose(
+    model: Model,
+    clusters: Clusters | None = None,
+    *,
+    preconditioner: MatrixLike | Mapping[Any, MatrixLike] | None = None,
+) -> Diagnosis:
+    """Whether GaBP, or with `clusters` GaBP-m, will converge on this model, and what to try if not.
+
+    Args:
+        model: A `GaussianGraph` or a `FactorGraph`.
+        clusters: As for `clustering.merge`.
+        preconditioner: The paper's Lambda (Definitions 3 and 4). It is a matrix in the model's order, with a
+            positive-definite block for each node or supernode and zeros between them; or a dict of those blocks, in
+            which a missing one is the identity.
+
+    Returns:
+        A report that prints a verdict, and has the paper's bounds.
+
+    Examples:
+        >>> import gaussgm as gm
+        >>> import numpy as np
+        >>> report = gm.diagnose(gm.GaussianGraph.from_information([1, 2, 3, 4], 0.66 * np.eye(4) + 0.34))
+        >>> report.variances_converge, round(report.mean_radius, 4), report.damping > 0
+        (True, 1.0673, True)
+    """
+    merged = clustered(model, clusters)[0]
+    blocks = None if preconditioner is None else as_preconditioner(preconditioner, merged.nodes)
+    return Diagnosis(merged, snapshot(model), blocks)

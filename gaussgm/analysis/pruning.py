@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 
+from gaussgm.analysis.trees import UnrolledTree
 from gaussgm.core import checks
-from gaussgm.core.arrays import Ints
 from gaussgm.core.errors import ConvergenceError
 from gaussgm.engines.bp import schedules
 from gaussgm.engines.bp.driver import Propagation
@@ -17,16 +17,26 @@ from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information
 
 
+def pruned(tree: Information) -> Beliefs:
+    """Each node's h and J once its children are gone: its belief after the messages towards the root."""
+    wiring = Wiring(tree)
+    with Propagation(wiring, schedule=schedules.fixed(schedules.sequential_passes(wiring)[1])) as run:
+        run.begin()
+        run.step()
+    return run.messages.view()
+
+
 class PruningStep:
     """One parent loses its children, and takes on their effect.
 
     Attributes:
         parent: The tree node whose h and J change.
         removed: Its children.
+        tree: The computation tree that is being pruned.
     """
 
     def __init__(self, steps: "PruningSteps", parent: int, removed: list[int]) -> None:
-        self._steps, self.parent, self.removed = steps, parent, removed
+        self._steps, self.parent, self.removed, self.tree = steps, parent, removed, steps._tree
 
     @property
     def graph(self) -> GaussianGraph:
@@ -48,20 +58,15 @@ class PruningStep:
 
 
 class PruningSteps(Sequence[PruningStep]):
-    """The steps that prune a tree down to its root. It keeps the tree, for pictures."""
+    """The steps that prune a tree down to its root."""
 
-    def __init__(self, tree: Any, unrolled: Information, parents: Ints) -> None:
-        self._tree, self._unrolled, self._parents = tree, unrolled, parents
-        self._bereaved = np.unique(parents[1:])[::-1]
+    def __init__(self, tree: UnrolledTree) -> None:
+        self._tree, self._unrolled, self._parents = tree, tree._unrolled, tree.parents
+        self._bereaved = np.unique(self._parents[1:])[::-1]
 
     @cached_property
     def _pruned(self) -> Beliefs:
-        """Each node's h and J once its children are gone: its belief after the messages towards the root."""
-        wiring = Wiring(self._unrolled)
-        with Propagation(wiring, schedule=schedules.fixed(schedules.sequential_passes(wiring)[1])) as run:
-            run.begin()
-            run.step()
-        return run.messages.view()
+        return pruned(self._unrolled)
 
     def __len__(self) -> int:
         return len(self._bereaved)

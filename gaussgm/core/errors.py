@@ -27,7 +27,10 @@ class NotPositiveDefiniteError(GaussGMError, np.linalg.LinAlgError):
 
 
 class Remedy(NamedTuple):
-    """Something to try: a function of `gaussgm`, and its options. "clusters" is a size for `by_coupling`."""
+    """Something to try: a function of `gaussgm`, and its options. "clusters" is a size for `by_coupling`.
+
+    "gabp_m" without that option means the clusters that were given.
+    """
 
     call: str
     options: Mapping[str, Any] = {}
@@ -42,6 +45,8 @@ def as_call(remedy: Remedy) -> str:
         f"clustering.by_coupling(model, {value})" if name == "clusters" else f"{name}={value!r}"
         for name, value in remedy.options.items()
     ]
+    if remedy.call == "gabp_m" and "clusters" not in remedy.options:
+        arguments.insert(0, "clusters")
     return f"{remedy.call}({', '.join(['model', *arguments])})"
 
 

@@ -2,21 +2,30 @@
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.arrays import Bools, Floats, Ints, Sparse
 from gaussgm.models.information import Information
 from gaussgm.runtime import inline, kernel
 
 
 def choose_feedback(model: Information, count: int) -> Ints:
     """At most this many nodes, and no more than break every cycle."""
-    strengths = model.edge_strengths()
-    score = strengths @ np.ones(len(model.nodes))
+    return _peeled(model.edge_strengths(), count)[0]
+
+
+def on_cycles(graph: Sparse) -> Bools:
+    """Whether each vertex is on a cycle, or on a path between two."""
+    return _peeled(graph, 0)[1] >= 0
+
+
+def _peeled(strengths: Sparse, count: int) -> tuple[Ints, Ints]:
+    """The nodes chosen, and the degrees that are left."""
+    score, degree = strengths @ np.ones(strengths.shape[0]), np.diff(strengths.indptr)
     chosen = np.empty(min(count, len(score)), np.int64)
     found = _choose.for_work(10 * (strengths.nnz + len(score)))(
-        strengths.indptr, strengths.indices, strengths.data, np.diff(strengths.indptr), score, score.copy(),
+        strengths.indptr, strengths.indices, strengths.data, degree, score, score.copy(),
         np.argsort(-score, kind="stable"), np.empty(len(score), np.int64), chosen,
     )  # fmt: skip
-    return chosen[:found]
+    return chosen[:found], degree
 
 
 @inline

@@ -1,10 +1,12 @@
 import math
+import os
 
+import naive
 import numpy as np
 import pytest
 from cases import CLUSTERS, MATRICES, homework, random_model, real_matrix
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import linalg, sparse
 
 import gaussgm as gm
 from benchmarks import gallery
@@ -16,7 +18,7 @@ def test_section_5_1():
     assert plain.walk_radius == pytest.approx(1.4069, abs=5e-5)
     assert (plain.positive_definite, plain.walk_summable, plain.preconditioned_walk_summable) == (True, False, None)
     assert plain.iteration_bound(1e-10) == plain.covariance_bound(0) == math.inf
-    assert "not guaranteed" in str(plain)
+    assert "will not converge" in str(plain)
     assert "convergent_gabp" in str(plain)
     assert merged.preconditioned_radius == pytest.approx(0.6689, abs=5e-5)
     assert merged.preconditioned_walk_summable is True
@@ -108,3 +110,134 @@ def test_the_bound_sees_cycles_of_factors_that_j_hides(mode, other):
     report, error = gm.diagnose(f), np.abs(gm.gabp(f).var - gm.exact(f).var)
     assert report.covariance_bound("a") >= error[0] > 0.01
     assert report.covariance_bound("c") == error[2] == 0
+
+
+def test_means_that_diverge_beside_variances_that_converge(mode):
+    model = gm.GaussianGraph.from_information([1, 2, 3, 4], 0.66 * np.eye(4) + 0.34)
+    report = gm.diagnose(model)
+    assert report.variances_converge
+    assert report.mean_radius == pytest.approx(1.0673, abs=5e-5)
+    assert gm.gabp(model, damping=report.damping).iterations <= gm.gabp(model, damping=0.3).iterations == 56
+    with pytest.raises(gm.ConvergenceError) as caught:
+        gm.gabp(model)
+    assert caught.value.advice[0].options == {"damping": report.damping}
+    for text in (str(caught.value), " ".join(str(report).split())):
+        assert f"Try gabp(model, damping={report.damping})" in text
+
+
+def frustrated(seed):
+    """A valid model, often not walk-summable: of scalars, of vectors, or of factors over three variables."""
+    rng = np.random.default_rng(seed)
+    count = rng.integers(4, 10)
+    if seed % 4 == 3:
+        f = gm.FactorGraph()
+        f.add_variables(range(count))
+        for label in range(count):
+            f.add_prior(label, rng.normal(), cov=10 ** rng.uniform(-0.5, 1.5))
+        for _ in range(rng.integers(3, 3 * count)):
+            f.add_measurement(dict(zip(rng.choice(count, 3, replace=False).tolist(), rng.normal(1, 1, 3))), 1, cov=1)
+        return f
+    dims = rng.integers(1, 2 + seed % 4, count)
+    owner = np.repeat(np.arange(count), dims)
+    joined = (rng.random((count, count)) < rng.uniform(0.4, 1))[owner][:, owner]
+    J = np.tril(rng.normal(rng.choice([0, 3]), 1, joined.shape) * joined, -1)
+    J = J + J.T - np.linalg.eigvalsh(J + J.T)[0] * rng.uniform(1.05, 2.2) * np.eye(len(J)) + 0.01 * np.eye(len(J))
+    return gm.GaussianGraph.from_information(rng.normal(size=len(J)), J, dims=dims)
+
+
+def outcome(model, **options):
+    try:
+        assert_allclose(gm.gabp(model, **options).mean, gm.exact(model).mean, atol=1e-6)
+    except gm.ConvergenceError as error:
+        return "variances" if "precision of" in error.cause else "means"
+    return "converges"
+
+
+def test_diagnose_predicts_what_gabp_does():
+    seen = []
+    for seed in range(1100 if os.environ.get("GAUSSGM_SWEEP") == "full" else 32):
+        report = gm.diagnose(model := frustrated(seed))
+        if abs(report.mean_radius - 1) < 0.01:
+            continue
+        seen.append(
+            "variances" if not report.variances_converge else "means" if report.mean_radius > 1 else "converges"
+        )
+        assert outcome(model) == seen[-1], seed
+        assert ("will not converge" in str(report)) == (seen[-1] != "converges") == (report.damping != 0)
+        if seen[-1] != "converges":
+            assert (outcome(model, damping=report.damping or 0.8) == "converges") == (report.damping is not None), seed
+    assert set(seen) == {"variances", "means", "converges"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_mean_radius_is_that_of_algorithm_1(seed):
+    graph, _, J, dims = random_model(np.random.default_rng(seed), 6, 1 + seed, density=0.6, sparse_blocks=seed > 1)
+    rows, result = naive.spans(dims), gm.gabp(graph, tol=1e-13)
+    edges = list(result.messages)
+    blocks = [[np.zeros((dims[j], dims[i])) for _, i in edges] for _, j in edges]
+    for a, (i, j) in enumerate(edges):
+        for b, (k, receiver) in enumerate(edges):
+            if receiver == i and k != j:
+                blocks[a][b] = -J[np.ix_(rows[j], rows[i])] @ result.cavity(i, j).cov
+    assert gm.diagnose(graph).mean_radius == pytest.approx(np.abs(np.linalg.eigvals(np.block(blocks))).max(), abs=1e-6)
+
+
+def circulant(count, offsets, value):
+    first = np.zeros(count)
+    first[offsets] = value
+    J = sparse.csr_array(linalg.circulant(first))
+    return gm.GaussianGraph.from_information(np.sin(np.arange(count) ** 2), J + J.T + sparse.eye_array(count))
+
+
+@pytest.mark.parametrize(("offsets", "value"), [([1], 0.45), ([1, 2], 0.27), ([1, 7, 30], 0.1)])
+def test_the_mean_radius_of_a_large_regular_graph(offsets, value):
+    model, others = circulant(301, offsets, value), 2 * len(offsets) - 1
+    cavity = (1 + np.sqrt(1 - 4 * others * value**2)) / 2
+    report = gm.diagnose(model)
+    assert report.mean_radius == pytest.approx(others * value / cavity, rel=1e-5)
+    assert outcome(model, damping=report.damping) == "converges"
+
+
+def test_a_long_tail_does_not_blur_the_mean_radius():
+    model = gm.templates.cycle(3, 0.05)
+    for k in range(3, 90):
+        model.add_node(k, h=0, J=1)
+        model.add_edge(k - 1, k, J=0.49)
+    assert 0.05 < gm.diagnose(model).mean_radius < 0.08
+
+
+def test_the_kappas_and_the_mean_bound():
+    model = gm.templates.diabetes()
+    report, truth = gm.diagnose(model, CLUSTERS), gm.exact(model).mean
+    root = linalg.block_diag(*(linalg.inv(linalg.sqrtm(model.J.toarray()[np.ix_(c, c)])) for c in CLUSTERS))
+    S = root @ model.J.toarray() @ root
+    values, vectors = np.linalg.eigh(np.abs(np.eye(6) - S))
+    first = np.abs(vectors[:, -1]).max() / np.abs(vectors[:, -1]).min()
+    kappas = [first, first / (1 - values[-1]), np.linalg.norm(S, np.inf) * np.abs(np.linalg.solve(root, truth)).max()]
+    assert_allclose(report.constants, [*kappas, np.prod(kappas)], rtol=1e-6)
+    assert report.mean_bound(66) <= 1e-10 < report.mean_bound(65)
+    for n, iterate in enumerate(gm.trace(model, 12, CLUSTERS)):
+        assert np.abs(iterate.mean - truth).max() <= report.mean_bound(n)
+    assert gm.diagnose(model).mean_bound(5) == gm.diagnose(model).constants.kappa_4 == math.inf
+
+
+def test_a_preconditioner_of_one_s_own():
+    model, clusters = gm.templates.diabetes(), [[5, 4], [0, 1], [3, 2]]
+    given = linalg.block_diag(np.eye(2), [[2, -0.4], [-0.4, 1]], [[1, -0.6], [-0.6, 1]])
+    S = given @ model.J.toarray() @ given
+    radius = np.linalg.eigvalsh(np.abs(np.eye(6) - S / np.sqrt(np.outer(S.diagonal(), S.diagonal()))))[-1]
+    for form in (given, sparse.csr_array(given), {0: given[4:, 4:], 2: [[1, -0.4], [-0.4, 2]]}):
+        report = gm.diagnose(model, clusters, preconditioner=form)
+        assert report.preconditioned_radius == pytest.approx(radius)
+        assert (
+            np.abs(gm.gabp_m(model, clusters, iterations=9).mean - gm.exact(model).mean).max()
+            < report.mean_bound(9)
+            < 1e3
+        )
+    for wrong, text in (
+        (np.eye(6) + 0.1, r"joins supernode 0 = \[5, 4\]"),
+        (-np.eye(6), "definite"),
+        (np.eye(2), "shape"),
+    ):
+        with pytest.raises(gm.ModelError, match=text):
+            gm.diagnose(model, clusters, preconditioner=wrong)

@@ -8,6 +8,7 @@ import gaussgm as gm
 
 computes_nothing("contiguous", "random")  # by position and by chance
 computes_nothing("Marginals.exact_variances", "ConvergentMarginals.exact_variances", "ClusteredMarginals.members")
+computes_nothing("ComputationTree.members")
 
 CLUSTERS = [[0, 1, 2], [3, 4], [5]]
 
@@ -97,6 +98,7 @@ def test_compare(change):
 def test_iterates_and_trees(change):
     graph, x = markov_graph(change, VECTORS)
     tree, root = gm.computation_tree(graph, x.labels[0], layers=4), x.part(0)
+    steps = gm.trace(graph, 2)
     return {
         "steps": [marginals_back(step, x) for step in islice(gm.gabp_steps(graph), 3)],
         "root": root.law_back(tree.root_marginal()),
@@ -104,6 +106,9 @@ def test_iterates_and_trees(change):
         "line": root.law_back(gm.exact(tree.line_topology())[0]),
         "pruned": [root.law_back(gm.exact(step.graph)[0]) for step in tree.pruning_steps()][-1],
         "shape": [tree.size, tree.is_positive_definite, *tree.row_extractor.shape, len(tree.parents)],
+        "layers": [*tree.layer_sizes, len(tree.copies(x.labels[1]))],
+        "trace": [len(steps.beliefs), len(steps.messages)],
+        "bethe": [result.log_partition - x.log_scale for result in (gm.gabp(graph), gm.gabp_m(graph, clusters(x)))],
         "copies": sorted(zip(tree.depths, x.nodes_back(tree.references))),
     }
 
@@ -114,6 +119,7 @@ def test_diagnose(change):
     return {
         "verdicts": [report.positive_definite, report.is_forest, report.walk_summable],
         "radii": [report.walk_radius, report.preconditioned_radius, report.preconditioned_walk_summable],
+        "outlook": [report.variances_converge, report.mean_radius, report.damping],
     }
 
 
@@ -122,4 +128,29 @@ def test_diagnose(change):
 def test_bounds(change):
     graph, x = markov_graph(change)
     report = gm.diagnose(graph)
-    return {"bounds": [report.iteration_bound(1e-6), report.covariance_bound(x.labels[0]), report.diagonally_dominant]}
+    return {
+        "bounds": [report.iteration_bound(1e-6), report.covariance_bound(x.labels[0]), report.diagonally_dominant],
+        "means": [report.mean_bound(3), *report.constants],
+    }
+
+
+@equivalent()
+def test_walk_sums(change):
+    graph, x = markov_graph(change, VECTORS)
+    label = x.labels[0]
+    sums = [gm.walk_sums(graph, label, label, 4, captured=captured) for captured in (False, True)]
+    return {"sums": x.part(0).cov_back(np.reshape(sums, (2, 5, x.dims[0], -1)))}
+
+
+@equivalent()
+def test_textbook_messages(change):
+    graph, x, _ = factor_graph(change, scopes=[(0, 1, 2), (2, 3), (3, 4, 5)], tightness=4)
+    result = gm.gabp(graph, init="priors", schedule="residual")
+    heard = [message.J for (_, receiver), message in result.messages.items() if receiver == x.labels[2]]
+    merged = gm.gabp_m(graph, clusters(x))
+    return {
+        "marginals": marginals_back(result, x),
+        "messages": x.part(2).precision_back(sum(heard)),
+        "evidence": [result.log_evidence - gm.exact(graph).log_evidence, merged.log_evidence - result.log_evidence],
+        "tables": [len(result.messages.to_frame()), len(merged.messages)],
+    }

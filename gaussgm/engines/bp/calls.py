@@ -8,23 +8,20 @@ from typing import Unpack
 
 from gaussgm.clustering.partition import Partition, clustered
 from gaussgm.core import checks
-from gaussgm.core.errors import ConvergenceError, Remedy
+from gaussgm.core.errors import ConvergenceError, ModelError, Remedy
 from gaussgm.core.types import Clusters
 from gaussgm.engines.bp.clustered import ClusteredMarginals, in_original_labels
 from gaussgm.engines.bp.driver import Propagation, Rule
 from gaussgm.engines.bp.options import Options, RunOptions, new_run, require_known, stopping_rule
+from gaussgm.engines.bp.outlook import OTHER_ENGINES, QUICK_WORK, Outlook
 from gaussgm.engines.bp.results import BeliefMarginals, engine_name
+from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.engines.definiteness import LEAST_CURVATURE, require_definite
+from gaussgm.engines.marginals import Marginals
 from gaussgm.engines.refinement import correction
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.runtime import Progress
 
-OTHER_ENGINES = (
-    Remedy("convergent_gabp", note="always converges"),
-    Remedy("gabp_m", {"clusters": 25}),
-    Remedy("fmp"),
-    Remedy("exact"),
-)
 DIAGNOSE = Remedy("diagnose", note="explains the failure")
 WHEN_INDEFINITE = (Remedy("gabp", {"damping": 0.5}), Remedy("gabp", {"schedule": "sequential"}))
 
@@ -34,6 +31,11 @@ def _require_usable(run: Propagation, original: Information) -> None:
         last = in_original_labels(BeliefMarginals(run, converged=False), original)
         cause = f"{engine_name(run.wiring.nodes)} cannot go on: {fault}. Ask for fewer iterations"
         raise ConvergenceError(cause, last, [DIAGNOSE])
+
+
+def _require_start(model: Information, original: Information, options: RunOptions) -> None:
+    if isinstance(options.get("init"), str) and original.factors is not None and model.factors is None:
+        raise ModelError('init="priors" needs the factors, but clusters merge them into a pairwise graph; leave it out')
 
 
 def _iterate(model: Information, original: Information, options: Options) -> BeliefMarginals:
@@ -61,7 +63,19 @@ def _refine(run: Propagation, rule: Rule) -> None:
     correction(model, run.messages.view().mean[0].copy(), rule.curvature, partial(run.solve_also, rule=rule), slack)
 
 
+def _explained(cause: str, last: Marginals, run: Propagation, rule: Rule) -> tuple[str, Marginals, tuple[Remedy, ...]]:
+    """A failure, with the advice that `diagnose` gives. A run that was merely cut short does not wait for that."""
+    if rule.allow_indefinite:
+        return f"{cause}. On an indefinite system nothing guarantees it", last, WHEN_INDEFINITE
+    repairs: tuple[Remedy, ...] = ()
+    if not run.iteration == rule.max_iter < Rule.max_iter or run.messages.work < QUICK_WORK:
+        outlook = Outlook(Wiring(run.wiring.model) if run.wiring.whole else run.wiring, rule.curvature, run.workers)
+        repairs = outlook.repairs or outlook.plain_run
+    return f"{cause}. The model is valid", last, (*repairs, *OTHER_ENGINES, DIAGNOSE)
+
+
 def _propagate(model: Information, original: Information, options: Options) -> BeliefMarginals:
+    _require_start(model, original, options)
     rule, workers, progress = stopping_rule(options), options.get("workers"), options.get("progress", True)
     if options.get("iterations") is not None:
         return _iterate(model, original, options)
@@ -71,7 +85,7 @@ def _propagate(model: Information, original: Information, options: Options) -> B
         rule = replace(rule, curvature=require_definite(original, workers, progress))
     with run:
         cause = run.converge(rule, progress)
-    if cause and options.get("init") is not None and not run.exact and run.iteration < rule.max_iter:
+    if cause and isinstance(options.get("init"), Marginals) and not run.exact and run.iteration < rule.max_iter:
         # Messages from a model with stronger edges can be too large for this one.
         options["init"] = None
         with new_run(model, options, rule) as run:
@@ -84,10 +98,8 @@ def _propagate(model: Information, original: Information, options: Options) -> B
         _refine(run, rule)
     result = BeliefMarginals(run, converged=cause is None)
     if cause:
-        cause = f"{engine_name(model.nodes)} did not converge: {cause}. "
-        cause += "On an indefinite system nothing guarantees it" if rule.allow_indefinite else "The model is valid"
-        advice = WHEN_INDEFINITE if rule.allow_indefinite else (*OTHER_ENGINES, DIAGNOSE)
-        raise ConvergenceError(cause, in_original_labels(result, original), advice)
+        cause = f"{engine_name(model.nodes)} did not converge: {cause}"
+        raise ConvergenceError(*_explained(cause, in_original_labels(result, original), run, rule))
     return result
 
 
@@ -98,12 +110,15 @@ def gabp(model: Model, **options: Unpack[Options]) -> BeliefMarginals:
         model: A `GaussianGraph` or a `FactorGraph`.
 
     Keyword Args:
-        schedule (str | list): "synchronous", "sequential" (forward, then back), "random", a list of (sender, receiver)
-            pairs, or the default "auto": synchronous, but two passes on a forest unless `iterations` is given.
+        schedule (str | list): "synchronous", "sequential" (forward, then back), "random", "residual" (the message
+            that would change most), a list of (sender, receiver) pairs, or the default "auto": synchronous, but two
+            passes on a forest unless `iterations` is given.
         damping (float): The weight of the old message, from 0, the default, up to but not 1.
-        init (Marginals): An earlier result whose messages to start from. The model may have changed since.
+        init (Marginals | str | dict): An earlier result whose messages to start from, even if the model has changed;
+            "priors", for the textbook start, where only single-variable factors have spoken; or a dict from
+            (sender, receiver) to `Gaussian`.
         tol (float): The relative tolerance on the precisions and on the residual J mean - h, both free of units. The
-            default is 1e-9.
+            default is 1e-9. None, with `residual_tol`, is the paper's test alone.
         max_iter (int): The most iterations to run; by default 10,000.
         residual_tol (float): Use the paper's test, max |J mean - h| <= residual_tol, for the residual.
         iterations (int): Run exactly this many, with no test and whatever the signs. Iterate 0 has no messages.
@@ -159,7 +174,9 @@ def gabp_steps(
     """
     require_known(options, RunOptions, "gabp_steps")
     original = snapshot(model)
-    run = new_run(clustered(model, clusters)[0], options)
+    merged = clustered(model, clusters)[0]
+    _require_start(merged, original, options)
+    run = new_run(merged, options)
 
     def iterates() -> Iterator[BeliefMarginals | ClusteredMarginals]:
         advance = run.begin
