@@ -102,7 +102,7 @@ def test_flat_messages_stay_flat_until_news_arrives(schedule, rng):
     assert (gm.gabp(f, init="priors", iterations=42, schedule=schedule).var > 0).all()
 
 
-def test_a_state_that_is_seen_in_part_starts_without_a_belief(mode):
+def test_a_state_that_is_seen_in_part_starts_without_a_belief():
     system = gm.templates.constant_velocity(1, 1.0, 1.0, observation_cov=1.0, initial_cov="diffuse")
     y = [1.0, 2.5, 2.9, 4.2, 5.0]
     steps = gm.trace(gm.templates.kalman_factors(system, y), 4, init="priors")

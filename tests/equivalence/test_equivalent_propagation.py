@@ -8,7 +8,7 @@ import gaussgm as gm
 
 computes_nothing("contiguous", "random")  # by position and by chance
 computes_nothing("Marginals.exact_variances", "ConvergentMarginals.exact_variances", "ClusteredMarginals.members")
-computes_nothing("ComputationTree.members")
+computes_nothing("ComputationTree.members", "ConvergenceError.worded")
 
 CLUSTERS = [[0, 1, 2], [3, 4], [5]]
 
@@ -32,6 +32,7 @@ def test_gabp(change):
         "message": message_back(result.message(*x.named([1, 0])), x.part(0)),
         "cavity": message_back(result.cavity(*x.named([0, 1])), x.part(0)),
         "joint": x.part(1, 0).law_back(result.joint(x.named([1, 0]))),
+        "interval": [x.point_back(end) for end in result.interval()],
         "outcome": [result.converged, result.iterations == len(result.history.residual)],
     }
 
