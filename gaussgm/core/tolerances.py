@@ -18,3 +18,20 @@ SEMIDEFINITE_TOLERANCE = 1e-10
 
 # Triangles may differ by this, against the diagonal: enough for single precision, or a file with seven digits.
 ASYMMETRY_TOLERANCE = 1e-6
+
+# As CANCELLED, in double-double arithmetic.
+LONG_CANCELLED = 16 * EPSILON**2
+
+# An entry of an exact row is zero if it is within this many times what a random change in the last bit of the input
+# does to it. With two such changes, the margin misses one in a million entries that are zero but for that last bit.
+SHADOW_MARGIN = 256.0
+
+# Exact rows agree if changing each by this much, against the sum of its terms, would make them hold together.
+AGREEMENT = 16 * EPSILON
+
+# How far a variance may magnify rounding: by this much, it keeps seven digits. It limits the condition of a
+# unit-diagonal J for Cholesky, and the cancellation in any sum that gives a variance.
+MAGNIFICATION = 2.0**27
+
+# The error that `exact` leaves in a mean, in standard deviations.
+MEAN_ERROR = 1e-8

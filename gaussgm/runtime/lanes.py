@@ -4,7 +4,7 @@ A compiler vectorises a loop only if it is long, and the rows of a node are shor
 subtracted and multiplied, with each other or with a float on the right.
 """
 
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from gaussgm.core.arrays import Floats
 
 LANES = 8
 Lanes: TypeAlias = Floats
+Number = TypeVar("Number", float, Lanes)
+SPLITTER = 2.0**27 + 1
 
 
 def aligned_rows(rows: int, columns: int) -> Floats:
@@ -57,3 +59,15 @@ def zero_within(lanes: Lanes, bounds: Lanes) -> Lanes:
 
 def prefetch(storage: Floats, start: int) -> None:
     """Hint that the lanes from this entry on will be wanted soon. The entry need not exist."""
+
+
+def exact_product(x: Number, y: float) -> tuple[Number, Number]:
+    """x y rounded, and what rounding left out. As Python this is Dekker's method; compiled, a fused multiply-add."""
+    x_head, y_head = x * SPLITTER - (x * SPLITTER - x), y * SPLITTER - (y * SPLITTER - y)
+    x_tail, y_tail, product = x - x_head, y - y_head, x * y
+    return product, ((x_head * y_head - product) + x_head * y_tail + x_tail * y_head) + x_tail * y_tail
+
+
+def unless_below(lanes: Lanes, sizes: Lanes, bounds: Lanes) -> Lanes:
+    """Zero where |size| <= |bound|, and the lane elsewhere."""
+    return np.where(np.abs(sizes) <= np.abs(bounds), 0.0, lanes)

@@ -107,6 +107,17 @@ def _prefetch(builder: Any, storage: Any, start: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, all_caches, as_data)
 
 
+def _exact_product(builder: Any, x: Any, y: Any) -> Any:
+    name, y = (f"llvm.fma.v{LANES}f64", _splat(builder, y)) if x.type == _VECTOR else ("llvm.fma.f64", y)
+    product = _call(builder, name, x.type, x, y, x.type(None))  # a plain product could be fused into a later sum
+    return cgutils.pack_array(builder, [product, _call(builder, name, x.type, x, y, builder.fneg(product))])
+
+
+def _unless_below(builder: Any, vector: Any, sizes: Any, bounds: Any) -> Any:
+    sizes, bounds = (_call(builder, f"llvm.fabs.v{LANES}f64", _VECTOR, value) for value in (sizes, bounds))
+    return builder.select(builder.fcmp_ordered("<=", sizes, bounds), _VECTOR(None), vector)
+
+
 def _arithmetic(instruction: str) -> Callable[..., Any]:
     def generate(builder: Any, left: Any, right: Any) -> Any:
         right = right if right.type == _VECTOR else _splat(builder, right)
@@ -124,6 +135,9 @@ def define_all() -> None:
     _define(lanes.largest, _largest, _lanes, LanesType, LanesType)
     _define(lanes.zero_within, _zero_within, _lanes, LanesType, LanesType)
     _define(lanes.prefetch, _prefetch, types.none, types.Array, types.Integer)
+    _define(lanes.exact_product, _exact_product, types.UniTuple(_lanes, 2), LanesType, types.Float)
+    _define(lanes.exact_product, _exact_product, types.UniTuple(types.float64, 2), types.Float, types.Float)
+    _define(lanes.unless_below, _unless_below, _lanes, LanesType, LanesType, LanesType)
     for function, instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
         _define(function, _arithmetic(instruction), _lanes, LanesType, LanesType)
     _define(operator.mul, _arithmetic("fmul"), _lanes, LanesType, types.Float)

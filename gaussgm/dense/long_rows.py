@@ -1,0 +1,142 @@
+"""The row rule of `rows` in double-double arithmetic, for a long triangle [U Z] and a long matrix of one row.
+
+Only the entries are long. Rounding a variance, or a gain made from variances, is the same as changing the noise of a
+row in its last bit. Rounding an entry is not: in a loop of tight rows it invents knowledge of what they leave vague.
+"""
+
+import math
+
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.tolerances import SHADOW_MARGIN
+from gaussgm.dense.pairs import (
+    ONE,
+    ZERO,
+    Pair,
+    entry,
+    load_pair,
+    minus_product,
+    negated,
+    plus_product,
+    reciprocal,
+    set_entry,
+    store_pair,
+    times,
+)
+from gaussgm.dense.rows import log_density, shares
+from gaussgm.runtime import LANES, helper, inline, splat, store
+
+# A row takes the place of one that it is this many times more precise than. A gain is rounded, so this is how far the
+# vaguer row's share of the result can magnify that.
+LEADS = 1024.0
+# The range of a variance that is neither 0 nor inf. A row is scaled down well before it leaves that.
+TINY, VAST, UNWIELDY = 2.0**-1010, 2.0**1010, 2.0**900
+SHRINK = 2.0**-250
+
+
+@helper
+def zero(matrix: Floats) -> None:
+    for i in range(len(matrix)):
+        for j in range(0, matrix.shape[1], LANES):
+            store(matrix, i, j, splat(0.0))
+
+
+@inline
+def clear(variances: Floats) -> None:
+    """Know nothing. A row of the triangle whose variance is inf is never read."""
+    for i in range(len(variances)):
+        variances[i] = math.inf
+
+
+@helper
+def _exchange(triangle: Floats, i: int, row: Floats, a: Pair) -> None:
+    """U_i, row = row / a, U_i."""
+    scale = reciprocal(a)
+    for j in range(i & -LANES, row.shape[1], LANES):
+        displaced = load_pair(triangle, i, j)
+        store_pair(triangle, i, j, times(load_pair(row, 0, j), scale))
+        store_pair(row, 0, j, displaced)
+    set_entry(triangle, i, i, ONE)
+
+
+@helper
+def add_row(triangle: Floats, variances: Floats, row: Floats, variance: float, start: int) -> tuple[float, float]:
+    """Add the measurement row[:n] x = row[n:] + noise, which is zero before column `start`.
+
+    For each i in turn at which a = row[i] is not zero, and with s the row's variance:
+
+        if s / a^2 is far below D_i:   row / a and U_i change places; stop if D_i was inf
+        t = s + a^2 D_i;   row = row - a U_i;   U_i = U_i + (a D_i / t) row;   D_i = D_i s / t;   s = t
+
+    Returns:
+        inf if the row stopped, or else the variance of the residual that is left in row[n:]. Then the row's term of
+        the log evidence, for the first right-hand side.
+    """
+    count, log_scale = len(variances), 0.0
+    for i in range(start, count):
+        if row[0, i] == 0.0:
+            continue
+        if variance > UNWIELDY:
+            for j in range(i, row.shape[1]):
+                set_entry(row, 0, j, (row[0, j] * SHRINK, row[1, j] * SHRINK))
+            variance, log_scale = variance * SHRINK * SHRINK, log_scale + math.log(SHRINK)
+        a, known = entry(row, 0, i), variances[i]
+        if not a[0] * known * a[0] <= LEADS * variance:
+            own = variance / a[0] / a[0]
+            if not own <= VAST:
+                set_entry(row, 0, i, ZERO)
+                continue
+            _exchange(triangle, i, row, a)
+            variances[i] = max(own, TINY) if variance > 0.0 else 0.0
+            if abs(a[0]) != 1.0:
+                log_scale -= math.log(abs(a[0]))
+            if known == math.inf:
+                return known, log_scale
+            a, known, variance = ONE, variances[i], known
+        c, g, variance = shares(a[0], known, variance)
+        variances[i] = known * c
+        for j in range(i & -LANES, row.shape[1], LANES):  # aligned lanes are quicker, and both rows start with zeros
+            upper = load_pair(triangle, i, j)
+            rest = minus_product(load_pair(row, 0, j), upper, a)
+            store_pair(row, 0, j, rest)
+            store_pair(triangle, i, j, plus_product(upper, rest, (g, 0.0)))
+    return variance, log_scale + log_density(row[0, count], variance, 1.0)
+
+
+@helper
+def add_exact_row(
+    triangle: Floats, shadows: Floats, numbers: Ints, row: Floats, shadow: Floats, number: int, log_leads: Floats
+) -> None:
+    """Add an exact row to a triangle of exact rows, by Gaussian elimination that decides their rank.
+
+    `numbers` says which row each slot holds, or -1. Of two that meet, the earlier stays, so a row vanishes just when
+    earlier ones imply it. `log_leads` sums, by number, the logs of what each row was divided by; NaN if it vanished.
+
+    An entry's two *shadows* are what two random changes in the last bits of the input do to it, to first order. They
+    are stored as pairs are. An entry that is not well above its shadows is zero.
+    """
+    count = len(numbers)
+    for i in range(count):
+        a, da = entry(row, 0, i), entry(shadow, 0, i)
+        if a[0] == 0.0:
+            continue
+        if numbers[i] < 0 or number < numbers[i]:
+            _exchange(triangle, i, row, a)
+            for j in range(i, count):
+                displaced, u = entry(shadows, i, j), triangle[2 * i, j]
+                set_entry(shadows, i, j, ((shadow[0, j] - u * da[0]) / a[0], (shadow[1, j] - u * da[1]) / a[0]))
+                set_entry(shadow, 0, j, displaced)
+            log_leads[number] += math.log(abs(a[0]))
+            numbers[i], number = number, numbers[i]
+            if number < 0:
+                return
+            a, da = ONE, ZERO
+        for j in range(i, count + 1):
+            u = triangle[2 * i, j]
+            if u != 0.0:
+                value = plus_product(entry(row, 0, j), entry(triangle, i, j), negated(a))
+                first = shadow[0, j] - a[0] * shadows[2 * i, j] - da[0] * u
+                second = shadow[1, j] - a[0] * shadows[2 * i + 1, j] - da[1] * u
+                vanishes = j == i or (j < count and abs(value[0]) <= SHADOW_MARGIN * (abs(first) + abs(second)))
+                set_entry(row, 0, j, ZERO if vanishes else value)
+                set_entry(shadow, 0, j, ZERO if vanishes else (first, second))
+    log_leads[number] = math.nan
