@@ -77,6 +77,10 @@ def restricted(problem: Problem, columns: Ints, x: Floats) -> Problem:
     return Problem(canonical(A[live]), z[live], problem.variances[live], potential, float(constant))
 
 
+def with_rows(problem: Problem, rows: Ints) -> Problem:
+    return problem._replace(A=problem.A[rows], z=problem.z[rows], variances=problem.variances[rows])
+
+
 def widened(problem: Problem, columns: Ints, size: int) -> Problem:
     """The same density among `size` variables, of which its own are these."""
     A, potential = problem.A, problem.potential

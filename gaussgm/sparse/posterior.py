@@ -1,0 +1,100 @@
+"""What solving a `Problem` gives, whichever way it is solved."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, Ints, Sparse
+from gaussgm.sparse import patterns
+from gaussgm.sparse.plan import Plan, analyse
+
+SOLVE_ENTRIES = 2**24
+
+
+@dataclass
+class Job:
+    """How to solve, and the latest plan.
+
+    Attributes:
+        wanted: The rows and columns, in row-major order, of covariances that the selected inverse must hold.
+    """
+
+    wanted: tuple[Ints, Ints] | None = None
+    plan: Plan | None = None
+    workers: int | None = None
+    progress: bool = True
+
+    def planned(self, matrix: Sparse) -> tuple[Sparse, Plan]:
+        """The matrix, which has a full diagonal, on the pattern of a plan that suits it: the latest, if that does."""
+        if self.wanted is not None:
+            matrix = patterns.with_entries(matrix, *self.wanted)
+        values = None if self.plan is None else self.plan.values_of(matrix)
+        if self.plan is None or values is None:
+            self.plan = analyse(matrix, self.workers)
+            return matrix, self.plan
+        if values is not matrix.data:
+            matrix = type(matrix)((values, self.plan.pattern.indices, self.plan.pattern.indptr), matrix.shape)
+        return matrix, self.plan
+
+
+class Posterior(ABC):
+    """The Gaussian that a problem is proportional to. Vectors come and go as the rows of a matrix.
+
+    Attributes:
+        mean: Its mean.
+        residuals: z - A mean, good to a small part of each row's noise even where `mean` is not.
+    """
+
+    mean: Floats
+    residuals: Floats
+    _pattern: Sparse
+
+    @property
+    @abstractmethod
+    def log_evidence(self) -> float:
+        """The log of the problem's integral."""
+
+    @property
+    @abstractmethod
+    def logdet(self) -> float:
+        """log det J, which is inf if any row is exact."""
+
+    @abstractmethod
+    def solve(self, vectors: Floats) -> Floats:
+        """Cov b for each b."""
+
+    @abstractmethod
+    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draws of x - mean."""
+
+    @abstractmethod
+    def _selected_inverse(self) -> Floats:
+        """Cov on `_pattern`, with one of each symmetric pair of entries filled in and the other zero."""
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return self._selected_inverse()
+
+    def covariances(self, rows: Ints, columns: Ints) -> Floats | None:
+        """Cov at each (row, column), by selected inversion, or None if one is outside the plan's pattern."""
+        here = patterns.look_up(self._pattern, rows, columns)
+        if (here < 0).any():
+            return None
+        values: Floats = self._inverse[here]
+        if rows is not columns:
+            values += self._inverse[patterns.look_up(self._pattern, columns, rows)] * (rows != columns)
+        return values
+
+    def block(self, rows: Ints) -> Floats:
+        """Cov on any rows and the same columns, by solving for each."""
+        block, batch = np.empty((len(rows), len(rows))), max(1, SOLVE_ENTRIES // len(self.mean))
+        for start in range(0, len(rows), batch):
+            chosen = rows[start : start + batch]
+            units = np.zeros((len(chosen), len(self.mean)))
+            units[np.arange(len(chosen)), chosen] = 1
+            block[start : start + batch] = self.solve(units)[:, rows]
+        # A column is accurate against its own variable's spread, so take each entry from the narrower one.
+        order = np.argsort(np.argsort(block.diagonal(), kind="stable"))
+        return np.where(order[:, None] <= order, block, block.T)

@@ -1,0 +1,218 @@
+"""A `Problem` eliminated by the row rule: the drivers of `row_fronts` and `row_solves`."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import ParamSpec
+
+import numpy as np
+from scipy import sparse
+
+from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, pointers, run_numbers
+from gaussgm.core.tolerances import EPSILON
+from gaussgm.dense import pairs
+from gaussgm.runtime import LANES, Progress, Team, aligned_rows, kernel
+from gaussgm.sparse import row_fronts, row_solves
+from gaussgm.sparse.plan import Task
+from gaussgm.sparse.posterior import Job
+from gaussgm.sparse.problem import Potential, Problem
+
+# Work is counted in entries updated. A rotation costs as much as ROTATION_WORK of them before it updates any.
+ROTATION_WORK = 40
+STEPS_PER_WORK = 2.0
+PIECE_WORK = 200_000_000  # between chances to hear Ctrl-C
+THREADED_WORK = 3_000_000
+STEPS_PER_ENTRY = 40
+
+P = ParamSpec("P")
+Piece = tuple[int, int, int, int]  # fronts begin..end, or one part of the parts of a single front
+
+
+def residuals(A: Sparse, z: Floats, x: Floats) -> Floats:
+    """z - A x, for a long x. The result is long too."""
+    out = np.empty(2 * len(z))
+    row_solves.residuals.for_work(3 * A.nnz)(A.indptr, A.indices, A.data, np.ascontiguousarray(z), x, out)
+    return out
+
+
+class RowFactor:
+    """U (x - centre) = z + noise with variances D, for x in the plan's order. So Cov = inv(U) D inv(U)'.
+
+    The job's plan must join the columns of each row, and no row may be empty. Nothing is refused: D is inf where the
+    problem leaves a variable free, and a repeated exact row is dropped whether or not it agrees.
+
+    Attributes:
+        variances: D.
+        exact: Which rows of U are combinations of the problem's exact rows.
+        dropped: The exact rows of the problem that earlier ones imply.
+    """
+
+    def __init__(self, problem: Problem, job: Job) -> None:
+        plan = job.plan
+        assert plan is not None
+        self.plan, self._workers, self._progress = plan, job.workers, job.progress
+        fronts, size, potential = plan.fronts, problem.A.shape[1], problem.potential
+        self.centre = np.zeros(size) if potential is None else potential.centre
+        self._sizes = np.diff(fronts.first) + np.diff(fronts.row_start).astype(np.int64)
+        self._panels, self.variances = np.zeros(2 * fronts.panel_start[-1]), np.full(size, np.inf)
+        self._terms, self._log_leads = np.zeros((len(self._sizes), 2)), 0.0
+        self.log_evidence, self.dropped = problem.constant, np.zeros(0, np.int64)
+
+        z = pairs.lengthened(problem.z)
+        if self.centre.any():
+            z = residuals(problem.A, problem.z, pairs.lengthened(self.centre))
+        noisy = self._sorted(problem, z, problem.variances > 0)[0]
+        rows = np.diff(noisy.front_start) + self._sizes
+        self._done = pointers(rows * self._sizes * (self._sizes + 3 * ROTATION_WORK) // 4 + ROTATION_WORK)
+
+        store = self._store()
+        if not problem.variances.all():
+            self._eliminate_exact(*self._sorted(problem, z, problem.variances == 0), store)
+        self.exact: Bools = self.variances == 0
+        self._walk("factoring", partial(self._version(row_fronts.eliminate_noisy), fronts, noisy, store))
+        self.log_evidence += float(self._terms.sum())
+        if potential is not None:
+            self._absorb(potential, store)
+
+    # Walking the tree
+
+    def _store(self) -> row_fronts.Store:
+        arena, passed = np.empty(2 * self.plan.arena_size), np.empty(2 * len(self.plan.fronts.rows))
+        return row_fronts.Store(self._panels, self.variances, arena, passed, self._terms)
+
+    def _version(self, function: kernel[P, None]) -> Callable[P, None]:
+        return function.for_work(STEPS_PER_WORK * self._done[-1])
+
+    def _pieces(self, task: Task) -> Iterator[Piece]:
+        begin, done = task.begin, self._done
+        while begin < task.end:
+            end = min(max(int(np.searchsorted(done, done[begin] + PIECE_WORK)) - 1, begin + 1), task.end)
+            parts = -(-int(done[end] - done[begin]) // PIECE_WORK)
+            yield from ((begin, end, part, parts) for part in range(parts))
+            begin = end
+
+    def _walk(self, description: str, run: Callable[[Floats, int, int, int, int], None], down: bool = False) -> None:
+        """Call run(spare, *piece) for every piece, children first unless going down."""
+        plan, stopped = self.plan, list[bool]()
+
+        def perform(task: Task) -> None:
+            spare = aligned_rows(1, row_fronts.spare_size(int(self._sizes[task.begin : task.end].max())))[0]
+            pieces = list(self._pieces(task))
+            if down:
+                twice = [(begin, end, part + parts, parts) for begin, end, part, parts in pieces if parts > 1]
+                pieces = sorted(pieces + twice, key=lambda piece: (-piece[0], piece[2]))
+            try:
+                for begin, end, part, parts in pieces:
+                    if not stopped:
+                        run(spare, begin, end, part, parts)
+                        bar.advance((self._done[end] - self._done[begin]) / parts * (part < parts))
+            except BaseException:
+                stopped.append(True)
+                raise
+
+        waves = [plan.subtrees, *([task] for task in plan.trunk)]
+        team = Team(self._workers, large=self._done[-1] > THREADED_WORK)
+        with team, Progress(description, float(self._done[-1]), show=self._progress) as bar:
+            for wave in reversed(waves) if down else waves:
+                team.map(perform, wave)
+
+    # Factoring
+
+    def _sorted(self, problem: Problem, z: Floats, chosen: Bools) -> tuple[row_fronts.Rows, Ints]:
+        """The chosen rows by front, and their numbers."""
+        fronts, A, numbers = self.plan.fronts, problem.A, np.flatnonzero(chosen)
+        columns = fronts.rank[A.indices]
+        leads = np.minimum.reduceat(columns, A.indptr[:-1])[numbers] if A.nnz else numbers
+        order = np.argsort(leads, kind="stable")
+        numbers, front_start = numbers[order], np.searchsorted(leads[order], fronts.first)
+        rows = sparse.csr_array((A.data, columns, A.indptr), A.shape)[numbers].sorted_indices()
+        indptr, columns = rows.indptr.astype(np.int32), rows.indices.astype(np.int32)
+        row_fronts.place_columns.for_work(5 * rows.nnz)(fronts, front_start, indptr, columns)
+        z = z.reshape(-1, 2)[numbers].ravel()
+        return row_fronts.Rows(indptr, columns, rows.data, z, problem.variances[numbers], front_start), numbers
+
+    def _eliminate_exact(self, rows: row_fronts.Rows, numbers: Ints, store: row_fronts.Store) -> None:
+        fronts, log_leads = self.plan.fronts, np.zeros(numbers.max() + 1)
+        last_bits = rows.values * np.random.default_rng(1973).uniform(-EPSILON, EPSILON, (2, len(rows.values)))
+        passed = np.empty(len(fronts.rows), np.int64)
+        shadows = row_fronts.Shadows(last_bits, numbers, log_leads, np.empty_like(store.arena), passed)
+        eliminate = self._version(row_fronts.eliminate_exact)
+
+        def run(spare: Floats, begin: int, end: int, part: int, parts: int) -> None:
+            if part == 0:
+                eliminate(fronts, rows, store, shadows, spare, np.empty(self.plan.largest_front, np.int64), begin, end)
+
+        self._walk("constraints", run)
+        self.dropped = np.flatnonzero(np.isnan(log_leads))
+        self._log_leads = float(np.nansum(log_leads))
+        self.log_evidence -= self._log_leads
+
+    def _absorb(self, potential: Potential, store: row_fronts.Store) -> None:
+        values, self._terms[:] = self.plan.values_of(potential.J), 0
+        assert values is not None
+        absorb = self._version(row_fronts.absorb_potential)
+        self._walk("factoring", partial(absorb, self.plan.fronts, values, np.ascontiguousarray(potential.h), store))
+        self.log_evidence += math.fsum(self._terms.ravel()) if np.isfinite(self._terms).all() else math.nan
+
+    # Reading the factor
+
+    @property
+    def z(self) -> Floats:
+        """Long, with one column."""
+        fronts = self.plan.fronts
+        front = run_numbers(fronts.first)
+        size, local = self._sizes[front], np.arange(len(front)) - fronts.first[front]
+        high = 2 * (fronts.panel_start[front] + local * size) + local
+        return np.asarray(self._panels[np.column_stack([high, high + size]).reshape(-1, 1)])
+
+    def _substitute(self, x: Floats, *, forward: bool = False) -> None:
+        """The columns of the long x, in the plan's order, become inv(U) x, or inv(U') x going forward."""
+        fronts, lanes = self.plan.fronts, -(-x.shape[1] // LANES)
+        substitute = row_solves.substitute.for_work(STEPS_PER_ENTRY * lanes * fronts.panel_start[-1])
+        cuts = np.flatnonzero(np.diff(fronts.panel_start[:-1] * (lanes * 2 * LANES) // PIECE_WORK, prepend=-1)).tolist()
+        for begin, end in list(zip(cuts, [*cuts[1:], len(self._sizes)]))[:: 1 if forward else -1]:
+            substitute(fronts, self._panels, x, begin, end, forward)
+
+    def back_substituted(self, x: Floats) -> Floats:
+        """inv(U) x, which overwrites the long x. Its shape is (columns, variables in the model's order, 2)."""
+        self._substitute(x)
+        return x.reshape(-1, 2, x.shape[1])[self.plan.fronts.rank].transpose(2, 0, 1)
+
+    def _through(self, vectors: Floats, *, forward: bool) -> Floats:
+        fronts, out = self.plan.fronts, np.empty(vectors.shape)
+
+        def run(start: int) -> None:
+            piece = vectors[start : start + 2 * LANES].T
+            if forward:
+                x = pairs.lengthened(piece[fronts.order])
+                self._substitute(x, forward=True)
+                x *= np.repeat(self.variances, 2)[:, None]  # rounding here is that of D itself
+            else:
+                x = pairs.lengthened(piece * np.sqrt(self.variances)[:, None])
+            self._substitute(x)
+            out[start : start + 2 * LANES] = x[::2][fronts.rank].T
+            bar.advance(2 * LANES)
+
+        team = Team(self._workers, large=len(vectors) * len(self._panels) > THREADED_WORK)
+        with team, Progress("solving", len(vectors), show=self._progress) as bar:
+            team.map(run, range(0, len(vectors), 2 * LANES))
+        return out
+
+    def solve(self, vectors: Floats) -> Floats:
+        """Cov b for each row b."""
+        return self._through(vectors, forward=True)
+
+    def colour(self, noise: Floats) -> Floats:
+        """Turn rows of white noise into rows with covariance Cov."""
+        return self._through(noise, forward=False)
+
+    def logdet(self) -> float:
+        """log det J. Each exact row must define a variable, with a coefficient of 1, and J is that of the others."""
+        return -float(np.log(self.variances[~self.exact]).sum()) + 2 * self._log_leads
+
+    def selected_inverse(self) -> Floats:
+        """Cov on the plan's pattern. One of each symmetric pair of entries is filled in, and the other is zero."""
+        inverse = np.zeros(self.plan.pattern.nnz)
+        spread = partial(self._version(row_solves.spread), self.plan.fronts, self._store(), inverse)
+        self._walk("variances", spread, down=True)
+        return inverse
