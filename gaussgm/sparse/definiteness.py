@@ -1,16 +1,22 @@
 """Telling a definite matrix from a singular or an indefinite one, and finding the direction that offends."""
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
 from gaussgm.core.arrays import Floats, Ints, Sparse
-from gaussgm.core.checks import SEMIDEFINITE_TOLERANCE, canonical
-from gaussgm.dense.small import ROUNDING
+from gaussgm.core.checks import canonical
+from gaussgm.core.tolerances import ROUNDING, SEMIDEFINITE_TOLERANCE
 from gaussgm.sparse import patterns
 from gaussgm.sparse.cholesky import Cholesky, PivotFailure
+from gaussgm.sparse.posterior import Job
 
 # A component this small, against the largest, is not part of a direction.
 NEGLIGIBLE = 1e-4
+# Below this condition a matrix is far from singular, and its least curvature need not be looked at.
+PLAINLY_DEFINITE = 1e6
 
 
 class NotDefinite(Exception):
@@ -25,9 +31,14 @@ class NotDefinite(Exception):
         return cls(np.flatnonzero(size > NEGLIGIBLE * size.max()), singular=singular)
 
 
+@lru_cache(maxsize=2)
+def _uniform(size: int) -> Floats:
+    return np.random.default_rng(2019).uniform(-1, 1, size)
+
+
 def probe(size: int) -> Floats:
     """A fixed vector that no direction of a real model is orthogonal to."""
-    return np.random.default_rng(2019).uniform(-1, 1, size)
+    return _uniform(size).copy()
 
 
 def require_positive_diagonal(matrix: Sparse, diagonal: Floats) -> None:
@@ -45,22 +56,42 @@ def require_curvature(matrix: Sparse, x: Floats, root_diagonal: Floats) -> None:
         raise NotDefinite.along(x * root_diagonal, singular=curvature > -SEMIDEFINITE_TOLERANCE * bound)
 
 
-def factor_and_solve(
-    matrix: Sparse, diagonal: Floats, h: Floats, workers: int | None = None, progress: bool = True
-) -> tuple[Cholesky, Floats]:
-    """Factor a matrix that must be definite, and solve for h. Raises `NotDefinite`."""
-    require_positive_diagonal(matrix, diagonal)
-    root = np.sqrt(diagonal)
+class Attempt(NamedTuple):
+    factor: Cholesky
+    solution: Floats
+    condition: float  # about the reciprocal of the least eigenvalue, once the diagonal is scaled to 1
+    weakest: Floats  # about its eigenvector, in the matrix's own units
+
+
+def try_cholesky(matrix: Sparse, h: Floats | None, job: Job, diagonal: Floats | None = None) -> Attempt | None:
+    """Factor, and solve for h. Returns None if a pivot is not positive."""
+    diagonal = matrix.diagonal() if diagonal is None else diagonal
+    if not diagonal.min(initial=1) > 0:
+        return None
+    matrix, plan = job.planned(matrix)
     try:
-        factor = Cholesky(matrix, workers, progress)
+        factor = Cholesky(matrix, job.workers, job.progress, plan)
     except PivotFailure:
-        raise _explain(matrix, diagonal, workers) from None
+        return None
     # Rounding can leave a singular matrix with positive pivots of any size. Inverse iteration cannot miss it.
-    start = probe(len(h)) * root
-    solution, direction = factor.solve(np.stack([h, start]))
-    if len(h) and np.abs(direction * root).max() > 1e6:
-        require_curvature(matrix, direction, root)
-    return factor, solution
+    root, start = np.sqrt(diagonal), probe(len(diagonal))
+    solutions = factor.solve(np.column_stack([start * root] if h is None else [h, start * root]).T)
+    with np.errstate(all="ignore"):
+        end = solutions[-1] * root
+        condition = float(np.square(end).sum() / abs((end * start).sum())) if len(end) else 1.0
+    return Attempt(factor, solutions[0].copy(), condition, solutions[-1])
+
+
+def factor_and_solve(matrix: Sparse, diagonal: Floats, h: Floats, job: Job | None = None) -> tuple[Cholesky, Floats]:
+    """Factor a matrix that must be definite, and solve for h. Raises `NotDefinite`."""
+    job = job or Job()
+    require_positive_diagonal(matrix, diagonal)
+    attempt = try_cholesky(matrix, h, job, diagonal)
+    if attempt is None:
+        raise _explain(matrix, diagonal, job.workers)
+    if not attempt.condition < PLAINLY_DEFINITE:
+        require_curvature(matrix, attempt.weakest, np.sqrt(diagonal))
+    return attempt.factor, attempt.solution
 
 
 def _explain(matrix: Sparse, diagonal: Floats, workers: int | None) -> NotDefinite:
