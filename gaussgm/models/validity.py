@@ -1,14 +1,20 @@
-"""Factoring a model's J, with failures reported in the user's labels."""
+"""Solving a model, with failures reported in the user's labels."""
+
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from gaussgm.core import checks
-from gaussgm.core.arrays import Floats, Sparse
+from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
-from gaussgm.models.information import Information
+from gaussgm.models.information import Information, Posed
 from gaussgm.models.nodes import Nodes
+from gaussgm.sparse import solving
 from gaussgm.sparse.cholesky import Cholesky
+from gaussgm.sparse.constraints import Contradiction
 from gaussgm.sparse.definiteness import NotDefinite, factor_and_solve
+from gaussgm.sparse.posterior import Job, Posterior
+from gaussgm.sparse.stiff import OutOfReach
 
 
 def in_labels(failure: NotDefinite, nodes: Nodes) -> NotPositiveDefiniteError:
@@ -24,20 +30,41 @@ def in_labels(failure: NotDefinite, nodes: Nodes) -> NotPositiveDefiniteError:
     return NotPositiveDefiniteError(cause, labels)
 
 
+def contradiction(names: Sequence[Hashable]) -> ModelError:
+    listed = checks.listing(names)
+    cause = f"factors {listed} contradict each other" if len(names) > 1 else f"factor {listed} contradicts itself"
+    return ModelError(
+        f"the exact {cause}: no values meet every row that has no noise. Check the values, or allow some noise"
+    )
+
+
 def require_in_range(values: Floats, what: str) -> Floats:
     if not np.isfinite(values).all():
         raise ModelError(f"{what} overflow float64; rescale the model")
     return values
 
 
-def factorise(
-    model: Information, matrix: Sparse | None = None, workers: int | None = None, progress: bool = True
-) -> tuple[Cholesky, Floats]:
-    """The factor and the mean. `matrix` is J with extra stored zeros, if any."""
+def factorise(model: Information) -> tuple[Cholesky, Floats]:
+    """The Cholesky factor of J, and the mean."""
     try:
-        factor, mean = factor_and_solve(
-            model.J if matrix is None else matrix, model.diagonal, model.h, workers, progress
-        )
+        factor, mean = factor_and_solve(model.J, model.diagonal, model.h)
     except NotDefinite as failure:
         raise in_labels(failure, model.nodes) from None
     return factor, require_in_range(mean, "the means")
+
+
+def solved(model: Posed, job: Job | None = None) -> Posterior:
+    """The model's posterior, from whichever form of it keeps the digits."""
+    try:
+        posterior = solving.solve(model.problem, job, model.J if isinstance(model, Information) else None)
+    except NotDefinite as failure:
+        raise in_labels(failure, model.nodes) from None
+    except Contradiction as failure:
+        raise contradiction(model.names_of_rows(failure.rows)) from None
+    except OutOfReach:
+        raise ModelError(
+            "the model's variances overflow float64, or are too far apart to solve it accurately: their ratio is over "
+            "1e45. Leave out a prior that is meant to say nothing, and give cov=0 to a factor that is meant to be exact"
+        ) from None
+    require_in_range(posterior.mean, "the means")
+    return posterior

@@ -62,7 +62,6 @@ def test_a_stiff_loop_through_a_feedback_node(mode):
 
 @pytest.mark.parametrize("name", PASSING)
 @pytest.mark.parametrize("variance", [1e-13, 1e-14, 1e-20])
-@pytest.mark.xfail(reason="exact does not read the rows yet", strict=False)
 def test_a_valid_model_is_never_called_singular(mode, name, variance):
     pair = built(2, [((0,), (1,), 5, 3), ((0, 1), (-0.7, 1), 1, variance)])[0]
     for model in (pair, chain(20, 0, 1e8, 1e8 * variance)[0]):
@@ -126,7 +125,6 @@ def test_the_precise_residual_keeps_what_cancels(rng):
     assert (np.abs(precise_residual(b, sparse.csr_array(A), x) - truth) <= 1e-22 * (np.abs(A) @ x)).all()
 
 
-@pytest.mark.xfail(reason="exact does not read the rows yet", strict=False)
 def test_merging_keeps_the_evidence():
     f, truth = chain(6, 1e6, 2, 0.1)
     merged = gm.clustering.merge(f, [[4, 1], [0, 5]])
