@@ -13,7 +13,7 @@ from gaussgm.runtime.lanes import (
     sum_of,
     zero_within,
 )
-from gaussgm.runtime.primitives import Size, fixed_size, fortran, matrix_at, size_of
+from gaussgm.runtime.primitives import Size, fixed_size, fortran, interpreted, matrix_at, size_of
 from gaussgm.runtime.progress import Progress
 from gaussgm.runtime.threads import Team, split_evenly
 
@@ -28,6 +28,7 @@ __all__ = [
     "fortran",
     "helper",
     "inline",
+    "interpreted",
     "kernel",
     "largest",
     "load",

@@ -23,6 +23,11 @@ def size_of(size: Size) -> int:
     return len(size) if isinstance(size, tuple) else size
 
 
+def interpreted() -> bool:
+    """False once compiled. As Python, a call of BLAS is quicker than even the shortest loop."""
+    return True
+
+
 def matrix_at(storage: Floats, start: int, rows: int, columns: int) -> Floats:
     """A row-major matrix that shares the memory of a contiguous array, from its entry `start` on."""
     assert storage.flags.c_contiguous

@@ -8,8 +8,8 @@ import pytest
 from children import printed
 from llvmlite import binding
 
-from gaussgm.runtime import fortran, kernel, primitives
-from gaussgm.runtime.compiler import lowering
+from gaussgm.runtime import fortran, interpreted, kernel, primitives
+from gaussgm.runtime.compiler import lowering, plain
 
 KERNELS = """
 from gaussgm.runtime import kernel
@@ -166,6 +166,13 @@ def test_blas_with_integers_of_either_width(mode, integer, monkeypatch):
         binding.add_symbol(f"gaussgm_{name}", address)
         call = lowering.dispatcher(call, cache=False)
     assert (call(np.int32(5)), seen) == (-7, [5, 10])
+
+
+def test_a_kernel_knows_how_it_runs():
+    def ask():
+        return interpreted()
+
+    assert [ask(), lowering.dispatcher(ask, cache=False)(), plain.dispatcher(ask)()] == [True, False, False]
 
 
 def test_no_digest_depends_on_the_process():

@@ -73,6 +73,10 @@ def _matrix_at(typing_context: Any, storage: Any, start: Any, rows: Any, columns
     return matrix_type(storage, types.intp, types.intp, types.intp), generate
 
 
+def _interpreted(typing_context: Any) -> Any:
+    return types.boolean(), lambda context, builder, signature, values: cgutils.false_bit
+
+
 def _fortran(typing_context: Any, name: Any, arguments: Any) -> Any:
     if not isinstance(name, types.StringLiteral):
         return None
@@ -104,5 +108,6 @@ def _lower_as(primitive: Callable[..., Any], definition: Callable[..., Any]) -> 
 
 overload(primitives.size_of, jit_options=HELPER_OPTIONS | {"forceinline": True}, strict=False)(_size_of)
 _lower_as(primitives.matrix_at, _matrix_at)
+_lower_as(primitives.interpreted, _interpreted)
 _lower_as(primitives.fortran, _fortran)
 lane_lowering.define_all()

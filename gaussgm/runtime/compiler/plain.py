@@ -69,15 +69,19 @@ def _fortran_types(name: Any, arguments: Any) -> Any:
     return call
 
 
-# Primitives whose Python forms ask for the types of their arguments.
-_BY_TYPE: dict[Any, Any] = {primitives.size_of: _size_of, primitives.fortran: _fortran}
+# Primitives whose Python forms will not do.
+_REPLACED: dict[Any, Any] = {
+    primitives.size_of: _size_of,
+    primitives.fortran: _fortran,
+    primitives.interpreted: numba.njit(lambda: False),
+}
 
 
 def _stand_in(value: Any, caller: FunctionType) -> Any:
     if not isinstance(value, FunctionType | ModuleType) or not is_source(value, caller):
         return value
     if isinstance(value, FunctionType):
-        return _BY_TYPE.get(value) or dispatcher(value)
+        return _REPLACED.get(value) or dispatcher(value)
     module = ModuleType(value.__name__)
     vars(module).update(_namespace(vars(value), caller))
     return module
