@@ -1,13 +1,20 @@
 """The law that a stable recursion x' = A x + shift + noise settles to."""
 
+import math
+
 import numpy as np
 
 from gaussgm.core.arrays import Floats
+from gaussgm.core.tolerances import EPSILON
 
 # Nearer to 1 than this, the rounding of A leaves the stationary variance under four digits.
 LARGEST_RADIUS = 1 - 1e-12
 # Enough doublings to sum a series that decays at LARGEST_RADIUS.
 MOST_DOUBLINGS = 50
+# The plain sum gives up after this many doublings, and stops at a power of A this small. Its residual then judges it.
+PLAIN_DOUBLINGS, NEGLIGIBLE_POWER = 19, 1e-20
+# The share of any variance by which the plain sum may be out.
+PLAIN_ERROR = 1e-10
 # Leading bits of which two numbers' product, and a sum of 2**11 such products, is exact.
 EXACT_BITS = 21
 
@@ -28,6 +35,8 @@ def root(A: Floats, noise_root: Floats) -> Floats:
     """
     if len(A) == 1:
         return np.asarray(np.linalg.norm(noise_root) / np.sqrt((1 - A) * (1 + A)))
+    if (plain := plain_root(A, noise_root @ noise_root.T)) is not None:
+        return plain
     S, scale = np.zeros_like(A), _reach(A, noise_root)
     noisy = np.flatnonzero(scale)
     if not len(noisy):
@@ -41,6 +50,35 @@ def root(A: Floats, noise_root: Floats) -> Floats:
             break
     S[noisy, : len(rows)] = scale * (basis @ rows.T)
     return S
+
+
+def plain_root(A: Floats, Q: Floats) -> Floats | None:
+    """`root`, several times sooner, by summing P itself. None unless A is stable and P is right in every direction.
+
+    The error in P is the same sum over its residual, which is at most a small multiple of the diagonal of P.
+    """
+    from scipy.linalg.lapack import dpotrf
+
+    P, powers = Q, [A]
+    with np.errstate(over="ignore", invalid="ignore"):
+        for done in range(1, PLAIN_DOUBLINGS):
+            power = powers[-1]
+            P, square = P + power.dot(P).dot(power.T), power.dot(power)
+            if done % 3 == 0 and not np.abs(square).max() > NEGLIGIBLE_POWER:
+                break
+            powers.append(square)
+        else:
+            return None
+        if not P.diagonal().min() > 0:
+            return None
+        deviations = np.sqrt(P.diagonal())
+        residual = (np.abs(P - A.dot(P).dot(A.T) - Q) / deviations / deviations[:, None]).max()
+        error = np.diag(P.diagonal() * (len(A) * (residual + EPSILON) / PLAIN_ERROR))
+        for power in powers:
+            error += power.dot(error).dot(power.T)
+        if not math.isfinite(error.sum()) or dpotrf(P - error)[1]:
+            return None
+    return np.asarray(dpotrf(P, lower=True)[0], order="C")
 
 
 def _reach(A: Floats, noise_root: Floats) -> Floats:
