@@ -21,6 +21,7 @@ from gaussgm.kalman.start import Start
 from gaussgm.kalman.trajectory import Trajectory
 from gaussgm.kalman.window import Reading, Step
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
+from gaussgm.models.labelled_parts import in_order
 from gaussgm.templates.discretisation import Duration
 
 
@@ -88,6 +89,7 @@ class OnlineKalmanFilter:
     def __init__(self, system: LinearDynamicalSystem, lag: int = 0) -> None:
         self._system, self._time, self._lag = require_system(system), 0, checks.as_count(lag, "lag")
         self._schedule, self._stepper = Schedule(system), Stepper(beliefs.typical_parts(system))
+        self._sensor_names = system._recipe.sensor_names
         self._restart(self._stepper.begin(Start.of(system)))
 
     def _restart(self, belief: Belief, doubt: str | None = None) -> None:
@@ -195,6 +197,8 @@ class OnlineKalmanFilter:
         view = self._schedule.view(self._time - delay, overrides)
         if y is None:
             raise ModelError("y is None; mark a missing observation with NaN, or leave out the update")
+        if self._sensor_names and "observation" not in overrides:
+            y = in_order(y, self._sensor_names, self._sensor_names)
         values, sensors = checks.as_floats(y, "y"), len(view[0])
         if values.shape != (sensors,):
             if values.size != sensors or (values.ndim > 1 and max(values.shape) != sensors):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from gaussgm.models import recurrence
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.observations import Observations
 from gaussgm.models.system_parts import Parts
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Estimates(Trajectory):
@@ -98,7 +101,11 @@ class SmoothedStates(Estimates):
         return {name: self._of_y(self._run.component(name), f"Smoothed {name}") for name in names}
 
     def sample(self, n: int, rng: Seed = None) -> Floats:
-        """`n` whole paths from the posterior, of shape (n, steps, d)."""
+        """Draw whole paths of the states from their posterior.
+
+        Returns:
+            An array of shape (n, steps, d).
+        """
         if np.isinf(self.var).any():
             raise NotPositiveDefiniteError("y does not determine every state, so there is no posterior to sample")
         return self.mean + self._run.passes.deviations(checks.as_count(n, "n"), np.random.default_rng(rng))
@@ -132,12 +139,54 @@ class Forecast(_Laws):
         result._first_root, result._parts = ahead.states.root(rows.start), ahead.parts_after(series)
         return result
 
+    @property
+    def mean(self) -> Floats:
+        """That of the future y, of shape (steps, p)."""
+        return self.observations.mean
+
+    @property
+    def var(self) -> Floats:
+        """That of the future y, of shape (steps, p)."""
+        return self.observations.var
+
+    @property
+    def std(self) -> Floats:
+        """The square root of `var`."""
+        return self.observations.std
+
+    @property
+    def cov(self) -> Floats:
+        """That of the future y at each step, of shape (steps, p, p)."""
+        return self.observations.cov
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """The table of `observations`.
+
+        Returns:
+            A row for each future step, and columns (statistic, sensor).
+        """
+        return self.observations.to_frame()
+
+    def __repr__(self) -> str:
+        return repr(self.observations)
+
+    def _repr_html_(self) -> str:
+        return self.observations._repr_html_()
+
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        """The lower and upper ends, each (steps, p), between which each future y falls with probability `level`."""
+        """The central interval that holds each future y with probability `level`.
+
+        Returns:
+            The lower and the upper ends, each of shape (steps, p).
+        """
         return self.observations.interval(level)
 
     def sample(self, n: int, rng: Seed = None) -> Floats:
-        """`n` paths of the future y, of shape (n, steps, p). They show how the steps vary together."""
+        """Draw paths of the future y, which show how the steps vary together.
+
+        Returns:
+            An array of shape (n, steps, p).
+        """
         if np.isinf(self.observations.var).any():
             raise NotPositiveDefiniteError("y does not determine the forecast, so there are no paths to sample")
         # Departures from the mean, so that the size of the mean costs them no digits.

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Hashable, Sequence
-from typing import Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from gaussgm.core.arrays import Floats, diagonals, read_only
 from gaussgm.core.intervals import central_interval
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import time_index
+
+if TYPE_CHECKING:
+    import pandas
 
 
 def _is_positional(key: Any) -> bool:
@@ -70,6 +73,8 @@ class Trajectory(Sequence[Gaussian]):
     def _position(self, label: Any) -> Any:
         if isinstance(self._times, range):
             raise KeyError(f"{label!r} is not a step number, and these steps have no pandas index to look it up in")
+        if isinstance(label, tuple) and self._times.nlevels == 1 and label not in self._times.tolist():
+            raise KeyError(f"{label!r} is not in the index; for one component of one step, index .mean or .var")
         try:
             return time_index.find(self._times, label)
         except KeyError:
@@ -107,7 +112,7 @@ class Trajectory(Sequence[Gaussian]):
         """
         return central_interval(self.mean, self.std, level)
 
-    def to_frame(self, named: bool = False) -> Any:
+    def to_frame(self, named: bool = False) -> "pandas.DataFrame":
         """A pandas table on the index that y came with.
 
         Returns:

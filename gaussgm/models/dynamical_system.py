@@ -104,6 +104,8 @@ class LinearDynamicalSystem:
         vars(self).update(_recipe=recipe, _values=values, _stationary=start.stationary, state_dim=d, observation_dim=p)
         if recipe.keywords.get("state_names") is not None and len(recipe.keywords["state_names"]) != d:
             raise ModelError(f"state_names has {len(recipe.keywords['state_names'])} names; expected {d}")
+        if recipe.sensor_names and len(recipe.sensor_names) != p:
+            raise ModelError(f"observation names {len(recipe.sensor_names)} sensors; expected {p}")
         if start.stationary.any():
             A, shift = self._stationary_transition(), self._first("transition_offset")[start.stationary]
             if shift.any():
@@ -124,7 +126,7 @@ class LinearDynamicalSystem:
         if radius >= stationary.LARGEST_RADIUS:
             raise ModelError(
                 f'initial_cov is "stationary", but transition has an eigenvalue of size {radius:.6g}; '
-                f"expected less than 1. {advice}"
+                f"expected less than 1. {advice}, or give a unit root of an arima as differences="
             )
         return A
 
@@ -133,6 +135,9 @@ class LinearDynamicalSystem:
         if name not in values:
             raise AttributeError(f"LinearDynamicalSystem has no attribute {name!r}")
         return None if values[name] is None else read_only(values[name])
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._values]
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a LinearDynamicalSystem is immutable; use system.replace({name}=...)")
@@ -171,12 +176,6 @@ class LinearDynamicalSystem:
     @cached_property
     def _dated(self) -> list[tuple[str, Dated]]:
         return list(self._recipe.dated())
-
-    @property
-    def _given(self) -> dict[str, Any]:
-        given = {name: value for name, value in self._recipe.given.items() if name in STEP_AXES}
-        mean = {"initial_mean": self.initial_mean} if self._recipe.terms or self._recipe.start.has_mean.any() else {}
-        return given | mean | {"initial_cov": self.initial_cov}
 
     def _require_one_calendar(self) -> None:
         """With no index to match them to, dated parts go by position, which needs them to be in step."""

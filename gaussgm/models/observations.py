@@ -8,7 +8,7 @@ import numpy as np
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
-from gaussgm.models import system_parts, time_index
+from gaussgm.models import labelled_parts, system_parts, time_index
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.system_parts import Dated
 
@@ -31,7 +31,9 @@ class Observations(NamedTuple):
 
 def align(system: LinearDynamicalSystem, y: Any, ahead: int = 0) -> tuple[LinearDynamicalSystem, Observations]:
     """The system over y and `ahead` more steps, with entry t of every part for step t; and y itself."""
-    values = _values(require_system(system), y)
+    sensors = require_system(system)._recipe.sensor_names
+    y = labelled_parts.in_order(y, None, sensors) if sensors and getattr(y, "ndim", 0) == 2 else y
+    values = _values(system, y)
     numbers = range(len(values), len(values) + ahead)
     if not checks.is_pandas(y):
         return system, Observations(values, future=numbers)
@@ -41,9 +43,8 @@ def align(system: LinearDynamicalSystem, y: Any, ahead: int = 0) -> tuple[Linear
 
     def rows(name: str, part: Dated, moving: bool) -> Floats:
         found = part.values[time_index.rows_of(part.times, labels[: numbers.stop - moving], name)]
-        if name == "observation_offset" and names and part.columns and set(names) == set(part.columns):
-            return found if names == part.columns else found[:, [part.columns.index(sensor) for sensor in names]]
-        return found
+        order = labelled_parts.order_of(part.columns or (), names) if name == "observation_offset" else None
+        return found if order is None else found[:, order]
 
     if system._dated and len(y):
         system = LinearDynamicalSystem._of(system._recipe.looked_up(rows))

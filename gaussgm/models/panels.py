@@ -10,6 +10,7 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.errors import ModelError
 from gaussgm.core.types import ArrayLike
+from gaussgm.models import labelled_parts
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.observations import Observations, align
 
@@ -99,7 +100,8 @@ def _align_each(system: Systems, y: NamedSeries, ahead: int) -> Panel:
             labels = _labels(one)
             if labels and (require_system(own), labels) in matched:
                 aligned, seen = matched[own, labels]
-                seen = seen._replace(values=align(own, checks.as_floats(one, "y"))[1].values)
+                plain = checks.as_floats(labelled_parts.in_order(one, None, seen.names), "y")
+                seen = seen._replace(values=align(own, plain)[1].values)
             else:
                 aligned, seen = matched[own, labels] = align(own, one, ahead)
         series.append(seen)

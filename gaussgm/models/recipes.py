@@ -15,7 +15,9 @@ import numpy as np
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Bools, Floats
-from gaussgm.models import stacking, system_parts
+from gaussgm.core.errors import ModelError
+from gaussgm.core.labels import as_labels
+from gaussgm.models import labelled_parts, stacking, system_parts
 from gaussgm.models.system_parts import STEP_AXES, Dated, dated_like, undated
 
 SIZED_BY_OTHERS = ("observation_cov", "observation_offset", "transition_offset")
@@ -90,6 +92,11 @@ class Recipe:
 
     def replaced(self, keywords: dict[str, Any]) -> "Recipe":
         """With some of the user's keywords. A Series for a part with one entry has a number for each step."""
+        if self.sensor_names or any(map(checks.is_pandas, keywords.values())):
+            states = keywords.get("state_names") if "state_names" in keywords else self._named_states
+            known = {"state_names": None if states is None else as_labels(states, "state_names")}
+            keywords = keywords | ({} if states is None or "state_names" not in keywords else known)
+            keywords = labelled_parts.matched(keywords, known | {"sensor_names": self.sensor_names})
         series = {
             name: value
             for name, value in keywords.items()
@@ -192,6 +199,24 @@ class Recipe:
             for part, component in components.items()
             for name in component.recipe.state_names
         )
+
+    @property
+    def _named_states(self) -> tuple[Hashable, ...] | None:
+        return self.state_names if self.terms else (self.matrices | self.keywords).get("state_names")
+
+    @cached_property
+    def sensor_names(self) -> tuple[Hashable, ...] | None:
+        """Those on the rows of `observation`, if it was a table. They are matched to the columns of y."""
+        if "observation" in self.keywords or not self.terms:
+            return self.keywords.get("sensor_names")
+        named = [term.sensor_names for term in self.terms if term.sensor_names]
+        first = named[0] if named else None
+        for names in (names for names in named if labelled_parts.order_of(names, first)):
+            raise ModelError(
+                f"the systems have their sensors in different orders, {list(first or ())} and {list(names)}; give "
+                "the rows of observation in the same order"
+            )
+        return first
 
     # Time
 

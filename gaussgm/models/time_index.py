@@ -47,7 +47,11 @@ def _clock(index: Index) -> Index | None:
         dated = [clock for clock in clocks if clock is not None and holds_times(clock)]
         if dated:
             return dated[0]
-        return pandas.MultiIndex.from_arrays(clocks) if clocks and all(c is not None for c in clocks) else None
+        counted = [clock for clock in clocks if clock is not None]
+        if len(counted) < len(clocks):  # a count within names, such as (country, year), must not start again
+            first = [level.nunique() > 1 for level in levels].index(True)
+            return counted[0] if len(counted) == 1 and _clock(levels[first]) is None else None
+        return pandas.MultiIndex.from_arrays(clocks) if clocks else None
     if index.inferred_type == "string":
         return _written_dates(index)
     # Whole numbers without a name are row numbers, which sorting a table by its dates leaves in any order.
@@ -64,8 +68,8 @@ def _written_dates(index: Index) -> Index | None:
     readings = []
     with warnings.catch_warnings(action="ignore"):  # that a guess is not the one asked for
         guesses = {pandas.tseries.api.guess_datetime_format(index[0], dayfirst=first) for first in (False, True)}
-    for layout in sorted(guesses - {None}):
-        with suppress(ValueError):
+    for layout in sorted(guesses - {None}) or ["mixed"]:  # such as "2020Q3" or "Mar 2020"
+        with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
             readings.append(
                 pandas.to_datetime(index, format="ISO8601" if layout.startswith("%Y-") else layout, utc=True)
             )
@@ -82,9 +86,12 @@ def require_in_order(index: Index, name: str) -> None:
     row = next((k for k in range(1, len(labels)) if not labels[k - 1] <= labels[k]), 1)
     before, after = index[row - 1 : row + 1].tolist()
     parsed = ", once its index holds dates and not text" * (index.inferred_type == "string")
+    several = f". If it holds several series, give them as {{key: {name}.loc[key] for key in {name}.index.unique(0)}}"
     raise ModelError(
         f"{name} is not in time order: {after} comes after {before}. Sort it, oldest first, with "
         f"{name}.sort_index(){parsed}; or pass {name}.to_numpy() if its index is not time"
+        + several
+        * (index.nlevels > 1 and not clock.is_unique)
     )
 
 

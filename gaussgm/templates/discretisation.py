@@ -33,7 +33,9 @@ def as_durations(dt: Any) -> Floats | Dated:
         seconds = np.reshape([value / datetime.timedelta(seconds=1) for value in seconds.flat], seconds.shape)
     seconds = checks.as_floats(seconds, "dt")
     if seconds.ndim == 1 and np.isnan(seconds[:1]).any():
-        raise ModelError("dt[0] is missing. dt[t] is the time from step t to the next, which np.diff(times) gives")
+        raise ModelError("dt[0] is missing. dt[t] is the time from step t to the next, as from np.diff(times)")
+    if seconds.ndim == 1 and np.isnan(seconds[-1:]).any():  # as times.diff().shift(-1) ends: there is no next step
+        return as_durations(dt.iloc[:-1] if checks.is_pandas(dt) else seconds[:-1])
     checks.require_finite(seconds, "dt")
     if seconds.ndim > 1 or (seconds < 0).any():
         raise ModelError("dt must be a number, or one for each step, and not negative")

@@ -12,6 +12,7 @@ from gaussgm.core.errors import ModelError
 from gaussgm.core.types import ArrayLike, MatrixLike
 from gaussgm.models import system_parts
 from gaussgm.models.dynamical_system import InitialCov, LinearDynamicalSystem
+from gaussgm.models.labelled_parts import in_order
 from gaussgm.models.recipes import Recipe
 from gaussgm.templates.discretisation import Durations, as_durations
 from gaussgm.templates.formulas import TEMPLATES
@@ -47,11 +48,13 @@ def _noise(value: MatrixLike, name: str, size: int) -> Floats:
     return cov
 
 
-def _in_order(value: Any, labels: list[Any]) -> Any:
-    """A pandas vector or matrix that has just these labels, in their order."""
-    if checks.is_pandas(value) and all(len(axis) == len(labels) and set(axis) == set(labels) for axis in value.axes):
-        return value.loc[labels] if value.ndim == 1 else value.loc[labels, labels]
-    return value
+def _regressors(X: Any) -> Floats:
+    if checks.is_pandas(X) and X.isna().any(axis=None):
+        raise ModelError(
+            f"X has a missing value at {X.index[X.isna().to_numpy().nonzero()[0][0]]}. Fill it in, or give X.dropna() "
+            "and leave those steps out of y"
+        )
+    return checks.as_array(system_parts.undated(X), "X")
 
 
 def local_level(
@@ -162,12 +165,12 @@ def regression(
         >>> kalman_smoother(line, [1, 3, 5]).mean[-1].round(9)
         array([1., 2.])
     """
-    values = checks.as_array(system_parts.undated(X), "X")
+    values = _regressors(X)
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or not 0 < values.shape[1] <= system_parts.LARGEST_EXPANSION:
         raise ModelError(f"X has shape {values.shape}; expected a row for each step and a column for each regressor")
     columns = list(X.columns) if hasattr(X, "columns") else [getattr(X, "name", None)]
-    var, initial_mean, initial_cov = (_in_order(value, columns) for value in (var, initial_mean, initial_cov))
+    var, initial_mean, initial_cov = (in_order(value, columns, columns) for value in (var, initial_mean, initial_cov))
     arguments = {"X": system_parts.dated_like(values, X), "var": _noise(var, "var", values.shape[1])}
     system = _system("regression", arguments, observation_cov, initial_mean, initial_cov, name)
     named = len(set(columns) - {None, ""}) == values.shape[1] and columns != list(range(len(columns)))
@@ -227,6 +230,9 @@ def arima(
         27
     """
     polynomials = {"ar": ar, "ma": ma, "seasonal_ar": seasonal_ar, "seasonal_ma": seasonal_ma}
+    for key, order in polynomials.items():
+        if type(order) is int and order:
+            raise ModelError(f"{key} is {order}; expected coefficients, not an order, such as {key}=[0] * {order}")
     counts = {"differences": differences, "seasonal_differences": seasonal_differences}
     arguments = _variances(var=var) | {key: checks.as_vector(value, key) for key, value in polynomials.items()}
     arguments |= {key: checks.as_count(value, key) for key, value in counts.items()}

@@ -136,7 +136,8 @@ def test_a_sum_of_templates(change):
     ahead, components = gm.forecast(built, y, 4), gm.kalman_smoother(built, y).components
     paths = z.point_back(ahead.sample(1000, rng=0))
     return {
-        "forecast": z.law_back(ahead.observations),
+        "forecast": z.law_back(ahead),
+        "table": [z.point_back(ahead.to_frame()["mean"]), z.var_back(ahead.var), z.step_back(ahead.std)],
         "interval": [z.point_back(end) for end in ahead.interval(0.9)],
         "paths fit": np.abs(paths.std(0) / z.step_back(ahead.observations.std) - 1) < 0.1,
         "trend": z.law_back(components["local_linear_trend"]),

@@ -229,3 +229,26 @@ def test_a_result_is_read_by_date(index):
         smoothed["2021-01-05"]
     with pytest.raises(KeyError, match="no pandas index"):
         gm.kalman_smoother(LEVEL, [1])["2020-01-05"]
+
+
+@pytest.mark.parametrize("labels", [["2020Q3", "2020Q4", "2021Q1"], ["Nov 2020", "Dec 2020", "Jan 2021"]])
+def test_quarters_and_months_in_words_must_be_in_order(labels):
+    y = pd.Series([1.0, 2, 3], labels)
+    assert len(gm.kalman_filter(gm.templates.local_level(1), y)) == 3
+    with pytest.raises(gm.ModelError, match="not in time order"):
+        gm.kalman_filter(gm.templates.local_level(1), y[::-1])
+
+
+@pytest.mark.parametrize("times", [[2020, 2021], pd.date_range("2020", periods=2)])
+def test_a_panel_is_not_taken_for_one_series(times):
+    y = pd.Series([1.0, 2, 3, 4], pd.MultiIndex.from_product([["a", "b"], times], names=["id", "time"]))
+    with pytest.raises(gm.ModelError, match="several series"):
+        gm.kalman_filter(gm.templates.local_level(1), y)
+    many = gm.kalman_filter(gm.templates.local_level(1), {key: y.loc[key] for key in y.index.unique(0)})
+    assert many.mean.ravel().tolist() == [1, 2, 3, 4]
+
+
+def test_the_last_step_needs_no_dt():
+    times = pd.to_datetime([0, 2, 3, 7], unit="s").to_series()
+    system = gm.templates.constant_velocity(1, times.diff().shift(-1), 0, observation_cov=1)
+    assert gm.kalman_smoother(system, pd.Series([0.0, 4, 6, 14], times.index)).mean[:, 1] == pytest.approx([2] * 4)

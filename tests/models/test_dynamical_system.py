@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gaussgm as gm
 from gaussgm import LinearDynamicalSystem
+from gaussgm.models import stationary
 from gaussgm.models.parameters import parameters_of, with_parameters
 from gaussgm.templates import arima, autoregressive, local_level, local_linear_trend, regression, seasonal
 
@@ -169,3 +170,56 @@ def test_a_system_is_rebuilt_from_its_parameters():
         "arima.ar",
         "observation_cov",
     ]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_plain_stationary_sum_is_right_whenever_it_answers(seed):
+    rng = np.random.default_rng(seed)
+    roots = rng.uniform(-1, 1, 2 + seed % 4) * 0.3 ** (seed % 3) + 0.65 * (seed % 3 > 0)
+    system = autoregressive(-np.poly(roots)[1:], 1)
+    S = stationary.plain_root(system.transition, system.process_cov)
+    assert S is not None or len(roots) > 2
+    with mpmath.workdps(80):
+        if S is not None:
+            white = mpmath.cholesky(precise_stationary_cov(system)) ** -1 * mpmath.matrix(S.tolist())
+            assert mpmath.mnorm(white * white.T - mpmath.eye(len(roots)), 1) < 1e-10
+    for radius in (1, 1.01, 1e200):
+        assert stationary.plain_root(np.diag([0.5, radius]), np.eye(2)) is None
+
+
+def test_labelled_keywords_and_y_are_matched_by_name(tmp_path):
+    states, sensors = ["level", "slope"], ["u", "v"]
+    plain = {
+        "transition": pd.DataFrame([[1, 1], [0, 0.5]], states, states),
+        "observation": pd.DataFrame([[1, 0], [2, 3]], sensors, states),
+        "process_cov": pd.Series([1, 0.1], states),
+        "observation_cov": pd.DataFrame([[1, 0.5], [0.5, 9]], sensors, sensors),
+        "observation_offset": pd.Series([0, 10], sensors),
+        "control": pd.DataFrame([[1, 0], [3, 2]], states, ["push", "pull"]),
+        "inputs": pd.DataFrame([[1, 5], [2, 7], [0, 0]], columns=["push", "pull"]),
+        "initial_mean": pd.Series([4, -1], states),
+        "initial_cov": pd.Series([np.inf, 2], states),
+    }
+    y = pd.DataFrame([[1, 14], [2, np.nan], [5, 21]], columns=sensors)
+    truth = gm.kalman_filter(LinearDynamicalSystem(**{k: v.to_numpy() for k, v in plain.items()}), y.to_numpy())
+    mixed = {name: value[::-1] if value.ndim == 1 else value.iloc[:, ::-1] for name, value in plain.items()}
+    gm.save(LinearDynamicalSystem(**mixed), tmp_path / "system.json")
+    for system in (LinearDynamicalSystem(**mixed), gm.load(tmp_path / "system.json")):
+        assert_allclose(gm.kalman_filter(system, y[["v", "u"]]).mean, truth.mean)
+        assert_allclose(gm.kalman_filter(system, dict.fromkeys("ab", y[["v", "u"]])).mean, [truth.mean] * 2)
+        assert gm.kalman_smoother(system, y[["v", "u"]]).filled.to_frame()["mean"]["v"][0] == 14
+        tracker = gm.OnlineKalmanFilter(system)
+        tracker.update(y.loc[0, ["v", "u"]])
+        assert_allclose(tracker.state.mean, truth.mean[0])
+    assert system.replace(observation=[1, 0], observation_cov=1, observation_offset=0).observation_dim == 1
+    with pytest.raises(gm.ModelError, match="sensors in different orders"):
+        system + LinearDynamicalSystem(**plain | {"observation": plain["observation"][::-1]})
+    trend = gm.templates.local_linear_trend(1, 1, initial_mean=plain["initial_mean"][::-1])
+    assert_array_equal(trend.initial_mean, [4, -1])
+    assert_array_equal(trend.replace(process_cov=plain["process_cov"][::-1]).process_cov, np.diag([1, 0.1]))
+
+
+def test_a_noiseless_level_cannot_move_however_far_from_the_origin(mode):
+    with pytest.raises(gm.ModelError, match="impossible"):
+        gm.kalman_filter(local_level(0), [5e6, 5e6 + 5])
+    assert gm.kalman_filter(local_level(0), [5e6, 5e6]).mean[-1, 0] == 5e6

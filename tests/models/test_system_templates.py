@@ -164,3 +164,13 @@ def test_timedeltas_count_in_seconds(dt):
 def test_bad_arguments(build, message):
     with pytest.raises(gm.ModelError, match=message):
         build()
+
+
+def test_an_order_is_not_taken_for_coefficients():
+    with pytest.raises(gm.ModelError, match=r"not an order, such as ma=\[0\] \* 1"):
+        gm.templates.arima(0, 1, 1)
+
+
+def test_a_missing_regressor_is_named_by_its_label():
+    with pytest.raises(gm.ModelError, match=r"missing value at 1990.*dropna"):
+        gm.templates.regression(pd.Series([1.0, 2, 3], [1990, 1991, 1992]).shift())
