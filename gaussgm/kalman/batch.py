@@ -28,6 +28,7 @@ class Job(NamedTuple):
 
     parts: Parts
     start: tuple[Floats, Floats, Floats]
+    noise_roots: Floats
     sizes: tuple[int, int, int, int]  # states, sensors, correlated sensors, data sets
     compiled_sizes: tuple[Size, Size, Size, Size]
     step_work: int
@@ -101,7 +102,7 @@ class Batch:
         steps = min(int(self.cursors["earliest_switch"].sum()) + free.counts.size + job.sizes[0], len(self._y))
         if self._what == NOTHING and self._diffuse:  # nothing else would stop it if a state is never determined
             steps = len(self._y)
-        state = job.start, self._units, self._beliefs, self.tallies, self._weights, free[:], self._what
+        state = job.start, job.noise_roots, self._units, self._beliefs, self.tallies, self._weights, free[:], self._what
         memory = memory_for(take_row_work, *job.sizes)
         self._repeat(filter_rows, steps, ROW_COST, self._laws, self._record[:], *state, memory, job.sizes[2])
 
@@ -126,7 +127,16 @@ class Batch:
         d, p, *_ = self._job.sizes
         tags = d * bool(len(self._record.cross)) if self.gradient is NO_GRADIENT else 2 * d + p
         sizes = *self._job.sizes, self._diffuse, tags, self._columns
-        state = self._laws, self._laters, self._record[:], self._units, np.zeros(1, TALLY), self._weights, self._free[:]
+        state = (
+            self._laws,
+            self._laters,
+            self._record[:],
+            self._job.noise_roots,
+            self._units,
+            np.zeros(1, TALLY),
+            self._weights,
+            self._free[:],
+        )
         work = self.gradient[:], memory_for(row_smoother.take_merging, *sizes), sizes
         self._repeat(row_smoother.smooth_rows, int(self.cursors["switch"].sum()), ROW_COST, *state, *work)
 

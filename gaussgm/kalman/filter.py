@@ -92,6 +92,7 @@ def filter_rows(
     laws: Floats,
     record_arrays: tuple[Floats, ...],
     start: tuple[Floats, Floats, Floats],
+    noise_roots: Floats,
     units: Floats,
     beliefs: Memory,
     tallies: Fields,
@@ -146,7 +147,7 @@ def filter_rows(
                 return done
             if t + 1 < cursor["length"]:
                 if fresh or len(parts.process_cov) > 1:
-                    row_steps.split_noise(motion.noise, entry(parts.process_cov, t, d, d), units)
+                    row_steps.split_noise(motion.noise, parts.process_cov, noise_roots, t, units)
                     fresh = False
                 A, shift = entry(parts.transition, t, d, d), entry(parts.shift, t, sets, d)
                 row_steps.predict(belief, tally, A, shift, motion)

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from gaussgm.kalman.moments import Moments, Undetermined, overflow
 from gaussgm.kalman.start import Start
 from gaussgm.kalman.workspace import Fields
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
-from gaussgm.models.system_parts import Parts
+from gaussgm.models.system_parts import Parts, stack
 from gaussgm.runtime import Progress, Size, Team, fixed_size, split_evenly
 
 # A system this small gets kernels of its own, with their loops unrolled, for at least this many steps.
@@ -75,6 +75,18 @@ def correlated_sensors(R: Floats) -> int:
     return int(R.shape[1]) * any(np.count_nonzero(stack) > np.count_nonzero(diagonals(stack)) for stack in stacks)
 
 
+def noise_roots(system: LinearDynamicalSystem, steps: int) -> Floats:
+    """Square roots of the process noise, if a `noise_gain` mixes it. Rounding in G Q G' would hide its weak sources."""
+    if system.noise_gain is None or system.noise_gain.shape[-1] == 1 or steps < 2:
+        return EMPTY
+    gain, cov = (stack(system._values, name, slice(steps - 1)) for name in ("noise_gain", "process_cov"))
+    rows, d = transposed(gain @ small.square_root(cov)), system.state_dim
+    rows = np.asarray(np.linalg.qr(rows, "r")) if rows.shape[1] > d else rows
+    roots = np.zeros((len(rows), d, d))
+    roots[:, : rows.shape[1]] = rows
+    return roots
+
+
 @dataclass
 class Passes:
     """Ways to go over y. Every series starts at step 0 of the parts.
@@ -87,6 +99,7 @@ class Passes:
         progress: Whether slow work shows a bar.
         repeats: How many passes like this the caller expects to make. It decides when compiling repays.
         row_form: Whether to use it at every step, and not only where the covariance form would lose digits.
+        noise_roots: If given, an S with S'S = process_cov for each of its entries, for the row form.
         count: After a pass, how many readings had a prediction whose variance was finite and not 0.
         squares: After a pass, the sum of their squared errors over those variances.
     """
@@ -98,13 +111,14 @@ class Passes:
     progress: bool = False
     repeats: int = 1
     row_form: bool = False
+    noise_roots: Floats = field(default_factory=lambda: EMPTY)
     count: int = 0
     squares: float = 0.0
 
     @classmethod
     def of(cls, system: LinearDynamicalSystem, y: Floats, lengths: Ints | None = None, progress: bool = False) -> Self:
         steps = len(y) if lengths is None else int(lengths.max(initial=0))
-        return cls(system._parts(steps), Start.of(system), y, lengths, progress)
+        return cls(system._parts(steps), Start.of(system), y, lengths, progress, noise_roots=noise_roots(system, steps))
 
     def _job(self, sets: int, advance: Callable[[int], None]) -> Job:
         _, p, d = self.parts.observation.shape
@@ -113,7 +127,9 @@ class Passes:
         if max(d, p) <= UNROLLED_SIZE and sets == 1 and len(self.y) >= UNROLLED_STEPS:
             compiled_sizes = tuple(map(fixed_size, sizes))
         work = (2 * d + 2 * p + sets) * d * d + (sizes[2] * (p + d) + 2 * d * sets) * p + 150
-        return Job(self.parts, self.start.for_kernels(), sizes, compiled_sizes, work, self.repeats, advance)  # type: ignore[arg-type]
+        return Job(
+            self.parts, self.start.for_kernels(), self.noise_roots, sizes, compiled_sizes, work, self.repeats, advance
+        )  # type: ignore[arg-type]
 
     def _cursors(self, origin: int | Ints) -> tuple[Fields, Ints, Ints]:
         """With the rows of y, and of the record, at which each series starts."""
@@ -190,7 +206,7 @@ class Passes:
         free = Undetermined(*map(np.concatenate, zip(*frees))) if frees else None
         if cross and free:
             self._mark_cross(crosses, free)
-        exactly = Passes(self.parts, self.start, self.y, self.lengths, self.progress, row_form=True)
+        exactly = replace(self, row_form=True)
         again = functools.partial(exactly._moments, what, last_stage, origin, False)
         return Moments(found, means[:, 0] if means.shape[1] == 1 else means, cov, crosses, rooted, free, again)
 
@@ -244,12 +260,13 @@ class Passes:
         """
         (steps, p), d, parts = self.y.shape, len(self.start.diffuse), self.parts
         paths, roots = np.empty((n, steps, d)), [transposed(small.square_root(cov)) for cov in parts[2::3]]
+        roots[0] = self.noise_roots if len(self.noise_roots) else roots[0]
         for first in range(0, n if steps else 0, DRAWS_PER_PASS):
             sets = max(min(DRAWS_PER_PASS, n - first), 2)
             mean = rng.standard_normal((sets, self.start.root.shape[1])) @ self.start.root.T
             shift = rng.standard_normal((steps - 1, sets, d)) @ roots[0]
             y = rng.standard_normal((steps, sets, p)) @ roots[1] + 0 * self.y[:, None]
             shaken = parts._replace(shift=shift.reshape(steps - 1, sets * d), offset=np.zeros((1, p)))
-            means = Passes(shaken, self.start._replace(mean=mean), y, progress=self.progress).smooth().mean
+            means = replace(self, parts=shaken, start=self.start._replace(mean=mean), y=y).smooth().mean
             paths[first : first + sets] = means.swapaxes(0, 1)[: n - first]
         return paths

@@ -202,6 +202,7 @@ def smooth_rows(
     laws: Floats,
     laters: Floats,
     record_arrays: tuple[Floats, ...],
+    noise_roots: Floats,
     units: Floats,
     tallies: Fields,
     weights: Floats,
@@ -233,7 +234,7 @@ def smooth_rows(
             means, root = entry(record.means, place, sets, d), entry(record.cov, place, d, d)
             if moving:
                 if fresh or len(parts.process_cov) > 1:
-                    row_steps.split_noise(motion.noise, entry(parts.process_cov, t, d, d), units)
+                    row_steps.split_noise(motion.noise, parts.process_cov, noise_roots, t, units)
                     fresh = False
                 row_steps.blur(rows, cursor["rows"], entry(parts.shift, t, sets, d), motion.noise)
                 assign(work.blurred, rows.vectors)

@@ -24,6 +24,7 @@ from gaussgm.kalman.weighted import (
     compress,
     factorise,
     gather,
+    length,
     product,
     put,
     take_factor,
@@ -65,11 +66,15 @@ def take_motion(memory: Memory, at: int, d: int, sides: int) -> tuple[Motion, in
 
 
 @helper
-def split_noise(noise: Factor, cov: Floats, units: Floats) -> None:
-    assign(noise.vectors, cov)
-    for i in range(len(cov)):
+def split_noise(noise: Factor, covs: Floats, roots: Floats, t: int, units: Floats) -> None:
+    """The sources of step t's noise: the rows of its root if there are `roots`, and otherwise from its cov."""
+    d = len(units)
+    assign(noise.vectors, entry(roots if len(roots) else covs, t, d, d))
+    for i in range(d):
         noise.priority[i] = units[i] * units[i]
-    factorise(noise, len(cov))
+        noise.variances[i] = length(noise.vectors[i], units) > 0.0
+    if not len(roots):
+        factorise(noise, d)
 
 
 @helper

@@ -55,7 +55,7 @@ def advance(
             belief, tally, readings, parts, t, data, matrix_at(memory[0], end, 1, p)[0], motion.mean
         )
     else:
-        row_steps.split_noise(motion.noise, parts.process_cov[0], belief.sources.units)
+        row_steps.split_noise(motion.noise, parts.process_cov, parts.process_cov[:0], 0, belief.sources.units)
         row_steps.predict(belief, tally, parts.transition[0], parts.shift, motion)
         fault = FINE if row_steps.is_finite(belief.sources, tally["free"]) else OVERFLOW
     if fault == FINE:

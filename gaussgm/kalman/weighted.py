@@ -19,6 +19,8 @@ from gaussgm.runtime import helper, inline, matrix_at, vectorised
 LIGHTEST, HEAVIEST = 1e-300, 1e300
 # Terms are gathered in classes of this width, which bounds the growth of any vector by as much.
 CLASS_WIDTH = 16.0
+# A pivot passes on at most this many times its own rounding. One that is mostly rounding would wipe out other terms.
+INHERITED = 64.0
 
 
 class Stack(NamedTuple):
@@ -144,7 +146,7 @@ def normalise(stack: Stack, p: int, i: int, sources: bool) -> None:
     a = stack.vectors[p, i]
     for k in range(stack.vectors.shape[1]):
         stack.vectors[p, k] /= a
-        stack.sizes[p, k] /= abs(a)
+        stack.sizes[p, k] = min(stack.sizes[p, k] / abs(a), INHERITED * abs(stack.vectors[p, k]))
     for k in range(stack.sides.shape[1]):
         stack.sides[p, k] *= a if sources else 1.0 / a
     stack.weights[p] = stack.weights[p] * a * a
