@@ -14,16 +14,17 @@ from gaussgm.dense.pairs import (
     Pair,
     entry,
     load_pair,
-    minus_product,
     negated,
     plus_product,
     reciprocal,
     set_entry,
     store_pair,
+    subtract_multiple,
     times,
 )
 from gaussgm.dense.rows import log_density, shares
-from gaussgm.runtime import LANES, helper, inline, splat, store
+from gaussgm.runtime import LANES, helper, inline, splat
+from gaussgm.runtime.lanes import store_whole
 
 # A row takes the place of one that it is this many times more precise than. A gain is rounded, so this is how far the
 # vaguer row's share of the result can magnify that.
@@ -37,7 +38,7 @@ SHRINK = 2.0**-250
 def zero(matrix: Floats) -> None:
     for i in range(len(matrix)):
         for j in range(0, matrix.shape[1], LANES):
-            store(matrix, i, j, splat(0.0))
+            store_whole(matrix, i, j, splat(0.0))
 
 
 @inline
@@ -94,11 +95,9 @@ def add_row(triangle: Floats, variances: Floats, row: Floats, variance: float, s
             a, known, variance = ONE, variances[i], known
         c, g, variance = shares(a[0], known, variance)
         variances[i] = known * c
+        subtract_multiple(row, 0, a, triangle, i, i)
         for j in range(i & -LANES, row.shape[1], LANES):  # aligned lanes are quicker, and both rows start with zeros
-            upper = load_pair(triangle, i, j)
-            rest = minus_product(load_pair(row, 0, j), upper, a)
-            store_pair(row, 0, j, rest)
-            store_pair(triangle, i, j, plus_product(upper, rest, (g, 0.0)))
+            store_pair(triangle, i, j, plus_product(load_pair(triangle, i, j), load_pair(row, 0, j), (g, 0.0)))
     return variance, log_scale + log_density(row[0, count], variance, 1.0)
 
 

@@ -1,6 +1,7 @@
 """Double-double arithmetic: a number is the sum of a high and a low float, which gives it 32 digits (Dekker, 1971).
 
 A *long* matrix of n rows is a float array of 2n: row 2i holds the high parts of row i, and row 2i + 1 the low ones.
+One that is read by lanes must have a multiple of LANES columns.
 The arithmetic serves floats, lanes and NumPy arrays alike. Its error is relative to the operands, not to the result.
 """
 
@@ -10,17 +11,20 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats
 from gaussgm.core.tolerances import LONG_CANCELLED
-from gaussgm.runtime import LANES, inline, load, matrix_at, store, viewer
-from gaussgm.runtime.lanes import Lanes, Number, exact_product, unless_below
+from gaussgm.runtime import LANES, inline, matrix_at, viewer
+from gaussgm.runtime.lanes import Lanes, Number, exact_product, load_whole, store_whole, unless_below
 
 Pair: TypeAlias = tuple[float, float]
 ZERO, ONE = (0.0, 0.0), (1.0, 0.0)
 
 
-def lengthened(matrix: Floats) -> Floats:
-    long = np.zeros((2 * len(matrix), *matrix.shape[1:]))
-    long[::2] = matrix
-    return long
+def lengthened(vector: Floats) -> Floats:
+    return interleaved(vector, np.zeros(len(vector)))
+
+
+def zeros(rows: int, columns: int) -> Floats:
+    """A long matrix, with room for at least this many columns."""
+    return np.zeros((2 * rows, -(-columns // LANES) * LANES))
 
 
 def interleaved(high: Floats, low: Floats) -> Floats:
@@ -29,32 +33,39 @@ def interleaved(high: Floats, low: Floats) -> Floats:
 
 
 @inline
-def plus(x: tuple[Number, Number], y: tuple[Number, Number]) -> tuple[Number, Number]:
-    total = x[0] + y[0]
-    share = total - x[0]
-    error = ((x[0] - (total - share)) + (y[0] - share)) + (x[1] + y[1])
-    high = total + error
-    return high, error - (high - total)
+def tidied(x: tuple[Number, Number]) -> tuple[Number, Number]:
+    """The same number, with all that a float can hold in its high part. The `rough_` operations leave this out."""
+    high = x[0] + x[1]
+    return high, x[1] - (high - x[0])
 
 
 @inline
-def _product(x: tuple[Number, Number], a: Pair) -> tuple[Number, Number]:
-    """x a, whose low part may overlap the high one."""
+def rough_sum(x: tuple[Number, Number], y: tuple[Number, Number]) -> tuple[Number, Number]:
+    total = x[0] + y[0]
+    share = total - x[0]
+    return total, ((x[0] - (total - share)) + (y[0] - share) + y[1]) + x[1]
+
+
+@inline
+def rough_product(x: tuple[Number, Number], a: Pair) -> tuple[Number, Number]:
     high, error = exact_product(x[0], a[0])
     return high, error + x[0] * a[1] + x[1] * a[0]
 
 
 @inline
+def plus(x: tuple[Number, Number], y: tuple[Number, Number]) -> tuple[Number, Number]:
+    return tidied(rough_sum(x, y))
+
+
+@inline
 def times(x: tuple[Number, Number], a: Pair) -> tuple[Number, Number]:
-    product, error = _product(x, a)
-    high = product + error
-    return high, error - (high - product)
+    return tidied(rough_product(x, a))
 
 
 @inline
 def plus_product(x: tuple[Number, Number], y: tuple[Number, Number], a: Pair) -> tuple[Number, Number]:
     """x + y a."""
-    return plus(x, _product(y, a))
+    return plus(x, rough_product(y, a))
 
 
 @inline
@@ -65,7 +76,7 @@ def negated(a: Pair) -> Pair:
 @inline
 def reciprocal(a: Pair) -> Pair:
     first = 1.0 / a[0]
-    product, error = _product(a, (first, 0.0))
+    product, error = rough_product(a, (first, 0.0))
     return first, ((1.0 - product) - error) * first
 
 
@@ -81,21 +92,26 @@ def set_entry(long: Floats, i: int, j: int, value: Pair) -> None:
 
 @inline
 def load_pair(long: Floats, i: int, j: int) -> tuple[Lanes, Lanes]:
-    return load(long, 2 * i, j), load(long, 2 * i + 1, j)
+    return load_whole(long, 2 * i, j), load_whole(long, 2 * i + 1, j)
 
 
 @inline
 def store_pair(long: Floats, i: int, j: int, value: tuple[Lanes, Lanes]) -> None:
-    store(long, 2 * i, j, value[0])
-    store(long, 2 * i + 1, j, value[1])
+    store_whole(long, 2 * i, j, value[0])
+    store_whole(long, 2 * i + 1, j, value[1])
+
+
+@inline
+def unless_cancelled(x: tuple[Lanes, Lanes], largest_term: Lanes) -> tuple[Lanes, Lanes]:
+    """A sum, with zero where no more than rounding is left of it."""
+    rounding = largest_term * LONG_CANCELLED
+    return unless_below(x[0], x[0], rounding), unless_below(x[1], x[0], rounding)
 
 
 @inline
 def minus_product(x: tuple[Lanes, Lanes], y: tuple[Lanes, Lanes], a: Pair) -> tuple[Lanes, Lanes]:
-    """x - y a, with zero where no more than rounding is left."""
-    high, low = plus_product(x, y, negated(a))
-    rounding = x[0] * LONG_CANCELLED
-    return unless_below(high, high, rounding), unless_below(low, high, rounding)
+    """x - y a."""
+    return unless_cancelled(plus_product(x, y, negated(a)), x[0])
 
 
 @inline

@@ -57,6 +57,16 @@ def zero_within(lanes: Lanes, bounds: Lanes) -> Lanes:
     return np.where(np.abs(lanes) < bounds, 0.0, lanes)
 
 
+def load_whole(matrix: Floats, i: int, j: int) -> Lanes:
+    """As `load`, where the row has all of these entries. That spares a mask."""
+    assert j + LANES <= matrix.shape[1]
+    return matrix[i, j : j + LANES].copy()
+
+
+def store_whole(matrix: Floats, i: int, j: int, lanes: Lanes) -> None:
+    matrix[i, j : j + LANES] = lanes
+
+
 def prefetch(storage: Floats, start: int) -> None:
     """Hint that the lanes from this entry on will be wanted soon. The entry need not exist."""
 
@@ -66,6 +76,11 @@ def exact_product(x: Number, y: float) -> tuple[Number, Number]:
     x_head, y_head = x * SPLITTER - (x * SPLITTER - x), y * SPLITTER - (y * SPLITTER - y)
     x_tail, y_tail, product = x - x_head, y - y_head, x * y
     return product, ((x_head * y_head - product) + x_head * y_tail + x_tail * y_head) + x_tail * y_tail
+
+
+def larger(sizes: Lanes, lanes: Lanes) -> Lanes:
+    """max(sizes, |lanes|), lane by lane."""
+    return np.maximum(sizes, np.abs(lanes))
 
 
 def unless_below(lanes: Lanes, sizes: Lanes, bounds: Lanes) -> Lanes:

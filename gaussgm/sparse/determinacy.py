@@ -74,10 +74,10 @@ def require_determined(problem: Problem, job: Job) -> Floats:
 
 def failure(problem: Problem, factor: RowFactor, pivots: Ints, units: Floats) -> NotDefinite:
     """What is wrong, given the pivots that failed."""
-    order, steps = factor.plan.fronts.order, np.zeros((2 * len(units), 2))
-    steps[2 * pivots[0], 0] = units[order[pivots[0]]]
-    steps[2 * pivots, 1] = units[order[pivots]] * np.random.default_rng(1972).uniform(1, 2, len(pivots))
-    first, every = np.nan_to_num(factor.back_substituted(steps)[..., 0] / units)
+    order, steps = factor.plan.fronts.order, np.zeros((2, 2 * len(units)))
+    steps[0, 2 * pivots[0]] = units[order[pivots[0]]]
+    steps[1, 2 * pivots] = units[order[pivots]] * np.random.default_rng(1972).uniform(1, 2, len(pivots))
+    first, every = np.nan_to_num(factor.back_substituted(*steps)[..., 0] / units)
     if problem.potential is not None:
         # A semidefinite potential would be flat along the direction.
         direction, J = first * units, problem.potential.J

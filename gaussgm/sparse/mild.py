@@ -9,7 +9,7 @@ import numpy as np
 from gaussgm.core.arrays import LOG_2PI, Bools, Floats, Ints, Sparse
 from gaussgm.core.tolerances import EPSILON, MAGNIFICATION, MEAN_ERROR
 from gaussgm.dense import pairs
-from gaussgm.sparse import definiteness, densities, row_factor
+from gaussgm.sparse import definiteness, densities, patterns, row_factor
 from gaussgm.sparse.posterior import Job, Posterior
 from gaussgm.sparse.problem import Problem
 from gaussgm.sparse.wide import LowRank, pinned
@@ -20,6 +20,15 @@ REFINEMENTS = 4
 
 class TooStiff(Exception):
     """Cholesky would lose too many digits. The problem's own rows have to say whether it is valid."""
+
+
+def _has_tight_pair(J: Sparse, variances: Floats) -> bool:
+    """Whether two variables alone make the condition too large, which spares factoring J to find that out."""
+    if not variances.max(initial=0) > MAGNIFICATION * variances.min(initial=np.inf):
+        return False
+    with np.errstate(divide="ignore", invalid="ignore"):
+        correlations = patterns.scaled(J, 1 / np.sqrt(np.abs(J.diagonal()))).data
+    return bool(np.count_nonzero(np.abs(correlations) > 1 - 1 / MAGNIFICATION) > J.shape[0])
 
 
 class Mild(Posterior):
@@ -54,6 +63,8 @@ class Mild(Posterior):
             J, pins, pin_precisions = pinned(J, B := problem.A[self._wide])
         elif J is None:
             J = densities.information(problem)[1]
+        if _has_tight_pair(J, problem.variances[~wide]):
+            raise TooStiff
         self._offset, multipliers = np.zeros(len(self._centre)), np.zeros(len(self._wide))
         self._measure()
         attempt = definiteness.try_cholesky(J, self._gradient(multipliers), job)

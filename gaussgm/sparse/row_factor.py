@@ -158,40 +158,43 @@ class RowFactor:
 
     @property
     def z(self) -> Floats:
-        """Long, with one column."""
+        """A long vector."""
         fronts = self.plan.fronts
         front = run_numbers(fronts.first)
         size, local = self._sizes[front], np.arange(len(front)) - fronts.first[front]
         high = 2 * (fronts.panel_start[front] + local * size) + local
-        return np.asarray(self._panels[np.column_stack([high, high + size]).reshape(-1, 1)])
+        return np.asarray(self._panels[np.column_stack([high, high + size]).ravel()])
 
     def _substitute(self, x: Floats, *, forward: bool = False) -> None:
         """The columns of the long x, in the plan's order, become inv(U) x, or inv(U') x going forward."""
         fronts, lanes = self.plan.fronts, -(-x.shape[1] // LANES)
-        substitute = row_solves.substitute.for_work(STEPS_PER_ENTRY * lanes * fronts.panel_start[-1])
-        cuts = np.flatnonzero(np.diff(fronts.panel_start[:-1] * (lanes * 2 * LANES) // PIECE_WORK, prepend=-1)).tolist()
+        function = row_solves.substitute_forward if forward else row_solves.substitute_back
+        substitute = function.for_work(STEPS_PER_ENTRY * lanes * fronts.panel_start[-1])
+        cuts = np.flatnonzero(np.diff(fronts.panel_start[:-1] * (lanes * LANES) // PIECE_WORK, prepend=-1)).tolist()
         for begin, end in list(zip(cuts, [*cuts[1:], len(self._sizes)]))[:: 1 if forward else -1]:
-            substitute(fronts, self._panels, x, begin, end, forward)
+            substitute(fronts, self._panels, x, begin, end)
 
-    def back_substituted(self, x: Floats) -> Floats:
-        """inv(U) x, which overwrites the long x. Its shape is (columns, variables in the model's order, 2)."""
+    def back_substituted(self, *vectors: Floats) -> Floats:
+        """inv(U) b for each long b in the plan's order. Its shape is (vectors, variables in the model's order, 2)."""
+        x = pairs.zeros(len(self.variances), len(vectors))
+        for column, vector in enumerate(vectors):
+            x[:, column] = vector
         self._substitute(x)
-        return x.reshape(-1, 2, x.shape[1])[self.plan.fronts.rank].transpose(2, 0, 1)
+        return x.reshape(-1, 2, x.shape[1])[self.plan.fronts.rank, :, : len(vectors)].transpose(2, 0, 1)
 
     def _through(self, vectors: Floats, *, forward: bool) -> Floats:
         fronts, out = self.plan.fronts, np.empty(vectors.shape)
 
         def run(start: int) -> None:
             piece = vectors[start : start + 2 * LANES].T
+            x, count = pairs.zeros(*piece.shape), piece.shape[1]
+            x[::2, :count] = piece[fronts.order] if forward else piece * np.sqrt(self.variances)[:, None]
             if forward:
-                x = pairs.lengthened(piece[fronts.order])
                 self._substitute(x, forward=True)
-                x *= np.repeat(self.variances, 2)[:, None]  # rounding here is that of D itself
-            else:
-                x = pairs.lengthened(piece * np.sqrt(self.variances)[:, None])
+                x *= np.repeat(self.variances, 2)[:, None]  # this rounds no more than D itself is rounded
             self._substitute(x)
-            out[start : start + 2 * LANES] = x[::2][fronts.rank].T
-            bar.advance(2 * LANES)
+            out[start : start + count] = x[2 * fronts.rank, :count].T
+            bar.advance(count)
 
         team = Team(self._workers, large=len(vectors) * len(self._panels) > THREADED_WORK)
         with team, Progress("solving", len(vectors), show=self._progress) as bar:

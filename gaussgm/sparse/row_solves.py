@@ -4,8 +4,22 @@ import math
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.dense.long_rows import add_row, clear, zero
-from gaussgm.dense.pairs import ZERO, entry, plus_product, set_entry, subtract_multiple
-from gaussgm.runtime import inline, kernel
+from gaussgm.dense.pairs import (
+    ZERO,
+    entry,
+    load_pair,
+    negated,
+    plus_product,
+    rough_product,
+    rough_sum,
+    set_entry,
+    store_pair,
+    subtract_multiple,
+    tidied,
+    unless_cancelled,
+)
+from gaussgm.runtime import LANES, inline, kernel, splat
+from gaussgm.runtime.lanes import larger
 from gaussgm.sparse.fronts import Fronts, front_column, front_shape
 from gaussgm.sparse.row_fronts import Store, panel_of, spare_rows, square_of
 
@@ -20,21 +34,43 @@ def residuals(indptr: Ints, indices: Ints, values: Floats, z: Floats, x: Floats,
         out[2 * k], out[2 * k + 1] = total
 
 
+@inline
+def _settle(x: Floats, lane: int, panel: Floats, k: int, stop: int, first: int, rows: Ints, gathered: bool) -> None:
+    """Row k of back substitution, over the panel's columns up to `stop`, for one lane of x.
+
+    The panel's own columns are the rows of x from `first` on, and its others are `rows`, unless `gathered` after them.
+    """
+    width, total = len(panel) // 2, load_pair(x, first + k, lane)
+    largest = splat(0.0)
+    for j in range(k + 1, stop):
+        if panel[2 * k, j] != 0.0:
+            known = load_pair(x, first + j if gathered or j < width else int(rows[j - width]), lane)
+            term = rough_product(known, negated(entry(panel, k, j)))
+            total, largest = rough_sum(total, term), larger(largest, term[0])
+    store_pair(x, first + k, lane, unless_cancelled(tidied(total), largest))
+
+
 @kernel
-def substitute(fronts: Fronts, panels: Floats, x: Floats, begin: int, end: int, forward: bool) -> None:
-    """Over fronts begin..end, the columns of the long x become inv(U') x going forward, else inv(U) x."""
-    for step in range(end - begin):
-        s = begin + step if forward else end - 1 - step
-        width, height = front_shape(fronts, s)
+def substitute_back(fronts: Fronts, panels: Floats, x: Floats, begin: int, end: int) -> None:
+    """Over fronts end..begin, the columns of the long x become inv(U) x."""
+    for s in range(end - 1, begin - 1, -1):
         panel, first, rows = panel_of(fronts, panels, s), int(fronts.first[s]), fronts.rows[fronts.row_start[s] :]
-        # Each x is passed on once it is final, so that no sum in the inner loop waits for the one before.
-        for turn in range(width if forward else width + height):
-            done = turn if forward else width + height - 1 - turn
-            source = first + done if done < width else int(rows[done - width])
-            for other in range(done + 1 if forward else 0, width + height if forward else min(done, width)):
-                a = entry(panel, done, other) if forward else entry(panel, other, done)
-                if a[0] != 0.0:
-                    subtract_multiple(x, first + other if other < width else int(rows[other - width]), a, x, source, 0)
+        for k in range(len(panel) // 2 - 1, -1, -1):
+            for lane in range(0, x.shape[1], LANES):
+                _settle(x, lane, panel, k, panel.shape[1], first, rows, False)
+
+
+@kernel
+def substitute_forward(fronts: Fronts, panels: Floats, x: Floats, begin: int, end: int) -> None:
+    """Over fronts begin..end, the columns of the long x become inv(U') x."""
+    for s in range(begin, end):
+        panel, first, rows = panel_of(fronts, panels, s), int(fronts.first[s]), fronts.rows[fronts.row_start[s] :]
+        width = len(panel) // 2
+        for k in range(width):
+            for j in range(k + 1, panel.shape[1]):
+                if panel[2 * k, j] != 0.0:
+                    target = first + j if j < width else int(rows[j - width])
+                    subtract_multiple(x, target, entry(panel, k, j), x, first + k, 0)
 
 
 @inline
@@ -112,9 +148,8 @@ def spread(
             _receive(fronts, store, s, F, weights)
         for step in range(width * part // parts, min(width, width * (part + 1) // parts)):
             k = width - 1 - step
-            for j in range(k + 1, size):
-                if panel[2 * k, j] != 0.0:
-                    subtract_multiple(F, k, entry(panel, k, j), F, j, j)
+            for lane in range(k & -LANES, size, LANES):  # F is upper triangular, so later rows have nothing here
+                _settle(F, lane, panel, k, min(lane + LANES, size), 0, fronts.rows, True)
             row = fronts.order[fronts.first[s] + k]
             for e in range(fronts.indptr[row], fronts.indptr[row + 1]):
                 other = fronts.rank[fronts.indices[e]]

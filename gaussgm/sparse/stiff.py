@@ -56,11 +56,11 @@ def _pattern(problem: Problem) -> Sparse:
 def _solved(problem: Problem, job: Job) -> Solution:
     """Substitute z, a draw of the noise, and their sum changed in its last bits. The three should add up."""
     factor, rng = RowFactor(problem, job), np.random.default_rng(1971)
-    z, zeros = factor.z[:, 0], np.zeros(len(factor.variances))
+    z, zeros = factor.z, np.zeros(len(factor.variances))
     noise = np.sqrt(factor.variances) * rng.uniform(0.5, 1.5, len(zeros)) * rng.choice([-1, 1], len(zeros))
     high, low = pairs.plus((z[::2], z[1::2]), (noise, zeros))
     both = pairs.interleaved(high, low + high * rng.uniform(-1, 1, len(zeros)) * EPSILON**2)
-    highs, lows = factor.back_substituted(np.column_stack([z, pairs.lengthened(noise), both])).transpose(2, 0, 1)
+    highs, lows = factor.back_substituted(z, pairs.lengthened(noise), both).transpose(2, 0, 1)
     x: tuple[Floats, Floats] = highs[0], lows[0]
     error = pairs.plus(pairs.plus(x, (highs[1], lows[1])), (-highs[2], -lows[2]))[0]
     return Solution(factor, pairs.interleaved(*pairs.plus(x, (factor.centre, zeros))), highs[1], error)

@@ -101,6 +101,14 @@ def _zero_within(builder: Any, value: Any, bounds: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", _magnitudes(builder, value), bounds), _VECTOR(None), value)
 
 
+def _load_whole(builder: Any, matrix: Any, i: Any, j: Any) -> Any:
+    return builder.load(_place(builder, matrix, i, j)[0], align=8)
+
+
+def _store_whole(builder: Any, matrix: Any, i: Any, j: Any, value: Any) -> None:
+    builder.store(value, _place(builder, matrix, i, j)[0], align=8)
+
+
 def _prefetch(builder: Any, storage: Any, start: Any) -> None:
     address = builder.bitcast(builder.gep(storage.data, [start]), cgutils.voidptr_t)
     for_reading, all_caches, as_data = _INT32(0), _INT32(3), _INT32(1)
@@ -111,6 +119,11 @@ def _exact_product(builder: Any, x: Any, y: Any) -> Any:
     name, y = (f"llvm.fma.v{LANES}f64", _splat(builder, y)) if x.type == _VECTOR else ("llvm.fma.f64", y)
     product = _call(builder, name, x.type, x, y, x.type(None))  # a plain product could be fused into a later sum
     return cgutils.pack_array(builder, [product, _call(builder, name, x.type, x, y, builder.fneg(product))])
+
+
+def _larger(builder: Any, sizes: Any, vector: Any) -> Any:
+    vector = _call(builder, f"llvm.fabs.v{LANES}f64", _VECTOR, vector)
+    return builder.select(builder.fcmp_ordered(">", sizes, vector), sizes, vector)
 
 
 def _unless_below(builder: Any, vector: Any, sizes: Any, bounds: Any) -> Any:
@@ -134,9 +147,12 @@ def define_all() -> None:
     _define(lanes.sum_of, _sum_of, types.float64, LanesType)
     _define(lanes.largest, _largest, _lanes, LanesType, LanesType)
     _define(lanes.zero_within, _zero_within, _lanes, LanesType, LanesType)
+    _define(lanes.load_whole, _load_whole, _lanes, types.Array, types.Integer, types.Integer)
+    _define(lanes.store_whole, _store_whole, types.none, types.Array, types.Integer, types.Integer, LanesType)
     _define(lanes.prefetch, _prefetch, types.none, types.Array, types.Integer)
     _define(lanes.exact_product, _exact_product, types.UniTuple(_lanes, 2), LanesType, types.Float)
     _define(lanes.exact_product, _exact_product, types.UniTuple(types.float64, 2), types.Float, types.Float)
+    _define(lanes.larger, _larger, _lanes, LanesType, LanesType)
     _define(lanes.unless_below, _unless_below, _lanes, LanesType, LanesType, LanesType)
     for function, instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
         _define(function, _arithmetic(instruction), _lanes, LanesType, LanesType)
