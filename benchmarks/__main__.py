@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import direct, first_wait, propagation, state_space, timing, tracking
+from benchmarks import direct, first_wait, propagation, state_space, stiff, timing, tracking
 
 GROUPS = {
     group.__name__: group
@@ -10,6 +10,10 @@ GROUPS = {
         direct.solids,
         direct.solves,
         direct.poses,
+        stiff.stiff_grids,
+        stiff.stiff_poses,
+        stiff.sum_to_zero,
+        stiff.refactoring,
         propagation.scalar,
         propagation.vector,
         propagation.supernodes,
