@@ -18,6 +18,7 @@ from gaussgm.drawing.shapes import Points
 NODE_FONT, NOTE_FONT, LINK_FONT = 13, 11, 10
 NODE_RADIUS, FACTOR_RADIUS, ARROW = 15.0, 7.0, 8.0
 GAP, LINK_GAP, BOX_MARGIN = 12.0, 26.0, 8.0  # between any two vertices, between two that are joined, and inside a box
+NOTE_GAP = 14.0  # between a vertex and another's note
 # A picture whose texts collide is spread out, a few times. One with many texts is read by zooming, and is left alone.
 SPREAD, ATTEMPTS, FEW_TEXTS = 1.12, 7, 150
 # Up, down, right and left; then the corners.
@@ -117,18 +118,21 @@ class _Page:
         self._line = np.repeat(np.arange(-1, len(dots)), [len(centres), *map(len, dots)])
         self._centres = np.concatenate([centres, *dots])
         self._sizes = np.append(0.9 * radii, np.full(len(self._line) - len(radii), 1.5 + 1.5j))
+        self._vertices = len(centres)
         self.texts: list[Text] = []
-        self.clashes = 0
+        self.clashes = 0.0
 
     def write(self, owner: tuple[str, int], text: str, size: complex, trials: Points, line: int = -2) -> None:
         """At the first of the best `trials`. A text may cover its own `line`."""
-        middle, extent = enclosing(trials)
-        near = (np.abs(self._centres - middle) < abs(extent + size) + np.abs(self._sizes)) & (self._line != line)
-        offsets, sizes = trials[:, None] - self._centres[near], self._sizes[near] + size
+        (middle, extent), taken = enclosing(trials), self._sizes.copy()
+        if owner[0] == "note":  # it must be plain whose note this is
+            taken[: self._vertices] += NOTE_GAP * (1 + 1j) * (np.arange(self._vertices) != owner[1])
+        near = (np.abs(self._centres - middle) < abs(extent + size) + np.abs(taken)) & (self._line != line)
+        offsets, sizes = trials[:, None] - self._centres[near], taken[near] + size
         depth = np.minimum(sizes.real - np.abs(offsets.real), sizes.imag - np.abs(offsets.imag)).clip(0)
         harm: Floats = depth @ np.where(self._line[near] < 0, 10, 1)
         best = int(np.argmin(harm))
-        self.clashes += bool(harm[best] > 0)
+        self.clashes += harm[best]
         self.texts.append(Text(owner, text, trials[best], size))
         self._centres, self._sizes = np.append(self._centres, trials[best]), np.append(self._sizes, size)
         self._line = np.append(self._line, -1)
@@ -147,11 +151,25 @@ class _Page:
     def write_beside(self, owner: tuple[str, int], text: str, centre: complex, radii: complex, sides: Points) -> None:
         size = text_size(text, NOTE_FONT)
         corner = np.where(sides.real * sides.imag, 0.75, 1)
-        self.write(owner, text, size, centre + stretched(sides, size + 2 + 2j) + corner * stretched(sides, radii))
+        touching = centre + stretched(sides, size + 2 + 2j) + corner * stretched(sides, radii)
+        self.write(owner, text, size, np.append(touching, touching + (BOX_MARGIN + 2) * sides * (corner == 1)))
 
 
-def _at_scale(scene: Scene, points: Points, radii: Points, unit: complex) -> tuple[Geometry, int]:
+def _draw_in(scene: Scene, centres: Points, radii: Points) -> None:
+    """Where long texts have spread a picture out, a factor of one variable need not hang so far from it."""
+    scopes = scene.scopes()
+    for link in (link for link in scene.links if len(scopes.get(link.second, ())) == 1):
+        gap, ends = centres[link.second] - centres[link.first], list(link[:2])
+        length = routes.radius_towards(radii[ends], gap).sum() + _length_for(link, gap) + 2 * GAP
+        nearer = centres[link.first] + gap * length / max(abs(gap), length)
+        if (np.delete(np.abs(centres - nearer) - np.abs(radii), ends) > 2 * GAP + FACTOR_RADIUS).all():
+            centres[link.second] = nearer
+
+
+def _at_scale(scene: Scene, points: Points, radii: Points, unit: complex, *, given: bool) -> tuple[Geometry, float]:
     centres, paths = stretched(points, unit), []
+    if not given:
+        _draw_in(scene, centres, radii)
     for first, second in scene.ends.tolist():
         path = routes.route(first, second, centres, radii)
         rims = routes.radius_towards(radii[[first, second]], path[[1, -2]] - path[[0, -1]])
@@ -167,23 +185,27 @@ def _at_scale(scene: Scene, points: Points, radii: Points, unit: complex) -> tup
             page.write_on((kind, k), text, paths[k])
     for k, ((text, _), (centre, size)) in enumerate(zip(scene.boxes, boxes)):
         page.write_beside(("box", k), text, centre, size + 1 + 1j, SIDES[[3, 0, 2, 1, 5, 4, 7, 6]])
+    middle = centres.real.sum() / max(len(centres), 1)
     hanging = {factor: scope[0] for factor, scope in scene.scopes().items() if len(scope) == 1}
     for k, vertex in enumerate(scene.vertices):
         if vertex.note:
             outward = centres[k] - centres[hanging.get(k, k)]
-            sides = SIDES[np.argsort(-(SIDES / np.abs(SIDES) * outward.conjugate()).real.round(), kind="stable")]
+            sides = SIDES if centres[k].real >= middle else -SIDES.conj()  # the outer side before the inner
+            sides = sides[np.argsort(-(sides / np.abs(sides) * outward.conjugate()).real.round(), kind="stable")]
             page.write_beside(("note", k), vertex.note, centres[k], radii[k], sides)
     return Geometry(unit, centres, radii, paths, boxes, page.texts), page.clashes
 
 
-def geometry_of(scene: Scene, pos: Values | None = None, *, least_unit: float = 0) -> Geometry:
-    """`least_unit` is for a back end that needs more room than the scene's texts do."""
+def geometry_of(scene: Scene, pos: Values | None = None, *, slack: float = 1) -> Geometry:
+    """`slack` spreads it out, for a back end whose marks take more room than their texts."""
     scene = Scene(scene.vertices, scene.links, scene.boxes, scene.layered and pos is None)
     points, radii = layout.positions_for(scene, pos), np.array(list(map(_radii, scene.vertices)), complex)
     origin = points[0] if len(points) else 0
     points = points - origin
-    unit = max(_unit(scene, points, radii), least_unit / layout.spacing(points) * (1 + 1j), key=abs)
-    trials = [_at_scale(scene, points, radii, unit)]
-    while trials[-1][1] and len(trials) < ATTEMPTS and len(trials[-1][0].texts) + len(scene.links) <= FEW_TEXTS:
-        trials.append(_at_scale(scene, points, radii, unit * SPREAD ** len(trials)))
-    return min(trials, key=lambda trial: trial[1])[0]._replace(origin=origin)
+    unit, trials = slack * _unit(scene, points, radii), []
+    for attempt in range(ATTEMPTS):
+        geometry, clashes = _at_scale(scene, points, radii, unit * SPREAD**attempt, given=pos is not None)
+        trials.append((clashes, attempt, geometry))
+        if not clashes or len(geometry.texts) + len(scene.links) > FEW_TEXTS:
+            break
+    return min(trials)[2]._replace(origin=origin)

@@ -42,10 +42,18 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;").replace("\n", "\\n") + '"'
 
 
-def _on_paper(text: str) -> str:
-    """Only an HTML label can hide the line behind it."""
-    cell = html.escape(text).replace("\\", "\\\\").replace("\n", "<br/>")
-    return f'<<table border="0" cellpadding="0" cellspacing="0" bgcolor="white"><tr><td>{cell}</td></tr></table>>'
+def _as_html(text: str) -> str:
+    return html.escape(text).replace("\\", "\\\\").replace("\n", "<br/>")
+
+
+def _written(kind: str, text: str) -> str:
+    """Only an HTML label can be smaller than its node's, or hide the line behind it."""
+    if kind == "box":
+        return _quoted(text)
+    if kind == "note":
+        return f'<<font point-size="{NOTE_FONT}">{_as_html(text)}</font>>'
+    cell = f"<tr><td>{_as_html(text)}</td></tr>"
+    return f'<<table border="0" cellpadding="0" cellspacing="0" bgcolor="white">{cell}</table>>'
 
 
 def _point(point: complex) -> str:
@@ -107,7 +115,7 @@ def _pinned(scene: Scene, geometry: Geometry) -> "pydot.Dot":
     for (kind, k), text, centre, _ in geometry.texts:
         (holder, placer), beside = TEXT_ATTRIBUTES[kind], kind in ("note", "box")
         texts.setdefault((kind if beside else "link", k), {}).update(
-            {holder: _quoted(text) if beside else _on_paper(text), placer: f'"{_point(centre)}"'}
+            {holder: _written(kind, text), placer: f'"{_point(centre)}"'}
         )
     # Graphviz leaves no room for a name outside its box.
     pad = max([4.0, *(2 * text.size.real + 8 for text in geometry.texts if text.owner[0] == "box")]) / 72

@@ -64,7 +64,7 @@ def _in_rings(count: int, pairs: Ints, groups: list[list[int]]) -> Points:
 def _nodes(scene: Scene) -> Points:
     count, scopes = scene.node_count, scene.scopes()
     cliques = [pair for scope in scopes.values() if len(scope) <= WIDE for pair in combinations(scope, 2)]
-    pairs = np.array(cliques, np.int64).reshape(-1, 2) if scopes else scene.ends
+    pairs = np.array([*scene.ends[scene.ends[:, 1] < count], *cliques], np.int64).reshape(-1, 2)
     points = shapes.natural(count, pairs)
     groups = [members for _, members in scene.boxes]
     groups += [[k] for k in sorted(set(range(count)).difference(*groups))]

@@ -22,7 +22,7 @@ class Vertex(NamedTuple):
     fill: str = PLAIN
     role: Literal["node", "factor", "parent", "removed"] = "node"
     note: str = ""  # beside it: a factor's name, or a belief
-    members: tuple[Hashable, ...] = ()  # of a supernode
+    members: tuple[Hashable, ...] = ()  # of a supernode, or the factors that share a scope
 
 
 class Link(NamedTuple):
@@ -59,9 +59,14 @@ class Scene:
     def node_count(self) -> int:
         return sum(vertex.role != "factor" for vertex in self.vertices)
 
+    @property
+    def hemmed_in(self) -> bool:
+        """Whether some node is likely to have lines on all sides, as in a lattice, and so little room for a note."""
+        return self.node_count > 6 and np.bincount(self.ends.ravel(), minlength=1)[: self.node_count].max() >= 4
+
     def scopes(self) -> dict[int, list[int]]:
         """The variables of each factor."""
         scopes: dict[int, list[int]] = {k: [] for k in range(self.node_count, len(self.vertices))}
-        for link in self.links if scopes else []:
-            scopes[link.second].append(link.first)
+        for link in self.links:
+            scopes.get(link.second, []).append(link.first)
         return scopes

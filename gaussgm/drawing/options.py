@@ -9,12 +9,11 @@ from gaussgm.clustering.partition import Partition
 from gaussgm.core import checks, display
 from gaussgm.core.errors import ModelError
 from gaussgm.core.types import Clusters, Label
+from gaussgm.drawing import results, wording
 from gaussgm.drawing import scene as scenes
-from gaussgm.drawing import wording
 from gaussgm.drawing.marks import Scene
 from gaussgm.engines.marginals import Marginals
-from gaussgm.models.graphs import FactorGraph
-from gaussgm.models.information import Model, snapshot
+from gaussgm.models.information import Model, Posed, posed
 
 Drawable: TypeAlias = Model | Marginals | ComputationTree | PruningStep
 EdgeLabels: TypeAlias = bool | Literal["correlation", "J"] | Mapping[Any, object] | None
@@ -43,6 +42,28 @@ def _colour(scene: Scene, colors: ComputationTree | Mapping[Any, str]) -> None:
     scene.vertices = [vertex._replace(fill=fills.get(vertex.label, vertex.fill)) for vertex in scene.vertices]
 
 
+def _of_model(model: Posed, clusters: Clusters | None, around: Label, hops: int, show: str | None) -> Scene:
+    scene = scenes.model_scene(model, around, hops, show)
+    if clusters is not None:
+        scenes.add_boxes(scene, Partition.of(model.nodes, clusters))
+    return scene
+
+
+def _of_result(
+    result: Marginals, clusters: Clusters | None, around: Label, hops: int, show: str | None, *, messages: bool
+) -> Scene:
+    """Supernodes are vertices where their messages are shown, and otherwise boxes."""
+    sender, merged = results.with_messages(result), getattr(result, "members", None)
+    if messages and sender is not None and not (merged and clusters is not None):
+        scene = results.message_scene(sender, around, hops)
+        if clusters is not None:
+            scenes.add_boxes(scene, Partition.of(result._nodes, clusters))
+        return scene
+    scene = _of_model(result._model, merged if clusters is None else clusters, around, hops, show)  # type: ignore[attr-defined]
+    results.add_beliefs(scene, result)
+    return scene
+
+
 def scene_of(
     x: Drawable, clusters: Clusters | None, around: Label, hops: int, edge_labels: EdgeLabels, colors: Colors
 ) -> Scene:
@@ -54,11 +75,10 @@ def scene_of(
         if clusters is not None or around is not None:
             raise ModelError("clusters= and around= are for models; give a tree its clusters in computation_tree")
         scene = scenes.tree_scene(x, show)
+    elif isinstance(x, Marginals):
+        scene = _of_result(x, clusters, around, hops, show, messages=edge_labels is None)
     else:
-        model: Any = x._rows() if isinstance(x, FactorGraph) else snapshot(x)  # type: ignore[arg-type]
-        scene = (scenes.factor_scene if isinstance(x, FactorGraph) else scenes.graph_scene)(model, around, hops, show)
-        if clusters is not None:
-            scenes.add_boxes(scene, Partition.of(model.nodes, clusters))
+        scene = _of_model(posed(x), clusters, around, hops, show)
     if isinstance(edge_labels, Mapping):
         _label_edges(scene, edge_labels, whole=around is None)
     if colors is not None:

@@ -1,7 +1,7 @@
 """The scene for a model or a tree."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,7 @@ from gaussgm.drawing import wording
 from gaussgm.drawing.marks import FAINT, FILLS, INK, NEGATIVE, NEUTRAL, PAPER, POSITIVE, WIDE, Link, Scene, Vertex
 from gaussgm.models.batches import Kind
 from gaussgm.models.factor_rows import FactorRows
-from gaussgm.models.information import Information
+from gaussgm.models.information import Information, Posed
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import forests, patterns
 
@@ -114,6 +114,15 @@ def factor_scene(factors: FactorRows, around: Hashable, hops: int, show: str | N
     return Scene(vertices, links)
 
 
+def model_scene(model: Posed, around: Hashable, hops: int, show: str | None = None) -> Scene:
+    """For what an engine is given: `Information`, which may have come from factors, or else `FactorRows`."""
+    if isinstance(model, Information) and model.factors is None:
+        return graph_scene(model, around, hops, show)
+    return factor_scene(
+        cast(FactorRows, model.factors if isinstance(model, Information) else model), around, hops, show
+    )
+
+
 def add_boxes(scene: Scene, partition: Partition) -> None:
     place = {vertex.label: k for k, vertex in enumerate(scene.vertices[: scene.node_count])}
     for k, (text, members) in enumerate(zip(wording.labels(partition.labels), partition.members().values())):
@@ -138,7 +147,7 @@ def tree_fills(tree: ComputationTree) -> Mapping[Hashable, str]:
 
 
 def tree_scene(x: ComputationTree | PruningStep, show: str | None) -> Scene:
-    tree: Any = x if isinstance(x, ComputationTree) else x._steps._tree
+    tree = x if isinstance(x, ComputationTree) else cast(ComputationTree, x.tree)
     if isinstance(x, ComputationTree) and tree._is_larger_than(MAX_NODES):
         raise ModelError(f"a tree of over {MAX_NODES} nodes is too large to read. Draw part of it, with fewer layers")
     count = x.removed[-1] + 1 if isinstance(x, PruningStep) else tree.size

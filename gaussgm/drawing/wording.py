@@ -10,7 +10,7 @@ from gaussgm.core import display
 from gaussgm.core.arrays import Floats
 from gaussgm.gaussian import Gaussian
 
-MOST_LINES = 4
+MOST_LINES, LONGEST_LINE = 4, 14
 
 
 def labels(given: Iterable[Hashable]) -> list[str]:
@@ -32,6 +32,12 @@ def factor_names(names: Sequence[Hashable]) -> list[str]:
     return [text if uses[text] == 1 else plain for text, plain in zip(texts, typed)]
 
 
+def joint_name(names: Sequence[Hashable]) -> str:
+    """Of factors that share a scope."""
+    texts = factor_names(names)
+    return " & ".join(texts) if len(texts) <= 3 else f"{texts[0]} & {len(texts) - 1} more"
+
+
 def supernode(name: str, members: Sequence[Hashable]) -> str:
     texts = labels(members)
     if texts == [name]:
@@ -50,7 +56,8 @@ def block(values: Floats) -> str:
         return number(values.item())
     if values.size > MOST_LINES:
         return f"norm {number(math.hypot(*values.ravel()))}"
-    return f"[{'; '.join(' '.join(map(number, row)) for row in np.atleast_2d(values))}]"
+    rows = [" ".join(map(number, row)) for row in np.atleast_2d(values)]
+    return "[" + ("; " if len("".join(rows)) < LONGEST_LINE else ";\n").join(rows) + "]"
 
 
 def information(message: Gaussian) -> str:

@@ -1,6 +1,7 @@
 """Where things go, read back from what Matplotlib and Graphviz really draw."""
 
 import json
+import re
 import shutil
 import subprocess
 from itertools import combinations, pairwise
@@ -51,7 +52,11 @@ def in_graphviz(x, **options):
     cubic = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
     splines = [np.array(edge["_draw_"][-1]["points"]) for edge in drawn["edges"]]
     lines = [np.vstack([cubic @ spline[k : k + 4] for k in range(0, len(spline) - 1, 3)]) for spline in splines]
-    return boxes, lines, {node["label"] or node["xlabel"]: centre for node, centre in zip(nodes, centres)}
+    return (
+        boxes,
+        lines,
+        {node["label"] or re.sub("<.*?>", "", node["xlabel"]): centre for node, centre in zip(nodes, centres)},
+    )
 
 
 @pytest.fixture(params=[in_matplotlib, in_graphviz])
