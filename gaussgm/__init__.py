@@ -8,6 +8,7 @@ from gaussgm.analysis.diagnostics import diagnose
 from gaussgm.analysis.unrolling import computation_tree
 from gaussgm.analysis.walks import walk_sums
 from gaussgm.core.errors import ConvergenceError, GaussGMError, ModelError, NotPositiveDefiniteError
+from gaussgm.drawing.explorer.page import explore
 from gaussgm.drawing.graphviz import draw, to_pydot
 from gaussgm.engines.bp.calls import gabp, gabp_m, gabp_steps
 from gaussgm.engines.bp.trace import trace
@@ -45,6 +46,7 @@ __all__ = [
     "diagnose",
     "draw",
     "exact",
+    "explore",
     "fit",
     "fit_em",
     "fit_graph",

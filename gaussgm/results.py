@@ -5,6 +5,7 @@ from gaussgm.analysis.comparison import Comparison
 from gaussgm.analysis.diagnostics import Diagnosis
 from gaussgm.analysis.pruning import PruningStep, PruningSteps
 from gaussgm.analysis.unrolling import ComputationTree
+from gaussgm.drawing.explorer.page import Page
 from gaussgm.drawing.graphviz import Drawing
 from gaussgm.engines.bp.clustered import ClusteredMarginals
 from gaussgm.engines.bp.messages import Messages
@@ -48,6 +49,7 @@ __all__ = [
     "ManyTrajectories",
     "Marginals",
     "Messages",
+    "Page",
     "PruningStep",
     "PruningSteps",
     "SmoothedStates",

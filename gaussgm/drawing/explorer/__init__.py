@@ -1,0 +1,1 @@
+"""The page that plays belief propagation beside its computation tree."""
