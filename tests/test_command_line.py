@@ -93,6 +93,51 @@ def test_clusters_files(run, name, text):
     assert run("diagnose", HOMEWORK, "--clusters", name)[1].startswith("3 supernodes, 3 edges")
 
 
+def test_an_iterate_and_its_messages(run):
+    gm.save(gm.templates.chain(2, 0.5, h=[1, 2]), "pair.json")
+    out = run("infer", "pair.json", "--iterations", 1, "--messages")[1]
+    assert [line.split() for line in out.splitlines()[-3:]] == [
+        ["sender", "receiver", "h", "J"],
+        ["1", "0", "1", "-0.25"],
+        ["0", "1", "0.5", "-0.25"],
+    ]
+    assert run("infer", "pair.json", "--messages", "--format", "csv")[1].splitlines()[1] == "1,0,1.0,-0.25"
+    document = json.loads(
+        run("infer", DIABETES, "--clusters", 2, "--iterations", 2, "--messages", "--format", "json")[1]
+    )
+    assert (document["iterations"], np.shape([message["J"] for message in document["messages"]])) == (2, (6, 2, 2))
+
+
+@pytest.mark.parametrize("form", ["text", "csv", "json"])
+def test_marginals_that_lack_a_form_are_printed(run, form):
+    assert "-143.9" in run("infer", DIABETES, "--iterations", 3, "--format", form)[1]
+    graph = gm.FactorGraph()
+    graph.add_variables(["a", "b"])
+    graph.add_measurement({"a": 1, "b": -1}, 0, cov=1)
+    graph.add_prior("a", 7.25, cov=1, name="prior")
+    gm.save(graph, "flat.json")
+    status, out, _ = run("infer", "flat.json", "--iterations", 0, "--init", "priors", "--format", form)
+    assert (status, "7.25" in out, "nan" in out.lower()) == (0, True, False)
+
+
+def test_draw_and_explore(run):
+    model = gm.load(HOMEWORK)
+    assert run("draw", HOMEWORK, "--edge-labels")[1] == gm.to_pydot(model, edge_labels=True).to_string()
+    assert run("draw", HOMEWORK, "--iterations", 2, "--around", "d", "--hops", 1, "--output", "part.dot")[0] == 0
+    part = gm.to_pydot(gm.gabp(model, iterations=2), around="d", hops=1)
+    assert Path("part.dot").read_text("utf-8") == part.to_string()
+    assert "4 {" not in run("draw", DIABETES, "--clusters", 2, "--around", 4)[1]
+    assert run("explore", HOMEWORK, "--root", "c", "--iterations", 3, "--damping", 0.5, "--output", "page.html")[0] == 0
+    assert Path("page.html").read_text("utf-8") == gm.explore(model, root="c", iterations=3, damping=0.5).html
+
+
+def test_compile_runs_each_job(run, monkeypatch):
+    done = []
+    monkeypatch.setattr(gm.precompile, "JOBS", {"one": lambda: done.append(1), "two": lambda: done.append(2)})
+    status, out, _ = run("compile")
+    assert (status, out.splitlines()[:2], done) == (0, ["Compiling one", "Compiling two"], [1, 2])
+
+
 def test_tree(run):
     out = run("tree", HOMEWORK, "--root", "b", "--layers", 3)[1]
     assert out.startswith("b\n|- a\n|  |- c\n|  `- d\n`- c\n   |- a\n   `- d\n")
@@ -113,6 +158,10 @@ def test_tree(run):
         (["infer", DIABETES, "--clusters", "singular.csv"], "singular.csv: node 1 is in clusters"),
         (["infer", DIABETES, "--output", "absent/out.csv"], "absent/out.csv: No such file"),
         (["infer", Path(__file__).parent / "samples" / "v1-dynamical_system.json"], "kalman_smoother"),
+        (["infer", DIABETES, "--engine", "exact", "--messages"], "--messages is for --engine gabp or gabp-m"),
+        (["infer", DIABETES, "--iterations", 2, "--tol", 1e-3], "--tol would do nothing"),
+        (["draw", DIABETES, "--output", "graph.gif"], ".svg, .png"),
+        (["explore", DIABETES, "--root", 9, "--output", "page.html"], "--root: no node is labelled '9'"),
         (["tree", DIABETES, "--root", "x", "--layers", 2], "no node is labelled 'x'"),
     ],
 )
