@@ -71,8 +71,7 @@ def answers(result):
 
 
 def scalar():
-    def row(side, shift):
-        J = gallery.grid_laplacian((side, side), shift)
+    def row(name, J):
         h = potential(J)
         iterations = gm.gabp(gm.GaussianGraph.from_information(h, J)).iterations
 
@@ -83,11 +82,10 @@ def scalar():
         def ours():
             return answers(gm.gabp(gm.GaussianGraph.from_information(h, J)))
 
-        return Row(
-            f"`gabp`, {side}x{side} grid, {iterations} iterations", ours, {"as many SciPy products": products}, 1 / 1.5
-        )
+        return Row(f"`gabp`, {name}, {iterations} iterations", ours, {"as many SciPy products": products}, 1)
 
-    yield from (row(side, 0.1) for side in (317, 1000, 2000))
+    yield from (row(f"{side}x{side} grid", gallery.grid_laplacian((side, side))) for side in (317, 1000, 2000))
+    yield row("planar mesh of 300,000 nodes in shuffled order", gallery.mesh_laplacian(300_000))
     J = gallery.grid_laplacian((1000, 1000))
     graph = gm.GaussianGraph.from_information(potential(J), J)
     peers = {"vectorised NumPy": numpy_scalar(graph.h, J, 50)}

@@ -10,7 +10,7 @@ from scipy import sparse
 import gaussgm as gm
 from benchmarks import gallery
 from gaussgm.dense import blocks as dense
-from gaussgm.engines.bp import block_messages
+from gaussgm.engines.bp import block_messages, driver
 
 
 def assert_same_iterate(result, reference):
@@ -278,3 +278,58 @@ def test_an_unknown_supernode_is_called_one():
     ):
         with pytest.raises(KeyError, match=r"no supernode is named 3.*'y' = \[2, 3\].*Node 3 is in supernode 'y'"):
             ask()
+
+
+def scalar_iterates(h, J, damping):
+    """Algorithm 1 on sparse matrices. Yields the means, the variances and the residual."""
+    edges = sparse.triu(J, 1, "coo")
+    to, sender, coupling = np.append(edges.row, edges.col), np.append(edges.col, edges.row), np.tile(edges.data, 2)
+    Q, v = np.zeros((2, len(to)))
+    while True:
+        P, z = J.diagonal() + np.bincount(to, Q, len(h)), h + np.bincount(to, v, len(h))
+        yield z / P, 1 / P, np.abs((J @ (z / P) - h) / np.sqrt(J.diagonal())).max()
+        gain = -coupling / (P[sender] - np.roll(Q, edges.nnz))
+        new = gain * coupling, gain * (z[sender] - np.roll(v, edges.nnz))
+        Q, v = ((1 - damping) * fresh + damping * old for fresh, old in zip(new, (Q, v)))
+
+
+def large_matrix(shape, rng):
+    if shape == "mesh":
+        return gallery.mesh_laplacian(20_000, shift=1)
+    if shape == "scattered":
+        first, second = rng.integers(20_000, size=(2, 40_000))
+        first[:3000] = 0
+        return gallery.laplacian(first[first != second], second[first != second], 20_000, 1, rng)
+    first, second = gallery.grid_edges(shape)
+    kept = rng.random(len(first)) < 0.99
+    return gallery.laplacian(first[kept], second[kept], np.prod(shape), 1, rng)
+
+
+@pytest.mark.parametrize("shape", [(250, 101), (45, 20, 40), "mesh", "scattered"])
+def test_large_graphs_have_the_same_iterates_and_count_with_any_threads(shape, rng):
+    J = large_matrix(shape, rng)
+    h, damping = rng.standard_normal(J.shape[0]), 0.2 * (shape == "mesh")
+    graph = gm.GaussianGraph.from_information(h, J)
+    results = [gm.gabp(graph, damping=damping, workers=workers) for workers in (1, 2, 7)]
+    count, residuals = results[0].iterations, []
+    for mean, var, residual in islice(scalar_iterates(h, J, damping), count + 1):
+        residuals.append(residual)
+        last = mean, var
+    assert residuals[-1] <= 1e-9 < min(residuals[:-1])
+    assert_allclose(results[0].history.residual, residuals[1:], rtol=1e-6, atol=1e-13)
+    assert_allclose([results[0].mean, results[0].var], last, rtol=1e-12, atol=1e-14)
+    resumed = gm.gabp(graph, damping=damping, init=gm.gabp(graph, damping=damping, iterations=5), iterations=count - 5)
+    assert_allclose(resumed.mean, results[0].mean, atol=1e-14)
+    for result in (*results[1:], gm.gabp(graph, damping=damping, iterations=count)):
+        assert_array_equal([result.mean, result.var], [results[0].mean, results[0].var])
+        assert_array_equal(result.history, results[0].history)
+
+
+def test_a_run_that_ends_sooner_than_expected_goes_back(monkeypatch):
+    graph = gm.templates.grid((6, 6), 0.24, h=np.arange(36))
+    expected = gm.gabp(graph)
+    monkeypatch.setattr(driver._Watch, "steps_to", lambda *_: 11)
+    result = gm.gabp(graph)
+    assert result.iterations == expected.iterations
+    assert_array_equal(result.mean, expected.mean)
+    assert_array_equal(result.message(0, 1).h, expected.message(0, 1).h)

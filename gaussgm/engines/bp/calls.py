@@ -43,8 +43,8 @@ def _iterate(model: Information, original: Information, options: Options) -> Bel
     with new_run(model, options) as run, Progress("GaBP", count, show=options.get("progress", True)) as bar:
         run.begin()
         _require_usable(run, original)
-        for _ in range(count):
-            run.step()
+        for left in range(count, 0, -1):
+            run.step(left)
             _require_usable(run, original)
             bar.advance()
     return BeliefMarginals(run, converged=False)

@@ -29,6 +29,8 @@ GROWTH_LIMIT = 1e8
 PASSING_GROWTH = 100
 # Iterations without a new minimum after which a sequence has stalled, in a short run.
 PATIENCE = 20
+# Iterations over which a sequence shows its rate.
+TREND = 8
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,19 @@ class _Watch:
             self._lowest, self._lowest_at = value, k
         return k - self._lowest_at >= max(PATIENCE, k // 10) and (k - self._lowest_at) % (PATIENCE // 2) == 0
 
+    def steps_to(self, target: float, values: list[float]) -> int:
+        """Half as many as a steadily falling sequence looks like needing to reach the target, and at least 1."""
+        if len(values) <= TREND or self._lowest_at < len(values) - 2 or not 0 < target < self._lowest:
+            return 1
+        fall = math.log(values[-1 - TREND] / self._lowest) / TREND
+        return max(1, int((math.log(self._lowest) - math.log(target)) / fall / 2)) if 0 < fall < math.inf else 1
 
-def _new_messages(wiring: Wiring, h: Floats | None) -> Storage:
+
+def _new_messages(wiring: Wiring, h: Floats | None, weight: Floats) -> Storage:
     if wiring.whole:
-        return FactorMessages(wiring, h)
-    return (ScalarMessages if wiring.scalar else BlockMessages)(wiring, wiring.model.h[None] if h is None else h)
+        return FactorMessages(wiring, h, weight)
+    kind = ScalarMessages if wiring.scalar else BlockMessages
+    return kind(wiring, wiring.model.h[None] if h is None else h, weight)
 
 
 class Propagation:
@@ -84,7 +94,7 @@ class Propagation:
         self.wiring, self.schedule, self.damping = wiring, schedule, damping
         self.h = wiring.model.h[None] if h is None else h
         self.weight = wiring.model.scale if weight is None else weight
-        self.messages = _new_messages(wiring, h)
+        self.messages = _new_messages(wiring, h, self.weight)
         self.workers = workers
         self.team = Team(workers, large=self.messages.work > THREADED_WORK)
         self.exact = False  # whether one iteration gives the exact marginals
@@ -119,8 +129,7 @@ class Propagation:
         if not self.settled:
             self.worst = int(self.messages.status.max(initial=0))
         self.settled = self.settled or self._has_settled()
-        arguments = self.team, self.weight, self.damping, self.settled, self.schedule is None
-        self.residuals.append(self.messages.residual(*arguments) if len(self.h) else 0.0)
+        self.residuals.append(self.messages.residual(self.team) if len(self.h) else 0.0)
 
     def _has_settled(self) -> bool:
         if len(self.changes) < 2:
@@ -128,11 +137,12 @@ class Propagation:
         before, now = self.changes[-2:]
         return now <= SETTLED_CHANGE * (1 - self.damping) or before <= now <= STALLED_CHANGE
 
-    def step(self) -> None:
+    def step(self, expected: int = 1) -> None:
+        """One iteration. It is quicker for knowing that `expected` or more are to come."""
         if not self.settled:
             self.messages.status[:] = 0
         if self.schedule is None:
-            change = self.messages.sweep(self.team, self.damping, self.settled)
+            change = self.messages.sweep(self.team, self.damping, self.settled, expected)
         elif self.schedule == "residual":
             assert isinstance(self.messages, FactorMessages)
             change, self.sent = self.messages.send_largest(self.team, self.damping, self.settled)
@@ -203,7 +213,7 @@ class Propagation:
                         f"after max_iter={k} iterations the residual is {residual:.3g} (goal {target:.3g}) "
                         f"and the precisions change by {change:.3g} (goal {rule.tol:.3g})"
                     )
-                self.step()
+                self.step(min(residuals.steps_to(target, self.residuals), rule.max_iter - k))
                 bar.advance()
 
     def solve_also(self, b: Floats, rule: Rule) -> Floats:

@@ -7,7 +7,8 @@ from gaussgm.core.tolerances import CANCELLED
 from gaussgm.dense.blocks import DEFINITE, SINGULAR
 from gaussgm.engines.bp import factor_messages
 from gaussgm.engines.bp.shares import Terms
-from gaussgm.engines.bp.storage import TYPICAL_SWEEPS, BlockMessages
+from gaussgm.engines.bp.storage import BlockMessages
+from gaussgm.engines.bp.strips import TYPICAL_SWEEPS
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.runtime import Team
 
@@ -15,14 +16,14 @@ from gaussgm.runtime import Team
 class FactorMessages(BlockMessages):
     """Beliefs are gathered as ever, but messages follow `factor_messages`. There is one right-hand side."""
 
-    def __init__(self, wiring: Wiring, h: Floats | None) -> None:
+    def __init__(self, wiring: Wiring, h: Floats | None, weight: Floats) -> None:
         model, layout = wiring.model, wiring.layout
         self._flat_allowed = wiring.textbook
         at_ports = Terms(np.zeros(layout.size), np.zeros(layout.block_offsets[-1]))
         at_nodes = Terms(model.h, model.node_blocks)
         if wiring.textbook:
             at_ports, at_nodes = wiring.held, wiring.shares.at_nodes(~wiring.shares.joins)
-        super().__init__(wiring, at_nodes.h[None] if h is None else h)
+        super().__init__(wiring, at_nodes.h[None] if h is None else h, weight)
         self._ports = self._ports._replace(blocks=at_nodes.J)
         self._h, self._uniform = model.h[None] if h is None else h, 0
         self.status = np.zeros_like(self.status)  # a belief that is still flat is no fault
@@ -65,7 +66,7 @@ class FactorMessages(BlockMessages):
         send(self._ports, self._state, self._factors, order, at_once, damping, settled)
         return self._gather(team, settled)
 
-    def sweep(self, team: Team, damping: float, settled: bool) -> float:
+    def sweep(self, team: Team, damping: float, settled: bool, expected: int) -> float:
         return self._send(team, np.arange(self._wiring.ports.nnz, dtype=np.int32), True, damping, settled)
 
     def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:

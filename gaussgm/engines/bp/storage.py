@@ -7,13 +7,14 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints, pointers
 from gaussgm.dense.blocks import spare_size
 from gaussgm.engines.bp import block_messages, scalar_messages
+from gaussgm.engines.bp.strips import TYPICAL_SWEEPS, StripRun
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.runtime import Size, Team, aligned_rows, fixed_size, split_evenly
 
 # Inner-loop steps in a sweep: those that repay threads, and those after which Ctrl-C should be heard.
 THREADED_WORK, WORK_PER_CALL = 150_000, 200_000_000
-# A run is judged by the work of this many sweeps, so that one of any length compiles at its start.
-TYPICAL_SWEEPS = 10
+# Iterations that scalar messages may do in one pass over memory.
+MOST_AHEAD = 12
 # Nodes of these sizes get a kernel of their own, given enough ports to repay compiling it.
 UNROLLED_DIMS = (2, 3, 4)
 UNROLLED_PORTS = 20_000
@@ -44,11 +45,11 @@ class Storage(Protocol):
     def begin(self, team: Team) -> None:
         """Sum the first messages into beliefs."""
 
-    def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
-        """max weight * |J mean - h|. The other arguments say how the next iteration will go."""
+    def residual(self, team: Team) -> float:
+        """max weight * |J mean - h|."""
 
-    def sweep(self, team: Team, damping: float, settled: bool) -> float:
-        """One synchronous iteration. Returns the largest relative change in a precision."""
+    def sweep(self, team: Team, damping: float, settled: bool, expected: int) -> float:
+        """One synchronous iteration, of at least `expected` to come. Returns the relative change in precision."""
 
     def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
         """As `sweep`, but send these messages in turn."""
@@ -69,58 +70,63 @@ def _plain_residual(
 
 
 class ScalarMessages:
-    """The fast path. One pass finds an iterate's residual and the next iterate, so two are kept."""
+    """The fast path. Once the precisions have settled it may run some iterations ahead, and keep their residuals."""
 
-    def __init__(self, wiring: Wiring, h: Floats) -> None:
-        self._wiring, ports = wiring, wiring.ports
+    def __init__(self, wiring: Wiring, h: Floats, weight: Floats) -> None:
+        self._wiring, self._weight, ports = wiring, weight, wiring.ports
         self._edges = scalar_messages.Edges(
             ports.indptr, ports.indices, wiring.following, ports.data, wiring.model.node_blocks, h
         )
-        self._now, self._next = self._new_iterate(), self._new_iterate()
+        self.status: Ints = np.zeros(ports.shape[0], np.int8)
+        vectors = np.zeros((len(h), ports.nnz)), np.zeros(h.shape), np.zeros(h.shape)
+        self._now = scalar_messages.Iterate(np.zeros(ports.nnz), np.zeros(ports.shape[0]), self.status, *vectors)
         self._gain = np.empty(ports.nnz)
-        self._change: float | None = None  # set while `_next` holds the next iterate
-        self._cuts: list[tuple[int, int]] = []
-        self.work = (ports.nnz + ports.shape[0]) * (1 + len(h))
-        self.status, self.has_flat_belief = self._now.status, False
-
-    def _new_iterate(self) -> scalar_messages.Iterate:
-        (columns, count), ports = self._edges.h.shape, len(self._edges.sender)
-        vectors = np.zeros((columns, ports)), np.zeros((columns, count)), np.zeros((columns, count))
-        return scalar_messages.Iterate(np.zeros(ports), np.zeros(count), np.zeros(count, np.int8), *vectors)
+        self.work, self.has_flat_belief = (ports.nnz + ports.shape[0]) * (1 + len(h)), False
+        self._strips: StripRun | None = None
+        self._stored = True  # whether `_now` is up to date
+        self._residuals: list[float] = []  # of this iterate, and of those that the strips are ahead by
+        self._saved: list[Floats] = []  # the strips' state when they first ran ahead,
+        self._since, self._damping = 0, 0.0  # and the iterations from there to this iterate
 
     def view(self) -> Beliefs:
+        if self._strips is not None and not self._stored:
+            if len(self._residuals) > 1:
+                self._go_back(self._strips)
+            self._strips.store()
+            self._stored = True
         with np.errstate(all="ignore"):
             return Beliefs(*self._now, 1 / self._now.P)
 
+    def _go_back(self, strips: StripRun) -> None:
+        """The run has ended sooner than expected, which is rare. Repeating it gives the same bits."""
+        for array, saved in zip(strips.changing, self._saved):
+            array[:] = saved
+        left, self._residuals = self._since, self._residuals[:1]
+        while left:
+            left -= len(strips.advance_means(Team(1), self._damping, min(left, MOST_AHEAD)))
+
     def begin(self, team: Team) -> None:
-        self._cuts = _pieces(self._wiring.ports.indptr, team)
         self._gather()
 
     def _gather(self) -> None:
-        self._change = None
         scalar_messages.gather.for_work(self.work)(self._edges, self._now)
 
-    def _look_ahead(self, team: Team, weight: Floats, damping: float, settled: bool) -> float:
-        if settled:
-            self._next = scalar_messages.Iterate(*self._now[:3], *self._next[3:])
-        sweep = scalar_messages.sweep.for_work(TYPICAL_SWEEPS * self.work)
-        arguments = self._edges, self._now, self._next, self._gain, weight, damping, settled
-        residuals, changes = zip(*team.map(lambda piece: sweep(*arguments, *piece), self._cuts))
-        self._change = float(max(changes))
-        return float(max(residuals))
+    def residual(self, team: Team) -> float:
+        if self._residuals:
+            return self._residuals[0]
+        pieces = _pieces(self._wiring.ports.indptr, team)
+        return _plain_residual(self._wiring, self._edges.h, self._now.mean, self._weight, team, pieces)
 
-    def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
-        if synchronous:
-            return self._look_ahead(team, weight, damping, settled)
-        return _plain_residual(self._wiring, self._edges.h, self._now.mean, weight, team, self._cuts)
-
-    def sweep(self, team: Team, damping: float, settled: bool) -> float:
-        if self._change is None:
-            self._look_ahead(team, self._edges.diagonal, damping, settled)
-        change, self._change = self._change, None
-        self._now, self._next = self._next, self._now
-        self.status = self._now.status
-        return change or 0.0
+    def sweep(self, team: Team, damping: float, settled: bool, expected: int) -> float:
+        strips = self._strips or StripRun(self._wiring, self._edges.h, self._weight, self._now, team.size)
+        self._strips = strips
+        change = 0.0 if settled else strips.advance_precisions(team, damping)
+        count = min(expected, MOST_AHEAD) if settled else 1
+        if count > 1 and not self._saved:
+            self._saved, self._since, self._damping = [array.copy() for array in strips.changing], 0, damping
+        self._residuals = self._residuals[1:] or strips.advance_means(team, damping, count)
+        self._stored, self._since = False, self._since + 1
+        return change
 
     def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
         send, before = scalar_messages.send_in_order.for_work(3 * self.work), self._now.P.copy()
@@ -133,9 +139,9 @@ class ScalarMessages:
 class BlockMessages:
     """The general rule."""
 
-    def __init__(self, wiring: Wiring, h: Floats) -> None:
+    def __init__(self, wiring: Wiring, h: Floats, weight: Floats) -> None:
         self._wiring, nodes, count = wiring, wiring.nodes, wiring.ports.nnz
-        self._h, self.has_flat_belief = h, False
+        self._h, self._weight, self.has_flat_belief = h, weight, False
         heights, following = np.diff(wiring.row_starts), wiring.following
         others = heights[following]
         if wiring.couplings is not None:
@@ -186,10 +192,10 @@ class BlockMessages:
             max(team.map(lambda piece: gather(*arguments, self._workspace(), self._uniform, *piece), self._cuts))
         )
 
-    def residual(self, team: Team, weight: Floats, damping: float, settled: bool, synchronous: bool) -> float:
-        return _plain_residual(self._wiring, self._h, self._state.mean, weight, team, self._cuts)
+    def residual(self, team: Team) -> float:
+        return _plain_residual(self._wiring, self._h, self._state.mean, self._weight, team, self._cuts)
 
-    def sweep(self, team: Team, damping: float, settled: bool) -> float:
+    def sweep(self, team: Team, damping: float, settled: bool, expected: int) -> float:
         send = block_messages.send_all.for_work(2 * TYPICAL_SWEEPS * self.work)
         arguments = self._ports, self._state, damping, settled
         team.map(lambda piece: send(*arguments, self._workspace(), self._uniform, *piece), self._cuts)
