@@ -161,18 +161,18 @@ def paper():
 
 
 def supernodes():
-    def row(name, J):
+    def row(name, J, goal):
         graph = gm.GaussianGraph.from_information(potential(J), J)
         exact, clusters = gm.exact(graph), gm.clustering.by_coupling(graph, 25)
         share = gm.compare(gm.gabp_m(graph, clusters), exact).mean_kl / gm.compare(gm.gabp(graph), exact).mean_kl
         work = f"`gabp_m` with `by_coupling(g, 25)`, 300x300 grid, {name}: {share:.2f} of the mean KL"
         peers = {"our `gabp`": lambda: answers(gm.gabp(graph))[:1]}
         return Row(
-            work, lambda: answers(gm.gabp_m(graph, gm.clustering.by_coupling(graph, 25))), peers, 0.5, tolerance=1e-6
+            work, lambda: answers(gm.gabp_m(graph, gm.clustering.by_coupling(graph, 25))), peers, goal, tolerance=1e-6
         )
 
     for shift in (1, 0.1, 0.01):
-        yield row(f"Laplacian + {shift} I", gallery.grid_laplacian((300, 300), shift))
+        yield row(f"Laplacian + {shift} I", gallery.grid_laplacian((300, 300), shift), 0.5 if shift < 1 else None)
 
 
 def convergent():

@@ -116,7 +116,7 @@ class StripRun:
 
         found = team.map(region, list(pairwise([-levels, *cuts, len(self._work) + levels])))
         found += team.map(region, [(cut, cut) for cut in cuts])
-        return np.fmin(np.maximum.reduce(found).view(np.float64), math.inf)  # NaN counts as inf
+        return np.asarray(np.fmin(np.maximum.reduce(found).view(np.float64), math.inf))  # NaN counts as inf
 
     def advance_precisions(self, team: Team, damping: float) -> float:
         """One iteration. Returns the largest relative change."""
