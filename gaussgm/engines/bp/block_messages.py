@@ -24,7 +24,7 @@ from gaussgm.dense.blocks import (
     solve_factored,
 )
 from gaussgm.engines.bp.rule import receive_potential, receive_precision, send_potential, send_precision, take_cavity
-from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of, viewer
+from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, on_lanes, size_of, viewer
 
 # Working from a node's inverse loses digits as the square of its condition. Past this, it is solved with instead.
 DELICATE_CONDITION = 1e3
@@ -289,6 +289,7 @@ def _send_potential(ports: Ports, state: State, p: int, c: int, damping: float, 
 
 
 @kernel
+@on_lanes
 def send_all(
     ports: Ports, state: State, damping: float, settled: bool, work: Workspace, uniform: Size, start: int, stop: int
 ) -> None:
@@ -301,6 +302,7 @@ def send_all(
 
 
 @kernel
+@on_lanes
 def gather(ports: Ports, state: State, settled: bool, work: Workspace, uniform: Size, start: int, stop: int) -> float:
     """Sum the messages of nodes start..stop into beliefs, and take their cavities. Returns the change in precision."""
     change = 0.0
@@ -324,6 +326,7 @@ def gather(ports: Ports, state: State, settled: bool, work: Workspace, uniform: 
 
 
 @kernel
+@on_lanes
 def send_in_order(
     ports: Ports, state: State, order: Ints, stale: Ints, damping: float, settled: bool, work: Workspace, uniform: Size
 ) -> None:

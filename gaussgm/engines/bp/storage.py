@@ -15,6 +15,8 @@ from gaussgm.runtime import Size, Team, aligned_rows, fixed_size, split_evenly
 THREADED_WORK, WORK_PER_CALL = 150_000, 200_000_000
 # Iterations that scalar messages may do in one pass over memory.
 MOST_AHEAD = 12
+# What a node or a port costs as Python, however small it is.
+STEPS_PER_BLOCK = 50
 # Nodes of these sizes get a kernel of their own, given enough ports to repay compiling it.
 UNROLLED_DIMS = (2, 3, 4)
 UNROLLED_PORTS = 20_000
@@ -171,6 +173,7 @@ class BlockMessages:
         self._largest = int(max(nodes.dims.max(initial=1), others.max(initial=0)))
         self._cuts: list[tuple[int, int]] = []
         self.work = int(self._cumulative_work[-1])
+        self._steps = 3 * TYPICAL_SWEEPS * (self.work + STEPS_PER_BLOCK * (count + len(nodes)))
         uniform = wiring.couplings is None and (np.append(heights, nodes.dims) == self._largest).all()
         unrolled = uniform and self._largest in UNROLLED_DIMS and count > UNROLLED_PORTS
         self._uniform: Size = fixed_size(self._largest) if unrolled else self._largest * int(uniform)
@@ -186,7 +189,7 @@ class BlockMessages:
         self._gather(team, False)
 
     def _gather(self, team: Team, settled: bool) -> float:
-        gather = block_messages.gather.for_work(2 * TYPICAL_SWEEPS * self.work)
+        gather = block_messages.gather.for_work(self._steps)
         arguments = self._ports, self._state, settled
         return float(
             max(team.map(lambda piece: gather(*arguments, self._workspace(), self._uniform, *piece), self._cuts))
@@ -196,14 +199,14 @@ class BlockMessages:
         return _plain_residual(self._wiring, self._h, self._state.mean, self._weight, team, self._cuts)
 
     def sweep(self, team: Team, damping: float, settled: bool, expected: int) -> float:
-        send = block_messages.send_all.for_work(2 * TYPICAL_SWEEPS * self.work)
+        send = block_messages.send_all.for_work(self._steps)
         arguments = self._ports, self._state, damping, settled
         team.map(lambda piece: send(*arguments, self._workspace(), self._uniform, *piece), self._cuts)
         return self._gather(team, settled)
 
     def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
         stale = np.ones(len(self.status), np.int8)
-        send = block_messages.send_in_order.for_work(10 * self.work)
+        send = block_messages.send_in_order.for_work(self._steps)
         pieces = 1 + self.work // WORK_PER_CALL
         for piece in np.array_split(order, pieces):
             send(self._ports, self._state, piece, stale, damping, settled, self._workspace(), self._uniform)
