@@ -11,6 +11,7 @@ from gaussgm.runtime.lanes import (
     splat,
     store,
     sum_of,
+    transpose_tile,
     zero_within,
 )
 from gaussgm.runtime.primitives import Size, fixed_size, fortran, interpreted, matrix_at, size_of
@@ -41,6 +42,7 @@ __all__ = [
     "split_evenly",
     "store",
     "sum_of",
+    "transpose_tile",
     "vectorised",
     "viewer",
     "zero_within",

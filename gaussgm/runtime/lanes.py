@@ -40,6 +40,11 @@ def store(matrix: Floats, i: int, j: int, lanes: Lanes) -> None:
     part[:] = lanes[: len(part)]
 
 
+def transpose_tile(out: Floats, matrix: Floats, i: int, j: int) -> None:
+    """Mirror the LANES x LANES entries from matrix[i, j] on, or as many as there are, into `out`."""
+    out[j : j + LANES, i : i + LANES] = matrix[i : i + LANES, j : j + LANES].T.copy()
+
+
 def magnitudes(lanes: Lanes) -> Lanes:
     return np.abs(lanes)
 

@@ -71,14 +71,38 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def _load(builder: Any, matrix: Any, i: Any, j: Any) -> Any:
-    address, inside = _place(builder, matrix, i, j)
+def _load_at(builder: Any, address: Any, inside: Any) -> Any:
     return _call(builder, f"llvm.masked.load.v{LANES}f64.p0", _VECTOR, address, _ALIGNMENT, inside, _VECTOR(None))
 
 
-def _store(builder: Any, matrix: Any, i: Any, j: Any, value: Any) -> None:
-    address, inside = _place(builder, matrix, i, j)
+def _store_at(builder: Any, address: Any, inside: Any, value: Any) -> None:
     _call(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), value, address, _ALIGNMENT, inside)
+
+
+def _load(builder: Any, matrix: Any, i: Any, j: Any) -> Any:
+    return _load_at(builder, *_place(builder, matrix, i, j))
+
+
+def _store(builder: Any, matrix: Any, i: Any, j: Any, value: Any) -> None:
+    _store_at(builder, *_place(builder, matrix, i, j), value)
+
+
+def _transpose_tile(builder: Any, out: Any, matrix: Any, i: Any, j: Any) -> None:
+    def row(array: Any, first: Any, k: int, column: Any) -> tuple[Any, Any]:
+        index = builder.add(first, first.type(k))
+        address, inside = _place(builder, array, index, column)
+        exists = builder.icmp_signed("<", index, builder.extract_value(array.shape, 0))
+        return address, builder.and_(inside, _splat(builder, exists))
+
+    rows = [_load_at(builder, *row(matrix, i, k, j)) for k in range(LANES)]
+    half = LANES // 2
+    weaves = [
+        ir.VectorType(_INT32, LANES)([first + k // 2 + k % 2 * LANES for k in range(LANES)]) for first in (0, half)
+    ]
+    for _ in range(half.bit_length()):
+        rows = [builder.shuffle_vector(rows[k], rows[k + half], weave) for k in range(half) for weave in weaves]
+    for k in range(LANES):
+        _store_at(builder, *row(out, j, k, i), rows[k])
 
 
 def _magnitudes(builder: Any, value: Any) -> Any:
@@ -143,6 +167,7 @@ def define_all() -> None:
     _define(lanes.splat, _splat, _lanes, types.Float)
     _define(lanes.load, _load, _lanes, types.Array, types.Integer, types.Integer)
     _define(lanes.store, _store, types.none, types.Array, types.Integer, types.Integer, LanesType)
+    _define(lanes.transpose_tile, _transpose_tile, types.none, types.Array, types.Array, types.Integer, types.Integer)
     _define(lanes.magnitudes, _magnitudes, _lanes, LanesType)
     _define(lanes.sum_of, _sum_of, types.float64, LanesType)
     _define(lanes.largest, _largest, _lanes, LanesType, LanesType)

@@ -16,6 +16,8 @@ from llvmlite import ir as llvm
 from numba import types
 from numba.core import codegen, compiler, compiler_machinery, ir, lowering, typed_passes
 
+from gaussgm.runtime.compiler import shortcuts
+
 
 def _unsigned(index: Any) -> Any:
     if isinstance(index, types.Integer):
@@ -25,7 +27,40 @@ def _unsigned(index: Any) -> Any:
     return index
 
 
+def _is_direct(flags: Any, description: Any) -> bool:
+    """Whether it is a helper that `shortcuts` can call. An optional result would be told by the status."""
+    return bool(flags.no_cpython_wrapper) and not isinstance(description.restype, types.Optional)
+
+
 class _Lower(lowering.Lower):  # type: ignore[misc]
+    def setup_function(self, description: Any) -> None:
+        if not _is_direct(self.flags, description):
+            super().setup_function(description)
+            return
+        self.function = shortcuts.declare_helper(self.context, self.module, description)
+        self.entry_block = self.function.append_basic_block("entry")
+        self.builder = llvm.IRBuilder(self.entry_block)
+        self.call_helper = self.call_conv.init_call_helper(self.builder)
+
+    def extract_function_arguments(self) -> Any:
+        if not _is_direct(self.flags, self.fndesc):
+            return super().extract_function_arguments()
+        self.fnargs = self.call_conv.get_arguments(self.function)
+        return self.fnargs
+
+    def lower_expr(self, result: Any, expression: Any) -> Any:
+        if expression.op in ("getiter", "iternext"):
+            kind, value = self.typeof(expression.value.name), self.loadvar(expression.value.name)
+            if expression.op == "getiter" and kind == shortcuts.RANGE:
+                return shortcuts.iterator_of(self.builder, self.context, value)
+            if expression.op == "iternext" and kind == shortcuts.RANGE_ITERATOR:
+                return shortcuts.next_of(self.builder, self.context, value, result)
+        return super().lower_expr(result, expression)
+
+    def _address(self, array: Any, index: Any) -> Any:
+        typed = (part for name in (array.name, index.name) for part in (self.typeof(name), self.loadvar(name)))
+        return shortcuts.address(self.builder, self.context, *typed)
+
     def _cast_index(self, signature: Any) -> Any:
         if not isinstance(signature.args[0], types.Array):
             return signature
@@ -33,13 +68,25 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
 
     def lower_getitem(self, result: Any, expression: Any, value: Any, index: Any, signature: Any) -> Any:
         if expression.op == "getitem":  # a constant index, such as -1, is a static_getitem
-            signature = self._cast_index(signature)
+            signature, kind = self._cast_index(signature), self.typeof(value.name)
+            axes = shortcuts.is_plain_index(kind, self.typeof(index.name))
+            if axes and result == kind.dtype:
+                return self.builder.load(self._address(value, index))
+            if axes and axes == kind.ndim - 1 and not self.context.enable_nrt:
+                data = self._address(value, index)
+                return shortcuts.row_of(self.builder, self.context, kind, self.loadvar(value.name), data, result)
         return super().lower_getitem(result, expression, value, index, signature)
 
     def lower_inst(self, instruction: Any) -> Any:
         if isinstance(instruction, ir.Del) and not self.context.enable_nrt:  # there is no count to lower
             return None
         if isinstance(instruction, ir.SetItem):
+            kind, index, given = (
+                self.typeof(part.name) for part in (instruction.target, instruction.index, instruction.value)
+            )
+            if 0 < shortcuts.is_plain_index(kind, index) == kind.ndim:
+                value = self.context.cast(self.builder, self.loadvar(instruction.value.name), given, kind.dtype)
+                return self.builder.store(value, self._address(instruction.target, instruction.index))
             signature = self._cast_index(self.fndesc.calltypes[instruction])
             return self.lower_setitem(instruction.target, instruction.index, instruction.value, signature)
         result = super().lower_inst(instruction)
@@ -98,7 +145,12 @@ class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
         elif state.library is None and hasattr(state.func_id.func, "on_lanes"):
             state.library = _Lean(state.targetctx.codegen(), state.func_id.func_qualname)
             state.library.enable_object_caching()
-        return super().run_pass(state)
+        changed, lowered = super().run_pass(state), state["cr"]
+        if _is_direct(state.flags, lowered.fndesc):
+            call = shortcuts.helper_call(lowered.fndesc, state.library)
+            state.targetctx.remove_user_function(lowered.cfunc)
+            state.targetctx._defns[lowered.cfunc].append(call, lowered.fndesc.argtypes)
+        return changed
 
 
 class KernelCompiler(compiler.CompilerBase):  # type: ignore[misc]
