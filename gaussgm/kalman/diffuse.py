@@ -12,7 +12,8 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
-from gaussgm.dense.blocks import add_multiple, dot, multiply
+from gaussgm.dense.blocks import multiply
+from gaussgm.kalman.vectors import add_scaled, assign, dot, fill
 from gaussgm.kalman.weighted import (
     Stack,
     length,
@@ -21,10 +22,18 @@ from gaussgm.kalman.weighted import (
     swap,
     swap_rows,
     take_stack,
-    unless_cancelled,
 )
-from gaussgm.kalman.workspace import Fields, Memory, assign, fill, jitter, take, take_indices
-from gaussgm.runtime import helper, inline, matrix_at
+from gaussgm.kalman.workspace import Fields, Memory, jitter, take, take_indices
+from gaussgm.runtime import (
+    LANES,
+    helper,
+    inline,
+    load,
+    magnitudes,
+    matrix_at,
+    store,
+    zero_within,
+)
 
 # One shadow can be small by chance. That two are, by a factor of CLEAR, has a chance of about one in 100,000.
 SHADOWS = 2
@@ -90,7 +99,7 @@ def move_shadows(belief: Belief, free: int, A: Floats, error: Floats, before: Fl
             exact = is_copy(A[i])
             for k in range(d):
                 # Such as the cosine of a right angle. This product of entries has no units.
-                rounded_zero = 0.0 < abs(A[i, k] * A[k, i]) <= CANCELLED**2
+                rounded_zero = 0.0 < abs(A[i, k] * A[k, i]) <= CANCELLED * CANCELLED
                 error[i, k] = (
                     0.0 if exact else A[i, k] * jitter(s + SHADOWS * i, k) * (1.0 if rounded_zero else EPSILON)
                 )
@@ -111,12 +120,13 @@ def swap_free(belief: Belief, j: int, k: int) -> None:
 @helper
 def subtract(belief: Belief, j: int, a: float, vector: Floats) -> None:
     """Take a * vector from free source j."""
-    source = belief.sources.vectors[j]
+    vectors, row = belief.sources.vectors, matrix_at(vector, 0, 1, len(vector))
     for s in range(SHADOWS):
         for i in range(len(vector)):
             belief.shadows[SHADOWS * j + s, i] += EPSILON * jitter(s + SHADOWS * j, i) * a * vector[i]
-    for i in range(len(vector)):
-        source[i] = unless_cancelled(source[i] - a * vector[i], abs(source[i]))
+    for i in range(0, len(vector), LANES):
+        own = load(vectors, j, i)
+        store(vectors, j, i, zero_within(own - load(row, 0, i) * a, magnitudes(own) * CANCELLED))
 
 
 @helper
@@ -172,8 +182,8 @@ def separate(belief: Belief, tally: Fields, count: int) -> None:
                 for s in range(SHADOWS):
                     own = shadows[SHADOWS * j + s]
                     if a != 0.0 or own[i] != 0.0:
-                        add_multiple(own, -own[i], pivot, d)
-                        add_multiple(own, -a, shadows[SHADOWS * p + s], d)
+                        add_scaled(own, -own[i], pivot)
+                        add_scaled(own, -a, shadows[SHADOWS * p + s])
                 if a != 0.0:
                     subtract(belief, j, a, pivot)
         for j in range(tally["free"], count):
@@ -200,7 +210,7 @@ def shadow_of(belief: Belief, j: int, row: Floats) -> float:
     """The error in row @ source j that comes from the source."""
     noise = 0.0
     for s in range(SHADOWS):
-        noise = max(noise, abs(dot(belief.shadows[SHADOWS * j + s], row, len(row))))
+        noise = max(noise, abs(dot(belief.shadows[SHADOWS * j + s], row)))
     return noise
 
 
@@ -210,9 +220,9 @@ def span(belief: Belief, tally: Fields, row: Floats) -> None:
     basis, known, size = belief.spanned, tally["determined"], 0.0
     new = basis[known]
     for k in range(len(basis)):
-        new[k] = dot(belief.influence[k], row, len(row))
+        new[k] = dot(belief.influence[k], row)
     for turn in range(2 * known):
-        add_multiple(new, -dot(basis[turn % known], new, len(new)), basis[turn % known], len(new))
+        add_scaled(new, -dot(basis[turn % known], new), basis[turn % known])
     for k in range(len(basis)):
         size = math.hypot(size, new[k])
     for k in range(len(basis)):

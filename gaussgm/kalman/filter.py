@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 from gaussgm.core.arrays import Floats
-from gaussgm.dense.blocks import add_multiple, symmetrise
 from gaussgm.kalman import row_steps, steps
 from gaussgm.kalman.diffuse import SHADOWS, Belief, take_belief
 from gaussgm.kalman.readings import UNSET, Readings, aim, read, take_readings
@@ -25,10 +24,19 @@ from gaussgm.kalman.records import (
 from gaussgm.kalman.row_steps import FINE, Motion, take_motion
 from gaussgm.kalman.start import UNSEEN, load_start, measure_units
 from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
+from gaussgm.kalman.vectors import add_scaled, assign, fill, symmetrise
 from gaussgm.kalman.weighted import Stack
-from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, take, take_vector
+from gaussgm.kalman.workspace import Fields, Memory, entry, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, size_of
+from gaussgm.runtime import (
+    Size,
+    helper,
+    inline,
+    kernel,
+    matrix_at,
+    on_lanes,
+    size_of,
+)
 
 # Whether a covariance has settled is asked at one step in this many.
 SETTLING_PERIOD = 8
@@ -62,7 +70,7 @@ def write_cov(sources: Stack, means: Floats, cov: Floats, root: Floats) -> None:
     fill(cov, 0.0)
     for j in range(len(cov)):
         for i in range(len(cov)):
-            add_multiple(cov[i], root[j, i], root[j], len(cov))
+            add_scaled(cov[i], root[j, i], root[j])
 
 
 @helper
@@ -85,6 +93,7 @@ def _write_sources(sources: Stack, sides: Floats, vectors: Floats, weights: Floa
 
 
 @kernel
+@on_lanes
 def filter_rows(
     part_arrays: tuple[Floats, ...],
     y: Floats,
@@ -230,7 +239,7 @@ def _write(record: Record, place: int, law: Law, settled: bool, for_smoother: bo
         assign(cov, entry(record.cov, place - 1, d, d) if settled else law.cov)
     if settled or for_smoother:
         return True
-    symmetrise(cov)
+    symmetrise(cov, law.cov)
     return steps.is_trusted(law.means[sets], cov)
 
 
@@ -279,6 +288,7 @@ def _filter_span(
 
 
 @kernel
+@on_lanes
 def filter_covariances(
     part_arrays: tuple[Floats, ...],
     y: Floats,

@@ -11,9 +11,13 @@ None of these inverts the noise's covariance, so they hold where it is singular.
 from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats
+from gaussgm.kalman.vectors import assign
 from gaussgm.kalman.weighted import Factor
-from gaussgm.kalman.workspace import Memory, assign, entry, take, take_vector
-from gaussgm.runtime import helper, inline
+from gaussgm.kalman.workspace import Memory, entry, take, take_vector
+from gaussgm.runtime import (
+    helper,
+    inline,
+)
 
 
 class Gradient(NamedTuple):

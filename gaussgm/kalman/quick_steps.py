@@ -16,7 +16,8 @@ from gaussgm.dense.whitening import is_plain_covariance
 from gaussgm.kalman import steps
 from gaussgm.kalman.readings import UNSET, Readings, aim, read, take_readings
 from gaussgm.kalman.steps import TRUSTED, Law, Map, take_map
-from gaussgm.kalman.workspace import Memory, assign, take, take_vector
+from gaussgm.kalman.vectors import assign
+from gaussgm.kalman.workspace import Memory, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
 

@@ -7,8 +7,9 @@ import math
 from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
+from gaussgm.kalman.vectors import assign
 from gaussgm.kalman.weighted import Factor, decorrelate, factorise, take_factor
-from gaussgm.kalman.workspace import Memory, assign, entry, take, take_indices, take_vector
+from gaussgm.kalman.workspace import Memory, entry, take, take_indices, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import inline
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from gaussgm.core.arrays import Floats
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
-from gaussgm.dense.blocks import add_multiple, dot, multiply
+from gaussgm.dense.blocks import multiply
 from gaussgm.kalman import row_steps
 from gaussgm.kalman.diffuse import SHADOWS, Belief, take_belief
 from gaussgm.kalman.filter import write_free, write_law
@@ -21,10 +21,17 @@ from gaussgm.kalman.readings import UNSET, Readings, aim, read, take_readings
 from gaussgm.kalman.records import DONE, SMOOTHING_ROWS, Free, Record, retreat
 from gaussgm.kalman.row_steps import Motion, take_motion
 from gaussgm.kalman.steps import TRUSTED
+from gaussgm.kalman.vectors import add_scaled, assign, dot, fill
 from gaussgm.kalman.weighted import Factor, Stack, compress, decorrelate, factorise, put, take_stack, transform
-from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, jitter, take, take_vector
+from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import helper, inline, kernel, matrix_at
+from gaussgm.runtime import (
+    helper,
+    inline,
+    kernel,
+    matrix_at,
+    on_lanes,
+)
 
 # The relative precision of a row that has been passed back over many steps.
 PASSED_PRECISION = 64 * CANCELLED
@@ -86,7 +93,7 @@ def _rows_for(rows: Stack, law: Floats, later: Floats, noise: Factor, spread: Fl
         for k in range(d):
             rounding += abs(vectors[i, k]) * math.sqrt(cov[k, k])
         for c in range(sets + 1):
-            sides[i, c] = sides[i, c] * variance + dot(vectors[i], law[c], d)
+            sides[i, c] = sides[i, c] * variance + dot(vectors[i], law[c])
         sides[i, sets] += (math.sqrt(variance) + rounding) * jitter(0, i)
         rows.weights[i] = variance if variance > 0.0 else 1.0
     multiply(spread, vectors, cov, 1.0, 0.0)
@@ -122,7 +129,7 @@ def _add_innovation(terms: Terms, tags: Floats, error: float, variance: float) -
         if terms.curvature.shape[1] < len(terms.slope):
             terms.curvature[i, 0] += share * tags[i]
         elif share != 0.0:
-            add_multiple(terms.curvature[i], share, tags, len(terms.slope))
+            add_scaled(terms.curvature[i], share, tags)
 
 
 @helper
@@ -195,6 +202,7 @@ def _is_trusted(sources: Stack, side: int, root: Floats, probe: Floats) -> bool:
 
 
 @kernel
+@on_lanes
 def smooth_rows(
     part_arrays: tuple[Floats, ...],
     y: Floats,

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
-from gaussgm.dense.blocks import add_multiple, dot
 from gaussgm.kalman import diffuse
 from gaussgm.kalman.diffuse import CLEAR, SHADOWS, Belief
 from gaussgm.kalman.readings import Readings, aim, read
+from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, transpose
 from gaussgm.kalman.weighted import (
     Factor,
     Stack,
@@ -30,9 +30,12 @@ from gaussgm.kalman.weighted import (
     take_factor,
     transform,
 )
-from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, jitter, take, take_vector
+from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import helper, inline
+from gaussgm.runtime import (
+    helper,
+    inline,
+)
 
 FINE, IMPOSSIBLE, OVERFLOW = range(3)
 
@@ -43,6 +46,8 @@ EXACT_CANCELLED = 64 * CANCELLED
 GAP = 1e5
 # How far a noiseless reading may miss its prediction, in units of the rounding in the two.
 ALLOWED_MISS = 16.0
+# Rotations mix the sources' means in units of their deviations, so one of more than this would spoil the heavy ones'.
+FAR = 1024.0
 
 
 class Motion(NamedTuple):
@@ -81,7 +86,7 @@ def split_noise(noise: Factor, covs: Floats, roots: Floats, t: int, units: Float
 def mean_of(sources: Stack, side: int, mean: Floats) -> None:
     fill(mean, 0.0)
     for j in range(len(mean)):
-        add_multiple(mean, sources.sides[j, side], sources.vectors[j], len(mean))
+        add_scaled(mean, sources.sides[j, side], sources.vectors[j])
 
 
 @helper
@@ -103,9 +108,15 @@ def tidy(belief: Belief, tally: Fields, count: int, shift: Floats) -> None:
     """Reduce `count` sources to a triangle of d, and add `shift` to the mean.
 
     The mean is kept as the sources' own means. If it has grown along a heavy source, it then falls with that source's
-    variance, by a product rather than a difference.
+    variance, by a product rather than a difference. A mean that is FAR from 0 goes round by way of `shift`.
     """
     sources, pivots, d = belief.sources, belief.pivots, len(belief.pivots)
+    for j in range(tally["free"], count):
+        bound = FAR * math.sqrt(sources.weights[j])
+        for c in range(len(shift) if bound else 0):
+            if abs(sources.sides[j, c]) > bound:
+                add_scaled(shift[c], sources.sides[j, c], sources.vectors[j])
+                sources.sides[j, c] = 0.0
     if tally["free"]:
         diffuse.separate(belief, tally, count)
     _complete(sources, compress(sources, tally["free"], count, pivots, True), pivots)
@@ -114,7 +125,7 @@ def tidy(belief: Belief, tally: Fields, count: int, shift: Floats) -> None:
         for c in range(len(shift)):
             part = shift[c, pivots[j]]
             if part != 0.0:
-                add_multiple(shift[c], -part, sources.vectors[j], d)
+                add_scaled(shift[c], -part, sources.vectors[j])
             sources.sides[j, c] = 0.0 if j < tally["free"] else sources.sides[j, c] + part
 
 
@@ -124,9 +135,7 @@ def predict(belief: Belief, tally: Fields, A: Floats, shift: Floats, motion: Mot
     sources, d, sets = belief.sources, len(A), len(shift)
     if tally["free"]:
         diffuse.move_shadows(belief, tally["free"], A, motion.matrix, motion.before)
-    for i in range(d):
-        for k in range(d):
-            motion.matrix[k, i] = A[i, k]
+    transpose(motion.matrix, A)
     transform(sources, d, motion.matrix, motion.before)
     assign(motion.shift[:sets], shift)
     for i in range(d):
@@ -150,9 +159,11 @@ def predict(belief: Belief, tally: Fields, A: Floats, shift: Floats, motion: Mot
 @inline
 def _find_leads(stack: Stack, count: int, other: Floats, tolerance: float) -> None:
     for j in range(count):
-        lead, terms, size = product(stack.vectors[j], other, stack.units)
+        lead, terms = product(stack.vectors[j], other)
         real = abs(lead) > tolerance * terms
-        stack.leads[j], stack.keys[j] = (lead, abs(lead) / size) if real else (0.0, 0.0)
+        stack.leads[j], stack.keys[j] = (
+            (lead, abs(lead) / length(stack.vectors[j], stack.units)) if real else (0.0, 0.0)
+        )
 
 
 @helper
@@ -177,7 +188,7 @@ def _is_doubtful(belief: Belief, free: int, chosen: int, row: Floats, variance: 
     """Whether the real leads on this row come too near the rounding in those of the free sources."""
     sources, rounding, signal, possible = belief.sources, 0.0, variance, variance
     for j in range(len(row)):
-        lead, terms, _ = product(sources.vectors[j], row, sources.units)
+        lead, terms = product(sources.vectors[j], row)
         if j < free and j != chosen and terms > 0.0:
             noise = CLEAR * (diffuse.shadow_of(belief, j, row) + EPSILON * terms)
             rounding = max(rounding, noise / terms if noise < terms else CLEAR * EPSILON)
@@ -185,15 +196,16 @@ def _is_doubtful(belief: Belief, free: int, chosen: int, row: Floats, variance: 
             signal += sources.weights[j] * lead * lead
             possible += sources.weights[j] * terms * terms
     if chosen >= 0:
-        lead, terms, _ = product(sources.vectors[chosen], row, sources.units)
+        lead, terms = product(sources.vectors[chosen], row)
         signal, possible = lead * lead, terms * terms
-    return bool(0.0 < signal < possible * min(GAP * rounding, 1.0 / GAP) ** 2)
+    margin = min(GAP * rounding, 1.0 / GAP)
+    return bool(0.0 < signal < possible * margin * margin)
 
 
 @helper
 def _correct_free(belief: Belief, free: int, chosen: int, lead: float, row: Floats, precision: float) -> None:
     """source -= gain (row @ source), for those that stay free. If that lead is rounding, this stops it building up."""
-    sources, shadows, d = belief.sources, belief.shadows, len(row)
+    sources, shadows = belief.sources, belief.shadows
     gain = sources.vectors[len(sources.weights) - 1]
     for j in range(free):
         if j != chosen:
@@ -201,8 +213,8 @@ def _correct_free(belief: Belief, free: int, chosen: int, lead: float, row: Floa
             for s in range(SHADOWS):
                 own = shadows[SHADOWS * j + s]
                 if chosen >= 0:
-                    add_multiple(own, -sources.leads[j] / lead, shadows[SHADOWS * chosen + s], d)
-                add_multiple(own, noise * jitter(s + SHADOWS * j, free) - dot(own, row, d), gain, d)
+                    add_scaled(own, -sources.leads[j] / lead, shadows[SHADOWS * chosen + s])
+                add_scaled(own, noise * jitter(s + SHADOWS * j, free) - dot(own, row), gain)
             diffuse.subtract(belief, j, sources.leads[j], gain)
 
 
@@ -258,12 +270,12 @@ def _agrees(sources: Stack, row: Floats, targets: Floats, mean: Floats) -> bool:
     """Whether an exact prediction and its reading differ by no more than their rounding."""
     miss, rounding = targets[0], 0.0
     for j in range(len(row)):
-        lead, terms, _ = product(sources.vectors[j], row, sources.units)
+        lead, terms = product(sources.vectors[j], row)
         miss -= lead * sources.sides[j, 0]
         rounding += EPSILON * terms * abs(sources.sides[j, 0])
     for c in range(len(targets) - SHADOWS, len(targets)):
         mean_of(sources, c, mean)
-        rounding += abs(targets[c]) + product(mean, row, sources.units)[1]
+        rounding += abs(targets[c]) + product(mean, row)[1]
     return bool(abs(miss) <= ALLOWED_MISS * rounding)
 
 
@@ -322,7 +334,7 @@ def blur(rows: Stack, count: int, shift: Floats, noise: Factor) -> None:
     last, d = len(rows.weights) - 1, len(noise.variances)
     for j in range(count):
         for c in range(len(shift)):
-            rows.sides[j, c] -= dot(rows.vectors[j], shift[c], d)
+            rows.sides[j, c] -= dot(rows.vectors[j], shift[c])
         fill(rows.sizes[j], 0.0)
     for i in range(d):
         if noise.variances[i] > 0.0:

@@ -14,15 +14,21 @@ from gaussgm.kalman.passes import error_for, log_likelihoods_of
 from gaussgm.kalman.readings import UNSET
 from gaussgm.kalman.row_steps import FINE, OVERFLOW
 from gaussgm.kalman.start import UNSEEN, Start, load_start, measure_units
-from gaussgm.kalman.workspace import Fields, Memory, fill, size_for
+from gaussgm.kalman.vectors import fill
+from gaussgm.kalman.workspace import Fields, Memory, size_for
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import kernel, matrix_at
+from gaussgm.runtime import (
+    kernel,
+    matrix_at,
+    on_lanes,
+)
 
 PREDICT, UPDATE, READ = range(3)
 NO_READING = np.full((1, 1), np.nan)
 
 
 @kernel
+@on_lanes
 def advance(
     part_arrays: tuple[Floats, ...],
     data: Floats,
@@ -66,6 +72,7 @@ def advance(
 
 
 @kernel
+@on_lanes
 def begin(
     part_arrays: tuple[Floats, ...],
     start: tuple[Floats, Floats, Floats],

@@ -3,16 +3,24 @@
 from typing import Any, NamedTuple
 
 from gaussgm.core.arrays import Floats
-from gaussgm.dense.blocks import dot, multiply
+from gaussgm.dense.blocks import multiply
 from gaussgm.kalman import steps
 from gaussgm.kalman.filter import SETTLING_PERIOD
 from gaussgm.kalman.gradient import Gradient, Terms, add_terms, recorrelate, take_terms
 from gaussgm.kalman.readings import UNSET, Readings, aim, take_readings
 from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, Gains, Record, retreat
 from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
-from gaussgm.kalman.workspace import Fields, Memory, assign, entry, fill, jitter, take, take_vector
+from gaussgm.kalman.vectors import add_outer, add_scaled, assign, dot, fill, row_times
+from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import Size, inline, kernel, matrix_at, size_of
+from gaussgm.runtime import (
+    Size,
+    inline,
+    kernel,
+    matrix_at,
+    on_lanes,
+    size_of,
+)
 
 
 class Backward(NamedTuple):
@@ -50,8 +58,7 @@ def _move_back(work: Backward, cov: Floats, settled: bool, wants_pull: bool) -> 
     for c in range(len(slopes) - settled):
         steps.move_mean(work.transition, slopes[c])
     if not settled:
-        assign(work.curvature, work.later.cov)
-        steps.move_cov(work.transition, work.curvature)
+        steps.move_cov(work.transition, work.curvature, work.later.cov)
         if wants_pull:
             multiply(work.pull, work.transition.product, cov, 1.0, 0.0)
 
@@ -63,10 +70,11 @@ def _smooth_covariance(work: Backward, cov: Floats, probe: Floats, t: int) -> bo
     steps.smooth_cov(work.smoothed, cov, work.curvature, work.transition.before)
     steps.deviations_of(work.deviations, work.curvature)
     steps.shake(slope, work.deviations, 2 * t + 2)
-    steps.row_times(work.change, slope, cov)
+    row_times(work.change, slope, cov)
     trusted = True
     for i in range(len(cov)):
-        trusted &= cov[i, i] + (probe[i] + work.change[i]) ** 2 <= TRUSTED * work.smoothed[i, i]
+        error = probe[i] + work.change[i]
+        trusted &= cov[i, i] + error * error <= TRUSTED * work.smoothed[i, i]
     return trusted
 
 
@@ -163,6 +171,7 @@ def _hand_over(cursor: Fields, later: Law, out: Floats) -> None:
 
 
 @kernel
+@on_lanes
 def smooth_covariances(
     part_arrays: tuple[Floats, ...],
     y: Floats,
@@ -219,7 +228,7 @@ def _score_readings(work: Scoring, cov: Floats, gains: Floats, precisions: Float
 
     With P as it was before reading i, K_i = P h_i. For a later reading j, D_ij = -gain_i h_j, and h_j gains c_i D_ij.
     """
-    backward, terms, links, (p, d) = work.backward, work.sensed, work.links, work.links.shape
+    backward, terms, links, p = work.backward, work.sensed, work.links, len(work.links)
     readings, before, full = backward.readings, backward.smoothed, terms.curvature.shape[1] == p
     assign(backward.later.cov, backward.curvature)
     assign(before, cov)
@@ -232,11 +241,11 @@ def _score_readings(work: Scoring, cov: Floats, gains: Floats, precisions: Float
             terms.curvature[i, i if full else 0] = own
             for j in range(i + 1, p if full else 0):
                 if readings.seen[j]:
-                    terms.curvature[i, j] = terms.curvature[j, i] = -dot(gains[i], links[j], d)
-                    steps.add_scaled(links[j], terms.curvature[i, j], row)
+                    terms.curvature[i, j] = terms.curvature[j, i] = -dot(gains[i], links[j])
+                    add_scaled(links[j], terms.curvature[i, j], row)
             if wants_pull:
-                steps.add_outer(before, 1.0 / precisions[i], gains[i], gains[i])
-                steps.row_times(terms.pull[i], links[i], before)
+                add_outer(before, 1.0 / precisions[i], gains[i], gains[i])
+                row_times(terms.pull[i], links[i], before)
 
 
 @inline
@@ -285,6 +294,7 @@ def _score_span(
 
 
 @kernel
+@on_lanes
 def score_covariances(
     part_arrays: tuple[Floats, ...],
     y: Floats,

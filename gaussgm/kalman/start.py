@@ -9,8 +9,9 @@ from gaussgm.core.arrays import Bools, Floats
 from gaussgm.dense import small
 from gaussgm.kalman.diffuse import SHADOWS, Belief
 from gaussgm.kalman.row_steps import tidy
+from gaussgm.kalman.vectors import assign, fill
 from gaussgm.kalman.weighted import put
-from gaussgm.kalman.workspace import Fields, assign, fill
+from gaussgm.kalman.workspace import Fields
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import helper

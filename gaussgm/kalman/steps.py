@@ -10,16 +10,20 @@ from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import ROUNDING
-from gaussgm.dense.blocks import dot, multiply, symmetrise
-from gaussgm.kalman.workspace import Memory, assign, jitter, take, take_indices, take_vector
-from gaussgm.runtime import LANES, inline, load, matrix_at, splat, store
+from gaussgm.dense.blocks import multiply
+from gaussgm.kalman.vectors import add_outer, add_scaled, assign, dot, row_times, symmetrise, transpose
+from gaussgm.kalman.workspace import Memory, jitter, take, take_indices, take_vector
+from gaussgm.runtime import (
+    LANES,
+    inline,
+    load,
+    store,
+)
 
 # It leaves ten digits, of which four are a margin for a probe that is small by chance.
 TRUSTED = 1e6
 # A covariance that one step moves by no more than this, against its own deviations, has settled.
 SETTLED = 4 * ROUNDING
-# Up to this many states, plain loops beat lanes.
-FEW_STATES = 4
 # A transition is multiplied entry by entry if it has this many states, and no more than this share of entries.
 SPARSE_STATES, SPARSE_SHARE = 8, 0.2
 
@@ -61,13 +65,6 @@ def take_map(memory: Memory, at: int, d: int) -> tuple[Map, int]:
 
 
 @inline
-def transpose(out: Floats, matrix: Floats) -> None:
-    for i in range(len(out)):
-        for j in range(len(out)):
-            out[i, j] = matrix[j, i]
-
-
-@inline
 def set_map(B: Map, A: Floats, forwards: bool, lasting: bool) -> None:
     """Only a `lasting` one is worth a search for zeros."""
     d, count = len(A), 0
@@ -82,53 +79,9 @@ def set_map(B: Map, A: Floats, forwards: bool, lasting: bool) -> None:
             for k in range(d):
                 B.columns[count], B.values[count] = k, B.transposed[k, i]
                 count += B.transposed[k, i] != 0.0
+            count = max(count, B.starts[i] + 1)  # a row of zeros keeps one
         if count <= SPARSE_SHARE * d * d:
             B.starts[d] = count
-
-
-@inline
-def row_times(out: Floats, x: Floats, matrix: Floats) -> None:
-    """out = x @ matrix."""
-    d = len(matrix)
-    if d <= FEW_STATES:
-        for j in range(d):
-            total = x[0] * matrix[0, j]
-            for k in range(1, d):
-                total += x[k] * matrix[k, j]
-            out[j] = total
-        return
-    for j in range(0, d, LANES):
-        even, odd = load(matrix, d - 1, j) * (x[d - 1] if d & 1 else 0.0), splat(0.0)
-        for k in range(0, d - 1, 2):
-            even, odd = even + load(matrix, k, j) * x[k], odd + load(matrix, k + 1, j) * x[k + 1]
-        store(matrix_at(out, 0, 1, d), 0, j, even + odd)
-
-
-@inline
-def add_scaled(y: Floats, factor: float, x: Floats) -> None:
-    """y += factor x."""
-    d = len(y)
-    if d <= FEW_STATES:
-        for j in range(d):
-            y[j] += factor * x[j]
-        return
-    out, source = matrix_at(y, 0, 1, d), matrix_at(x, 0, 1, d)
-    for j in range(0, d, LANES):
-        store(out, 0, j, load(out, 0, j) + load(source, 0, j) * factor)
-
-
-@inline
-def add_outer(matrix: Floats, factor: float, x: Floats, y: Floats) -> None:
-    """matrix += factor x y'."""
-    d = len(y)
-    if d <= FEW_STATES:
-        for i in range(len(x)):
-            add_scaled(matrix[i], factor * x[i], y)
-        return
-    for j in range(0, d, LANES):
-        scaled = load(matrix_at(y, 0, 1, d), 0, j) * factor
-        for i in range(len(x)):
-            store(matrix, i, j, load(matrix, i, j) + scaled * x[i])
 
 
 @inline
@@ -149,25 +102,28 @@ def move_mean(B: Map, mean: Floats) -> None:
 @inline
 def _sparse_times(out: Floats, B: Map, matrix: Floats) -> None:
     for i in range(len(out)):
+        first = B.starts[i]
+        column, value = B.columns[first], B.values[first]
         for j in range(0, len(out), LANES):
-            total = splat(0.0)
-            for k in range(B.starts[i], B.starts[i + 1]):
-                total = total + load(matrix, B.columns[k], j) * B.values[k]
-            store(out, i, j, total)
+            store(out, i, j, load(matrix, column, j) * value)
+        for k in range(first + 1, B.starts[i + 1]):
+            column, value = B.columns[k], B.values[k]
+            for j in range(0, len(out), LANES):
+                store(out, i, j, load(out, i, j) + load(matrix, column, j) * value)
 
 
 @inline
-def move_cov(B: Map, cov: Floats) -> None:
-    """cov = B cov B'."""
+def move_cov(B: Map, out: Floats, cov: Floats) -> None:
+    """out = B cov B'. They may be one array."""
     d = len(cov)
     if d < SPARSE_STATES or B.starts[d] < 0:
         multiply(B.product, cov, B.transposed, 1.0, 0.0)
-        multiply(cov, B.transposed.T, B.product, 1.0, 0.0)
+        multiply(B.before, B.transposed.T, B.product, 1.0, 0.0)
     else:
         _sparse_times(B.before, B, cov)
         transpose(B.product, B.before)
-        _sparse_times(cov, B, B.product)
-    symmetrise(cov)
+        _sparse_times(B.before, B, B.product)
+    symmetrise(out, B.before)
 
 
 @inline
@@ -209,16 +165,15 @@ def predict(law: Law, A: Map, shift: Floats, Q: Floats, settled: bool) -> None:
     for c in range(len(shift)):
         add_scaled(means[c], 1.0, shift[c])
     if not settled:
-        move_cov(A, cov)
-        for i in range(len(cov)):
-            add_scaled(cov[i], 1.0, Q[i])
+        move_cov(A, cov, cov)
+        add_scaled(cov, 1.0, Q)
 
 
 @inline
 def innovation(cov: Floats, row: Floats, variance: float, spread: Floats) -> float:
     """F = c P c' + r, the variance of a reading's error. Leaves P c' in `spread`."""
     row_times(spread, row, cov)
-    return dot(row, spread, len(row)) + variance
+    return dot(row, spread) + variance
 
 
 @inline
@@ -232,7 +187,7 @@ def correct_cov(cov: Floats, spread: Floats, F: float, gain: Floats) -> None:
 @inline
 def correct_mean(mean: Floats, row: Floats, target: float, gain: Floats) -> float:
     """e = y - c m,   m = m + K e. Returns e."""
-    error = target - dot(row, mean, len(row))
+    error = target - dot(row, mean)
     add_scaled(mean, error, gain)
     return error
 
@@ -258,18 +213,18 @@ def smooth_mean(mean: Floats, cov: Floats, slope: Floats, change: Floats) -> Non
 
 
 @inline
-def smooth_cov(smoothed: Floats, cov: Floats, curvature: Floats, product: Floats) -> None:
+def smooth_cov(smoothed: Floats, cov: Floats, curvature: Floats, spare: Floats) -> None:
     """V = P - P N P."""
-    multiply(product, cov, curvature, 1.0, 0.0)
-    assign(smoothed, cov)
-    multiply(smoothed, product, cov, -1.0, 1.0)
-    symmetrise(smoothed)
+    multiply(smoothed, cov, curvature, 1.0, 0.0)
+    assign(spare, cov)
+    multiply(spare, smoothed, cov, -1.0, 1.0)
+    symmetrise(smoothed, spare)
 
 
 @inline
 def recall_slope(slope: Floats, row: Floats, weighted_error: float, gain: Floats) -> float:
     """Back through a reading: u = e / F - K' r,   r = r + c' u. Returns u."""
-    score = weighted_error - dot(gain, slope, len(row))
+    score = weighted_error - dot(gain, slope)
     add_scaled(slope, score, row)
     return score
 
@@ -278,7 +233,7 @@ def recall_slope(slope: Floats, row: Floats, weighted_error: float, gain: Floats
 def recall_curvature(curvature: Floats, row: Floats, precision: float, gain: Floats, link: Floats) -> float:
     """Back through a reading: D = 1 / F + K' N K,   h = c' D - N K,   N = N + h c - c' K' N. Returns D and leaves h."""
     row_times(link, gain, curvature)
-    own = precision + dot(gain, link, len(row))
+    own = precision + dot(gain, link)
     add_outer(curvature, -1.0, row, link)
     for i in range(len(row)):
         link[i] = own * row[i] - link[i]

@@ -10,10 +10,23 @@ from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, ROUNDING
-from gaussgm.dense.blocks import add_multiple, multiply
+from gaussgm.dense.blocks import multiply
 from gaussgm.dense.rows import shares
-from gaussgm.kalman.workspace import Memory, assign, fill, take, take_indices, take_vector
-from gaussgm.runtime import helper, inline, matrix_at, vectorised
+from gaussgm.kalman.vectors import add_scaled, assign, fill
+from gaussgm.kalman.workspace import Memory, take, take_indices, take_vector
+from gaussgm.runtime import (
+    LANES,
+    helper,
+    inline,
+    largest,
+    load,
+    magnitudes,
+    matrix_at,
+    splat,
+    store,
+    sum_of,
+    zero_within,
+)
 
 # Beyond these a weight is about to leave float64. A smaller one counts as 0.
 LIGHTEST, HEAVIEST = 1e-300, 1e300
@@ -47,28 +60,23 @@ def take_stack(memory: Memory, at: int, capacity: int, d: int, sides: int) -> tu
     return Stack(vectors, own_sides, weights, sizes, leads, keys, units), at
 
 
-@vectorised
+@inline
 def length(vector: Floats, units: Floats) -> float:
-    total = 0.0
-    for i in range(len(units)):
-        total += abs(vector[i]) * units[i]
-    return total
-
-
-@vectorised
-def product(vector: Floats, other: Floats, units: Floats) -> tuple[float, float, float]:
-    """vector @ other, the sum of the sizes of its terms, and the vector's `length`."""
-    total = terms = size = 0.0
-    for i in range(len(units)):
-        total += vector[i] * other[i]
-        terms += abs(vector[i] * other[i])
-        size += abs(vector[i]) * units[i]
-    return total, terms, size
+    row, scales, total = matrix_at(vector, 0, 1, len(units)), matrix_at(units, 0, 1, len(units)), splat(0.0)
+    for i in range(0, len(units), LANES):
+        total = total + magnitudes(load(row, 0, i)) * load(scales, 0, i)
+    return sum_of(total)
 
 
 @inline
-def unless_cancelled(value: float, size: float) -> float:
-    return 0.0 if abs(value) <= CANCELLED * size < math.inf else value
+def product(vector: Floats, other: Floats) -> tuple[float, float]:
+    """vector @ other, and the sum of the sizes of its terms."""
+    left, right = matrix_at(vector, 0, 1, len(other)), matrix_at(other, 0, 1, len(other))
+    total = terms = splat(0.0)
+    for i in range(0, len(other), LANES):
+        term = load(left, 0, i) * load(right, 0, i)
+        total, terms = total + term, terms + magnitudes(term)
+    return sum_of(total), sum_of(terms)
 
 
 @helper
@@ -82,8 +90,10 @@ def put(stack: Stack, j: int, vector: Floats, weight: float) -> None:
 
 @inline
 def swap_rows(matrix: Floats, j: int, k: int) -> None:
-    for i in range(matrix.shape[1]):
-        matrix[j, i], matrix[k, i] = matrix[k, i], matrix[j, i]
+    for i in range(0, matrix.shape[1], LANES):
+        first, second = load(matrix, j, i), load(matrix, k, i)
+        store(matrix, j, i, second)
+        store(matrix, k, i, first)
 
 
 @helper
@@ -112,14 +122,17 @@ def rotate(stack: Stack, p: int, j: int, a: float, sources: bool) -> None:
             weights[p], weights[j] = total, c * weights[j]
         else:
             c, g, weights[p], weights[j] = 0.0, 1.0 / a, math.inf, held / a / a
-    for i in range(vectors.shape[1]):
-        u, v = vectors[p, i], vectors[j, i]
-        size = max(sizes[j, i], abs(a) * max(abs(u), sizes[p, i]))
-        vectors[p, i], vectors[j, i], sizes[j, i] = c * u + g * v, unless_cancelled(v - a * u, size), size
+    for i in range(0, vectors.shape[1], LANES):
+        u, v = load(vectors, p, i), load(vectors, j, i)
+        size = largest(load(sizes, j, i), largest(magnitudes(u), load(sizes, p, i)) * abs(a))
+        store(vectors, p, i, u * c + v * g)
+        store(vectors, j, i, zero_within(v - u * a, size * CANCELLED))
+        store(sizes, j, i, size)
     into_p, from_j, from_p, into_j = (1.0, a, g, c) if sources else (c, g, a, 1.0)
-    for i in range(sides.shape[1]):
-        u, v = sides[p, i], sides[j, i]
-        sides[p, i], sides[j, i] = into_p * u + from_j * v, into_j * v - from_p * u
+    for i in range(0, sides.shape[1], LANES):
+        u, v = load(sides, p, i), load(sides, j, i)
+        store(sides, p, i, u * into_p + v * from_j)
+        store(sides, j, i, v * into_j - u * from_p)
 
 
 @helper
@@ -195,12 +208,13 @@ def transform(stack: Stack, count: int, matrix: Floats, before: Floats) -> None:
     assign(old, vectors)
     multiply(vectors, old, matrix, 1.0, 0.0)
     for j in range(d):
-        for i in range(d):
-            before[j, i], matrix[j, i] = abs(before[j, i]), abs(matrix[j, i])
+        for i in range(0, d, LANES):
+            store(before, j, i, magnitudes(load(before, j, i)))
+            store(matrix, j, i, magnitudes(load(matrix, j, i)))
     multiply(sizes, old, matrix, 1.0, 0.0)
     for j in range(count):
-        for i in range(d):
-            vectors[j, i] = unless_cancelled(vectors[j, i], sizes[j, i])
+        for i in range(0, d, LANES):
+            store(vectors, j, i, zero_within(load(vectors, j, i), load(sizes, j, i) * CANCELLED))
 
 
 class Factor(NamedTuple):
@@ -246,19 +260,20 @@ def factorise(factor: Factor, size: int) -> None:
         for j in range(done + 1, size):
             i = order[j]
             if matrix[p, i] != 0.0:
-                add_multiple(matrix[i], -matrix[p, i] * variance, matrix[p], size)
+                add_scaled(matrix[i], -matrix[p, i] * variance, matrix[p])
                 floors[i] = max(floors[i], matrix[p, i] * matrix[p, i] * floors[p])
 
 
 @inline
 def decorrelate(factor: Factor, size: int, rows: Floats, rounded: bool) -> None:
     """rows = inv(L) rows, which makes their noises independent. If `rounded`, what cancels becomes 0."""
+    tolerance = CANCELLED if rounded else 0.0
     for done in range(size):
         p = factor.order[done]
         for j in range(done + 1, size):
             i = factor.order[j]
             share = factor.vectors[p, i]
             if share != 0.0:
-                for k in range(rows.shape[1]):
-                    taken = share * rows[p, k]
-                    rows[i, k] = unless_cancelled(rows[i, k] - taken, abs(taken)) if rounded else rows[i, k] - taken
+                for k in range(0, rows.shape[1], LANES):
+                    taken = load(rows, p, k) * share
+                    store(rows, i, k, zero_within(load(rows, i, k) - taken, magnitudes(taken) * tolerance))

@@ -73,18 +73,3 @@ def size_for(layout: Callable[..., tuple[Any, int]], *sizes: int) -> int:
 def memory_for(layout: Callable[..., tuple[Any, int]], *sizes: int) -> Memory:
     size = size_for(layout, *sizes)
     return aligned_rows(1, size)[0], np.empty(size, np.int64)
-
-
-@inline
-def fill(matrix: Floats, value: float) -> None:
-    flat = matrix_at(matrix, 0, 1, matrix.size)
-    for i in range(matrix.size):
-        flat[0, i] = value
-
-
-@inline
-def assign(out: Floats, source: Floats) -> None:
-    """Fill `out` from the start of `source`. Both are contiguous."""
-    target, flat = matrix_at(out, 0, 1, out.size), matrix_at(source, 0, 1, out.size)
-    for i in range(out.size):
-        target[0, i] = flat[0, i]

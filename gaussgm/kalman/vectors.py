@@ -1,0 +1,110 @@
+"""Short vectors and small contiguous matrices: plain loops on a few entries, and lanes on more."""
+
+from gaussgm.core.arrays import Floats
+from gaussgm.runtime import LANES, inline, load, matrix_at, splat, store, sum_of, transpose_tile
+
+# Up to this many entries, plain loops beat lanes.
+FEW = 4
+
+
+@inline
+def fill(matrix: Floats, value: float) -> None:
+    flat = matrix_at(matrix, 0, 1, matrix.size)
+    for i in range(matrix.size):
+        flat[0, i] = value
+
+
+@inline
+def assign(out: Floats, source: Floats) -> None:
+    """Fill `out` from the start of `source`."""
+    target, flat = matrix_at(out, 0, 1, out.size), matrix_at(source, 0, 1, out.size)
+    if out.size <= FEW:
+        for i in range(out.size):
+            target[0, i] = flat[0, i]
+    else:
+        for i in range(0, out.size, LANES):
+            store(target, 0, i, load(flat, 0, i))
+
+
+@inline
+def dot(x: Floats, y: Floats) -> float:
+    """Over the length of x."""
+    d, total = len(x), 0.0
+    if d <= FEW:
+        for j in range(d):
+            total += x[j] * y[j]
+        return total
+    left, right, totals = matrix_at(x, 0, 1, d), matrix_at(y, 0, 1, d), splat(0.0)
+    for j in range(0, d, LANES):
+        totals = totals + load(left, 0, j) * load(right, 0, j)
+    return sum_of(totals)
+
+
+@inline
+def add_scaled(y: Floats, factor: float, x: Floats) -> None:
+    """y += factor x, over the size of y."""
+    out, source = matrix_at(y, 0, 1, y.size), matrix_at(x, 0, 1, y.size)
+    if y.size <= FEW:
+        for j in range(y.size):
+            out[0, j] += factor * source[0, j]
+    else:
+        for j in range(0, y.size, LANES):
+            store(out, 0, j, load(out, 0, j) + load(source, 0, j) * factor)
+
+
+@inline
+def row_times(out: Floats, x: Floats, matrix: Floats) -> None:
+    """out = x @ matrix, for a square matrix."""
+    d = len(matrix)
+    if d <= FEW:
+        for j in range(d):
+            total = x[0] * matrix[0, j]
+            for k in range(1, d):
+                total += x[k] * matrix[k, j]
+            out[j] = total
+        return
+    for j in range(0, d, LANES):
+        even, odd = load(matrix, d - 1, j) * (x[d - 1] if d & 1 else 0.0), splat(0.0)
+        for k in range(0, d - 1, 2):
+            even, odd = even + load(matrix, k, j) * x[k], odd + load(matrix, k + 1, j) * x[k + 1]
+        store(matrix_at(out, 0, 1, d), 0, j, even + odd)
+
+
+@inline
+def add_outer(matrix: Floats, factor: float, x: Floats, y: Floats) -> None:
+    """matrix += factor x y', for a square matrix."""
+    d, row = len(y), matrix_at(y, 0, 1, len(y))
+    for i in range(d):
+        scale = factor * x[i]
+        if d <= FEW:
+            for j in range(d):
+                matrix[i, j] += scale * y[j]
+        else:
+            for j in range(0, d, LANES):
+                store(matrix, i, j, load(matrix, i, j) + load(row, 0, j) * scale)
+
+
+@inline
+def transpose(out: Floats, matrix: Floats) -> None:
+    d = len(out)
+    if d <= FEW:
+        for i in range(d):
+            for j in range(d):
+                out[i, j] = matrix[j, i]
+    else:
+        for i in range(0, d, LANES):
+            for j in range(0, d, LANES):
+                transpose_tile(out, matrix, i, j)
+
+
+@inline
+def symmetrise(out: Floats, matrix: Floats) -> None:
+    """out = (matrix + matrix') / 2. They are different arrays."""
+    transpose(out, matrix)
+    flat, other = matrix_at(out, 0, 1, out.size), matrix_at(matrix, 0, 1, out.size)
+    if len(out) <= FEW:
+        for j in range(out.size):
+            flat[0, j] = 0.5 * (flat[0, j] + other[0, j])
+    else:
+        for j in range(0, out.size, LANES):
+            store(flat, 0, j, (load(flat, 0, j) + load(other, 0, j)) * 0.5)
