@@ -4,8 +4,10 @@ A slope of zero proves little. The log of a negligible variance has none, nor ha
 a sweep, which looks along every parameter at every scale, and a fit has converged only when neither gains.
 """
 
+import contextlib
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ from gaussgm.runtime import Progress
 # All of these are changes of the log-likelihood, so none has units.
 NEGLIGIBLE = 1e-4  # a tenth of the gain that `converged` rules out
 SETTLED = 1e-10  # where a climb stops: the parameters are within about 1e-5 standard errors
+ROUGHLY = 1e-3  # where a climb stops that need only find out which peak it is on
 NEAR_A_PEAK, NEAR_ANYWHERE = 3.0, 5e-3  # a sweep's finest loss, where the slope is known to be zero and elsewhere
 CURVED = 0.01, 4.0  # second differences that measure a curvature
 LEVEL_SLOPE = 1e-3  # for each unit of a coordinate
@@ -41,7 +44,7 @@ class Surface(ABC):
     """A log-likelihood. Its methods raise one of `IMPOSSIBLE` where the parameters are.
 
     Attributes:
-        count: After a value, how many numbers it is the density of.
+        count: After a value or a slope, how many numbers it is the density of.
     """
 
     count = 0
@@ -53,10 +56,6 @@ class Surface(ABC):
         """The value at the coordinates x, and its slope along each column of `basis`, which `step` resolves."""
         ahead, behind = ([self.value(chart.parameters(x + move)) for move in h * basis.T] for h in (step, -step))
         return self.value(chart.parameters(x)), np.subtract(ahead, behind) / (2 * step)
-
-    def count_at(self, parameters: Floats) -> int:
-        self.value(parameters)
-        return self.count
 
     def chart(self, parameters: Floats) -> Chart:
         return Chart([(list(range(len(parameters))), Piece(parameters.tolist()))])
@@ -83,12 +82,16 @@ class Frame(NamedTuple):
         return max(LEAST_STEP, math.cbrt(EPSILON * self.remoteness))
 
 
+class _Outdone(Exception):
+    """A climb is nearing a peak that is no higher than one already found."""
+
+
 class Ascent:
     """A search for a maximum. `parameters` and `level` are the best so far; `history` has each iteration's level."""
 
-    def __init__(self, surface: Surface, start: Floats, level: float, bar: Progress) -> None:
+    def __init__(self, surface: Surface, start: Floats, level: float, count: int, bar: Progress) -> None:
         self._surface, self._bar = surface, bar
-        self.parameters, self.level = start, level
+        self.parameters, self.level, self.count = start, level, count
         self.history: list[float] = []
         self._measured: tuple[float, Frame] | None = None
 
@@ -164,35 +167,40 @@ class Ascent:
         self._measured = self.level, frame
         return frame
 
-    def _climb(self, frame: Frame, max_iter: int, settled: float) -> bool:
-        """Take quasi-Newton steps. Returns whether they ended where the slope is zero, even along a valley."""
+    def _climb(self, frame: Frame, max_iter: int, rival: float = -math.inf) -> bool:
+        """Take quasi-Newton steps, but only rough ones below `rival`. Returns whether they ended at a slope of zero."""
         from scipy.optimize import minimize
 
-        base, count = self.level, frame.basis.shape[1]
-        top, best, slope = -math.inf, np.zeros(count), math.inf
+        base, size = self.level, frame.basis.shape[1]
+        top, best, slope, count = -math.inf, np.zeros(size), math.inf, 0
 
         def cost(z: Floats) -> tuple[float, Floats]:
-            nonlocal top, best, slope
+            nonlocal top, best, slope, count
             value, slopes = self._slopes(frame, z)
             if value > top:
-                top, best, slope = value, z.copy(), np.abs(slopes).max()
-            return (base - value, -slopes) if value > -math.inf else (WALL, np.zeros(count))
+                crawling = value - top < ROUGHLY
+                top, best, slope, count = value, z.copy(), np.abs(slopes).max(), self._surface.count
+                if crawling and value < rival + ROUGHLY and slope**2 < ROUGHLY:
+                    raise _Outdone
+            return (base - value, -slopes) if value > -math.inf else (WALL, np.zeros(size))
 
         def note(_: Floats) -> None:
             self.history.append(max(base, top))
 
-        if not count:
+        if not size:
             return True
-        if max_iter:
-            # SLSQP's first step is Newton's, if the units are right, but its steps cost the cube of their number.
-            method, options = "SLSQP", {"maxiter": max_iter, "ftol": settled}
-            if count > MOST_FOR_SLSQP:
-                method, options = "L-BFGS-B", options | {"ftol": 0, "gtol": math.sqrt(settled), "maxcor": 40}
-            minimize(cost, best, jac=True, method=method, options=options, callback=note)
+        # SLSQP's first step is Newton's, if the units are right, but its steps cost the cube of their number.
+        method, options = "SLSQP", {"maxiter": max_iter, "ftol": SETTLED}
+        if size > MOST_FOR_SLSQP:
+            method, options = "L-BFGS-B", options | {"ftol": 0, "gtol": math.sqrt(SETTLED), "maxcor": 40}
+        with contextlib.suppress(_Outdone):
+            if max_iter > 0:
+                minimize(cost, best, jac=True, method=method, options=options, callback=note)
         if top > base:
-            self.level, self.parameters = top, frame.chart.parameters(frame.chart.origin + frame.basis @ best)
+            self.parameters = frame.chart.parameters(frame.chart.origin + frame.basis @ best)
+            self.level, self.count = top, count
         # Units hold only near where they were measured, and parameters far from zero may be tied in a long valley.
-        valley = max(frame.remoteness, np.abs(best).max(initial=0), 10) / 10
+        valley = max(frame.remoteness, np.abs(best).max(), 10) / 10
         return bool(top > base - NEGLIGIBLE and valley * slope < LEVEL_SLOPE)
 
     def _guesses(self, frame: Frame) -> Floats:
@@ -202,40 +210,53 @@ class Ascent:
         guesses = np.where(np.isnan(chart.units), spread, np.abs(moved - chart.parameters(chart.origin)))
         return np.where(guesses > 0, 1.5 * guesses, np.where(self.parameters, np.abs(self.parameters), 1.0))
 
-    def sweep(self, frame: Frame | None = None, near: float = NEAR_A_PEAK) -> bool:
+    def _sweep(self, frame: Frame, near: float) -> bool:
         """Move each parameter in turn to the best value that it can find. Returns whether any gained."""
-        frame = frame or Frame(self._surface.chart(self.parameters), np.zeros((len(self.parameters), 0)))
         before = self.level
         for i, guess in enumerate(self._guesses(frame).tolist()):
-            noise, at = NEGLIGIBLE + RELATIVE_NOISE * abs(self.level), float(self.parameters[i])
-            line = partial(self._along_parameter, frame.chart, i)
-            distance, gain = lines.highest(line, guess, [-at, -2 * at], noise, max(near, 100 * noise))
-            if gain > noise or (gain > 0 and distance == -at):
+            rounding, at = RELATIVE_NOISE * abs(self.level), float(self.parameters[i])
+            line, noise = partial(self._along_parameter, frame.chart, i), NEGLIGIBLE + rounding
+            gains = lines.explored(line, guess, [-at, -2 * at], noise, max(near, 100 * noise))
+            distance = max(gains, key=gains.__getitem__)
+            if gains[distance] <= noise:  # but a maximum on a wall at zero is given as zero, and not as 1e-18
+                distance = -at * (gains[-2 * at] == -math.inf and gains[-at] >= -rounding)
+            if distance:
                 self.parameters = self.parameters.copy()
                 self.parameters[i] += distance
-                self.level = self._value(self.parameters)
+                self.level, self.count = self._value(self.parameters), self._surface.count
         return self.level > before + NEGLIGIBLE
 
-    def run(self, max_iter: int, settled: float = SETTLED) -> bool:
-        """Returns whether it reached a maximum within `max_iter` iterations."""
-        start, converged = self.level, self._run(max_iter, settled)
+    def run(self, max_iter: int, others: Iterable[tuple[Floats, float]] = ()) -> bool:
+        """Returns whether it reached a maximum within `max_iter` iterations.
+
+        `others` are further starts, with their levels. The search goes on from the highest peak that any leads to.
+        """
+        start, frame = self.level, self._axes(measure_all=False)
+        flat = self._climb(frame, max_iter)
+        for parameters, level in others:
+            other = Ascent(self._surface, parameters, level, self.count, self._bar)
+            other_frame = other._axes(measure_all=False)
+            other_flat = other._climb(other_frame, max_iter, rival=self.level)
+            if other.level > self.level + ROUGHLY:
+                self.parameters, self.level, self.count = other.parameters, other.level, other.count
+                self.history, frame, flat = other.history, other_frame, other_flat
+        converged = self._finish(frame, flat, max_iter)
         if self.history or self.level > start:
             self.history[-1:] = [self.level]  # a sweep counts with the iteration before it
         return converged
 
-    def _run(self, max_iter: int, settled: float) -> bool:
-        frame, swept = self._axes(measure_all=False), False
+    def _finish(self, frame: Frame, flat: bool, max_iter: int) -> bool:
+        """After a climb, sweep and climb in turn until neither gains."""
         for _ in range(ROUNDS):
-            before = self.level
-            level = self._climb(frame, max_iter - len(self.history), settled)
-            if len(self.history) >= max_iter and not level:
+            if len(self.history) >= max_iter and not flat:
                 return False
-            if swept and self.level < before + NEGLIGIBLE:
+            gained = self._sweep(frame, NEAR_A_PEAK if flat else NEAR_ANYWHERE)
+            if flat and not gained:
                 return True
-            swept = not self.sweep(frame, NEAR_A_PEAK if level else NEAR_ANYWHERE)
-            if swept and level:
-                return True
-            frame = self._whitened()
+            frame, before = self._whitened(), self.level
+            flat = self._climb(frame, max_iter - len(self.history))
+            if not gained and self.level < before + NEGLIGIBLE:
+                return flat or len(self.history) < max_iter
         return False
 
     @np.errstate(all="ignore")
@@ -252,7 +273,11 @@ class Ascent:
         loose = np.flatnonzero(np.square(root[unknown]).sum(0) > cov.diagonal())
         cov[loose, loose] = math.inf
         for i, guess in enumerate(self._guesses(frame).tolist()):
-            distance, *changes = self._bend(partial(self._along_parameter, chart, i), guess)
-            if not distance or max(changes) > -NEGLIGIBLE:  # it could move one way at no cost, if at all
+            line = partial(self._along_parameter, chart, i)
+            distance, *changes = self._bend(line, guess)
+            if not distance and all(abs(line(guess * far)) < NEGLIGIBLE for far in (0.1, 1, 10)):
+                cov[i, i] = math.inf  # nothing depends on it
+            elif not distance or max(changes) > -NEGLIGIBLE:  # it could move one way at no cost, if at all
                 cov[i] = cov[:, i] = math.nan
+        cov[chart.edges()] = cov[:, chart.edges()] = math.nan
         return cov

@@ -39,15 +39,15 @@ class BuiltSystems(Surface):
         first = build(start.copy())
         if isinstance(first, FactorGraph):
             raise ModelError("build returns a FactorGraph, which holds its own data; leave out y")
-        self._groups = grouped(first, y)
-        self._repeats = 2 * PASSES_PER_PARAMETER * len(start) * len(self._groups)
+        self.groups = grouped(first, y)
+        self._repeats = 2 * PASSES_PER_PARAMETER * len(start) * len(self.groups)
 
     def _built(self, parameters: Floats) -> list[Group]:
-        system, first = self._build(parameters.copy()), self._groups[0]
+        system, first = self._build(parameters.copy()), self.groups[0]
         if isinstance(system, LinearDynamicalSystem):
             if system.observation_dim != first.y.shape[1]:
                 raise TypeError("build must return systems with the same number of observations")
-            if not system._dated and len(self._groups) == 1:
+            if not system._dated and len(self.groups) == 1:
                 return [Group(system, system, first.y, first.lengths)]
         elif not isinstance(system, Mapping):
             raise TypeError(f"build returned a {type(system).__name__}; expected a LinearDynamicalSystem")
@@ -82,6 +82,7 @@ class BuiltSystems(Surface):
             total += float(values.sum())
             for direction, k, change in own:
                 slopes[direction] += np.vdot(gradient[k], change) / (2 * step)
+        self.count = sum(run.count for run in runs)
         return total, slopes
 
 
@@ -110,7 +111,7 @@ class BuiltGraphs(Surface):
         return graph._rows().problem
 
     def _solved(self, graph: FactorGraph) -> ExactMarginals:
-        self._earlier = exact(graph, progress=False)
+        self._earlier = exact(graph, init=self._earlier, progress=False)
         return self._earlier
 
     def value(self, parameters: Floats) -> float:

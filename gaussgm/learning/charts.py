@@ -23,7 +23,10 @@ class Piece:
     Attributes:
         origin: The coordinates of the parameters that it was made from.
         units: A guess at each coordinate's standard error, or NaN.
+        at_edge: Whether those parameters are as near to being invalid as it goes.
     """
+
+    at_edge = False
 
     def __init__(self, values: Numbers) -> None:
         self.origin, self.units = values, [math.nan] * len(values)
@@ -103,6 +106,7 @@ class Damping(Piece):
 
     def __init__(self, values: Numbers, count: int) -> None:
         self.origin, self.units = [math.atanh(math.sqrt(min(values[0] / EDGE, EDGE)))], [2 / math.sqrt(count)]
+        self.at_edge = 1 - values[0] < 10 * (1 - EDGE)
 
     def parameters(self, x: Numbers) -> Numbers:
         return [EDGE * math.tanh(x[0]) ** 2]
@@ -146,6 +150,7 @@ class Polynomial(Piece):
         while (partials := partial_correlations([sign * value for value in values])) is None:
             values = [value * EDGE**lag for lag, value in enumerate(values, 100)]  # rounding had put a root outside
         self.origin = [unsquash(max(-EDGE, min(r / EDGE, EDGE))) for r in partials]
+        self.at_edge = any(1 - abs(r) < 10 * (1 - EDGE) for r in partials)
         self.units = [1 / math.sqrt(1 + count * (1 - r * r if sign > 0 else 1)) for r in partials]
 
     def parameters(self, x: Numbers) -> Numbers:
@@ -174,6 +179,10 @@ class Chart:
         self.origin = self._joined([piece.origin for _, piece in pieces])
         self.units = self._joined([piece.units for _, piece in pieces])
 
+    def edges(self) -> list[int]:
+        """The parameters whose piece is at its edge."""
+        return [place for places, piece in self._pieces if piece.at_edge for place in places]
+
     def _joined(self, lists: list[Numbers]) -> Floats:
         return np.array([number for numbers in lists for number in numbers])[self._order]
 
@@ -189,3 +198,24 @@ class Chart:
         """Whether parameters are valid, given that they were before one changed."""
         places, piece = next(pair for pair in self._pieces if changed in pair[0])
         return piece.allows(parameters[places].tolist())
+
+
+class Centred(Chart):
+    """A chart in which offsets follow the matrices beside them, so that A x + offset stays put at the usual x.
+
+    Far from the origin the two are otherwise tied in a valley that is too narrow to follow.
+    """
+
+    def __init__(self, pieces: list[tuple[list[int], Piece]], following: Floats) -> None:
+        """`following[i, j]` is how far offset i moves with parameter j."""
+        super().__init__(pieces)
+        self._offsets = np.flatnonzero(following.any(1))
+        self._following, self._anchor = following[self._offsets], super().parameters(self.origin)
+
+    def parameters(self, x: Floats) -> Floats:
+        parameters = super().parameters(x)
+        parameters[self._offsets] += self._following @ (parameters - self._anchor)
+        return parameters
+
+    def pulled(self, x: Floats, gradient: Floats) -> Floats:
+        return super().pulled(x, gradient + gradient[self._offsets] @ self._following)

@@ -39,7 +39,8 @@ class Differenced(FreeSystems):
         self._period, y = arguments["period"] or 0, np.diff(problem.groups[0].y[:, 0], arguments["differences"])
         for _ in range(arguments["seasonal_differences"]):
             y = y[self._period :] - y[: -self._period]
-        self._likelihood, self.seen = ArmaLikelihood(np.ascontiguousarray(y), _order(arguments)), len(y)
+        self._differences, self.seen = np.ascontiguousarray(y), len(y)
+        self._likelihood = ArmaLikelihood(self._differences, _order(arguments))
         # The arguments' entries in one list, and which of them the parameters fill.
         self._entries: Numbers = []
         self._spans: dict[str, slice] = {}
@@ -97,6 +98,9 @@ class Differenced(FreeSystems):
                 else []
             )
         return value, np.array([slopes[place] for place in self._free])
+
+    def state(self, parameters: Floats, number: int) -> Floats:
+        return super().state(parameters, number) if number else self._differences
 
     def faint(self, parameters: Floats) -> Floats:
         return parameters / self.seen

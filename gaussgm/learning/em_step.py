@@ -15,7 +15,7 @@ from gaussgm.core.tolerances import CANCELLED
 from gaussgm.dense import small
 from gaussgm.kalman.moments import Moments
 from gaussgm.learning.free_systems import FreeSystems
-from gaussgm.learning.freedom import HELD, OBSERVATION_EQUATION, STATE_EQUATION, Block, cliques
+from gaussgm.learning.freedom import HELD, OBSERVATION_EQUATION, STATE_EQUATION, Block, cliques, is_tied
 from gaussgm.learning.matrices import Arrays
 from gaussgm.learning.series import Group
 
@@ -175,7 +175,7 @@ class Expectation:
         if not (location or spread):
             return
         misses = np.concatenate([s.moments.mean[s.steps == 0] - s.arrays.start.mean for s in self._smoothed])
-        if location and len(location.places) == np.count_nonzero(location.slots > HELD):
+        if location and not is_tied(location.slots):
             free: Bools = location.slots > HELD
             parameters[location.slots[free]] += misses.mean(0)[free]
             misses = misses - misses.mean(0) * free

@@ -63,7 +63,7 @@ def fit_em(
         learn: Any of transition, control, transition_offset, process_cov, observation, observation_offset,
             observation_cov, initial_mean and initial_cov, each constant in time. A list learns them in full. A dict
             gives each "full", "diagonal", "scalar" or a boolean mask of its free entries.
-        tol: A climb ends when the log-likelihood rises by less than this, per observed number.
+        tol: EM hands over at once if an iteration gains less than this, per observed number.
         max_iter: The most iterations to run, of both kinds. See `converged` in the result.
         progress: Whether slow work shows a bar.
 
@@ -89,8 +89,8 @@ def fit_em(
         parameters = _iterate(surface, start.parameters, history, max_iter, tol * surface.seen, bar)
         converged = False
         if len(history) <= max_iter:
-            ascent = Ascent(surface, parameters, history[-1], bar)
-            converged = ascent.run(max_iter + 1 - len(history), tol * surface.seen)
+            ascent = Ascent(surface, parameters, history[-1], surface.count, bar)
+            converged = ascent.run(max_iter + 1 - len(history))
             parameters, history = ascent.parameters, history + ascent.history
     fitted: Any = problem.fitted(parameters)
     return EMFit(fitted, history[-1], converged, read_only(np.array(history)))

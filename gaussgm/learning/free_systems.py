@@ -10,8 +10,8 @@ from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.kalman.passes import Passes
 from gaussgm.learning.ascent import Surface
-from gaussgm.learning.charts import Chart
-from gaussgm.learning.freedom import Freedom, Learn
+from gaussgm.learning.charts import Centred, Chart
+from gaussgm.learning.freedom import HELD, Freedom, Learn, is_tied
 from gaussgm.learning.matrices import Arrays, Matrices
 from gaussgm.learning.series import Group
 from gaussgm.models.panels import Systems
@@ -88,7 +88,7 @@ class FreeSystems(Surface):
 
     def gradient(self, parameters: Floats, silent: bool = False) -> tuple[float, Floats]:
         """The value and its gradient. If `silent`, they are for data that equal their prediction."""
-        total, slopes = 0.0, np.zeros(len(parameters))
+        total, slopes, self.count = 0.0, np.zeros(len(parameters)), 0
         for group, matrices, arrays in self.arrays(parameters):
             run = self.passes(group, arrays)
             if silent:
@@ -96,11 +96,20 @@ class FreeSystems(Surface):
                 run.start, run.y = run.start._replace(mean=0 * run.start.mean), 0 * run.y
             values, gradient = run.gradient(matrices.wanted)
             total, slopes = total + float(values.sum()), slopes + matrices.pulled(parameters, arrays, gradient)
+            self.count += run.count
         return total, slopes
 
     def slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
         value, gradient = self.gradient(chart.parameters(x))
         return value, chart.pulled(x, gradient) @ basis
+
+    def state(self, parameters: Floats, number: int) -> Floats:
+        """The smoothed mean of one state, in the first group."""
+        return self._states(parameters)[:, number]
+
+    def _states(self, parameters: Floats) -> Floats:
+        group, matrices = self._matrices[0]
+        return self.passes(group, matrices.at(parameters)).smooth().mean
 
     def faint(self, parameters: Floats) -> Floats:
         """For each variance, how much more of it would add 1 to log det Cov(y): the least that the data notice."""
@@ -111,4 +120,16 @@ class FreeSystems(Surface):
         return np.where(noticed, 1 / np.where(noticed, traces, 1), np.where(parameters > 0, parameters, 1.0))
 
     def chart(self, parameters: Floats) -> Chart:
-        return self.freedom.chart(parameters, self.faint(parameters), self.seen)
+        pieces = self.freedom.pieces(parameters, self.faint(parameters), self.seen)
+        following = self._following(parameters) if self.freedom.of_kind("location") else None
+        return Chart(pieces) if following is None else Centred(pieces, following)
+
+    def _following(self, parameters: Floats) -> Floats | None:
+        """How each offset must move with each parameter, to undo its effect at the states' usual value."""
+        matrices, following = self._matrices[0][1], np.zeros((len(parameters),) * 2)
+        for name in "transition", "observation":
+            slots = self.freedom.slots(f"{name}_offset")
+            if slots is not None and matrices.moves(name) and not is_tied(slots):
+                slopes = matrices.slopes_of_product(name, parameters, self._states(parameters).mean(0))
+                following[slots[slots > HELD]] = -slopes[slots > HELD]
+        return following if following.any() else None

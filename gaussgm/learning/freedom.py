@@ -54,6 +54,12 @@ class Block(NamedTuple):
         return np.where(self.slots == HELD, self.value, parameters[self.slots])
 
 
+def is_tied(slots: Ints) -> bool:
+    """Whether one parameter fills several entries."""
+    free = slots[slots > HELD]
+    return len(set(free.tolist())) < len(free)
+
+
 def learnable_value(system: LinearDynamicalSystem, keyword: str) -> Floats:
     """The keyword's present value, which must be one constant array."""
     if keyword == "control" and system.control is None:
@@ -194,11 +200,14 @@ class Freedom:
         else:
             self._groups.append((block.kind, places))
 
+    def slots(self, keyword: str) -> Ints | None:
+        return next((block.slots for block in self.blocks if block.name == keyword), None)
+
     def of_kind(self, kind: str) -> list[int]:
         return [place for group, places in self._groups if group == kind for place in places]
 
-    def chart(self, parameters: Floats, faint: Floats, count: int) -> charts.Chart:
-        """About these parameters, given the least of each variance that `count` observations would notice."""
+    def pieces(self, parameters: Floats, faint: Floats, count: int) -> list[tuple[list[int], charts.Piece]]:
+        """Of a chart about these parameters, given the least of each variance that `count` numbers would notice."""
 
         def piece(kind: str, places: list[int]) -> charts.Piece:
             values = parameters[places].tolist()
@@ -210,7 +219,7 @@ class Freedom:
             return charts.Damping(values, count) if kind == "damping" else charts.Piece(values)
 
         groups = [group for group in self._groups if group[0] != "variance"] + [("variance", self.of_kind("variance"))]
-        return charts.Chart([(places, piece(kind, places)) for kind, places in groups if places])
+        return [(places, piece(kind, places)) for kind, places in groups if places]
 
     def require_valid(self, parameters: Floats) -> None:
         for block in self._walled:

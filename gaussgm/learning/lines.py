@@ -50,8 +50,8 @@ def _walk(line: Line, guess: float, noise: float, near: float) -> dict[float, fl
     return samples
 
 
-def highest(line: Line, guess: float, landmarks: list[float], noise: float, near: float) -> tuple[float, float]:
-    """The best distance that is found in either direction, and its gain.
+def explored(line: Line, guess: float, landmarks: list[float], noise: float, near: float) -> dict[float, float]:
+    """The gain at distances of every size in both directions, with any promising peak among them.
 
     Args:
         line: The change of the log-likelihood, which is 0 at 0.
@@ -72,4 +72,4 @@ def highest(line: Line, guess: float, landmarks: list[float], noise: float, near
             options = {"xatol": (right - left) / 100}
             found = minimize_scalar(lambda at: -max(line(at), min(beside)), bounds=(left, right), options=options)  # noqa: B023
             samples[float(found.x)] = -float(found.fun)
-    return max(samples.items(), key=lambda sample: sample[1])
+    return samples

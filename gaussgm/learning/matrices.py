@@ -151,6 +151,20 @@ class Matrices:
             self._settled = key, stationary.root(A, gain @ small.square_root(noise))
         return self._settled[1]
 
+    def moves(self, name: str) -> bool:
+        return name in self._terms
+
+    def slopes_of_product(self, name: str, parameters: Floats, x: Floats) -> Floats:
+        """How each row of a matrix, at its first step, times x moves with each parameter."""
+        height, factors = self._base[name].shape[-2], np.concatenate([parameters, [1.0]])
+        entries, weights, first, second = (
+            field[self._terms[name].entries < height * len(x)] for field in self._terms[name]
+        )
+        (rows, columns), slopes = np.divmod(entries, len(x)), np.zeros((height, len(factors)))
+        np.add.at(slopes, (rows, first), weights * x[columns] * factors[second])
+        np.add.at(slopes, (rows, second), weights * x[columns] * factors[first])
+        return slopes[:, :-1]
+
     def pulled(self, parameters: Floats, arrays: Arrays, gradient: Gradient) -> Floats:
         """The gradient in the parameters, from that in the arrays."""
         slopes, factors = self._by_keyword(arrays, gradient), np.concatenate([parameters, [1.0]])

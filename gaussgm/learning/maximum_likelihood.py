@@ -15,7 +15,7 @@ from gaussgm.learning.differenced import Differenced
 from gaussgm.learning.free_systems import FreeSystems, Problem
 from gaussgm.learning.freedom import Learn
 from gaussgm.learning.results import MLEFit
-from gaussgm.learning.series import Data, SomeSystems, grouped
+from gaussgm.learning.series import Data, SomeSystems, grouped, is_rounding
 from gaussgm.learning.starts import Start
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.panels import Systems
@@ -61,11 +61,13 @@ def fit(
     with Progress("likelihood evaluations", show=progress) as bar, np.errstate(all="ignore"):
         start = Start(surface)
         start.adapt()
-        ascent = Ascent(surface, start.parameters, start.level, bar)
-        converged = ascent.run(max_iter)
+        first, *others = sorted([start, *start.rivals()], key=lambda start: -start.level)
+        ascent = Ascent(surface, first.parameters, first.level, surface.count, bar)
+        converged = ascent.run(max_iter, others=[(other.parameters, other.level) for other in others])
     fitted: Any = problem.fitted(ascent.parameters)
-    count = surface.count_at(ascent.parameters)
-    return MLEFit(fitted, ascent.level, converged, ascent.parameters, problem.freedom.names, count, ascent.covariance)
+    return MLEFit(
+        fitted, ascent.level, converged, ascent.parameters, problem.freedom.names, ascent.count, ascent.covariance
+    )
 
 
 def fit_mle(
@@ -109,10 +111,12 @@ def fit_mle(
     max_iter, builder = checks.as_count(max_iter, "max_iter", 1), build
     with Progress("likelihood evaluations", show=progress) as bar, np.errstate(all="ignore"):
         surface = BuiltGraphs(builder, first) if y is None else BuiltSystems(builder, first, y)  # type: ignore[arg-type]
-        ascent = Ascent(surface, first, surface.value(first), bar)
+        ascent = Ascent(surface, first, surface.value(first), surface.count, bar)
         converged = ascent.run(max_iter)
+        if isinstance(surface, BuiltSystems) and is_rounding(ascent.level, ascent.count, surface.groups):
+            converged = False  # only double precision ended the climb
         # Now, and not on first use: what `build` returns may change once this call has ended.
-        cov, count = ascent.covariance(), surface.count_at(ascent.parameters)
+        cov = ascent.covariance()
     return MLEFit(
-        build(ascent.parameters.copy()), ascent.level, converged, ascent.parameters, names, count, lambda: cov
+        build(ascent.parameters.copy()), ascent.level, converged, ascent.parameters, names, ascent.count, lambda: cov
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.errors import ModelError
+from gaussgm.core.tolerances import CANCELLED
 from gaussgm.core.types import ArrayLike
 from gaussgm.models import panels
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
@@ -15,6 +16,9 @@ from gaussgm.models.panels import NamedSeries, Systems
 
 SomeSystems = TypeVar("SomeSystems", bound=Systems)
 Data: TypeAlias = ArrayLike | NamedSeries
+
+# The square of a smaller noise is near underflow.
+SMALLEST_NOISE = 1e-150
 
 
 class Group(NamedTuple):
@@ -54,3 +58,9 @@ def grouped(system: Systems, y: Any) -> list[Group]:
     if all(np.isnan(group.y).all() for group in groups):
         raise ModelError("there is nothing to fit: y has no observed number")
     return groups
+
+
+def is_rounding(log_likelihood: float, count: int, groups: list[Group]) -> bool:
+    """Whether a likelihood is so high that the innovations can be no more than the rounding of y."""
+    sizes = np.fmax.reduce([np.fmax.reduce(np.abs(group.y), initial=0) for group in groups])
+    return bool(-log_likelihood < count * np.log(np.maximum(CANCELLED * sizes, SMALLEST_NOISE)).mean())

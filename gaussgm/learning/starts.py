@@ -1,18 +1,25 @@
 """Bringing a hint to the origin and the scale of the data, so that a fit does not depend on either."""
 
+import contextlib
+import copy
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
-from gaussgm.learning.ascent import IMPOSSIBLE, NEGLIGIBLE
+from gaussgm.learning.ascent import IMPOSSIBLE, RELATIVE_NOISE
 from gaussgm.learning.free_systems import FreeSystems
-from gaussgm.learning.freedom import HELD
+from gaussgm.learning.freedom import HELD, is_tied
+from gaussgm.learning.lag_regression import regress_on_lags
+from gaussgm.learning.series import is_rounding
 
 # One round is exact if every noise is scaled. More are needed only beside a noise that is held.
 MOST_SCALINGS = 8
+# With more AR and MA coefficients than this, peaks are many enough to repay a third start.
+FEW_COEFFICIENTS = 4
 
 
 class Start:
@@ -23,16 +30,16 @@ class Start:
         self.parameters, self.level = surface.freedom.hint, surface.value(surface.freedom.hint)
         if not surface.count:
             raise ModelError("there is nothing to fit: y has no more numbers than the diffuse start takes up")
-        self.misfit = surface.squares / surface.count
+        self._count, self.misfit = surface.count, surface.squares / surface.count
 
-    def offer(self, parameters: Floats, margin: float = 0.0) -> bool:
+    def offer(self, parameters: Floats) -> bool:
         try:
             level = self._surface.value(parameters)
         except IMPOSSIBLE:
             return False
-        if gains := level > self.level + margin:
+        if gains := level > self.level:
             self.parameters, self.level = parameters, level
-            self.misfit = self._surface.squares / self._surface.count
+            self.misfit = self._surface.squares / self._count
         return gains
 
     def adapt(self) -> None:
@@ -46,16 +53,37 @@ class Start:
             if self.level < best[1]:
                 self.parameters, self.level, self.misfit = best
 
+    def rivals(self) -> Iterator["Start"]:
+        """Other starts, with each part's AR and MA coefficients taken from its own share of the data."""
+        polynomials = [block for block in self._freedom.blocks if block.kind in ("stationary", "invertible")]
+        size = sum(block.value.size for block in polynomials)
+        for long in [True] * (size > 0) + [False] * (size > FEW_COEFFICIENTS):
+            parameters, rival = self.parameters.copy(), copy.copy(self)
+            rival.level = -math.inf
+            with contextlib.suppress(*IMPOSSIBLE):
+                for name, (states, _, recipe) in self._freedom.system._recipe.components.items():
+                    if blocks := [block for block in polynomials if block.part == name]:
+                        series = self._surface.state(self.parameters, states.start)
+                        regress_on_lags(series, blocks, recipe.arguments.get("period") or 1, long, parameters)
+                if (parameters != self.parameters).any() and rival.offer(parameters):
+                    rival._locate_and_scale()
+            if rival.level > -math.inf:
+                yield rival
+
     def _locate_and_scale(self) -> None:
         self._locate()
         powers = self._powers()
-        if powers.any() and not self.misfit and self._surface.value(self.parameters / 2**powers) > self.level + 0.5:
+        if not powers.any():
+            return
+        for _ in range(MOST_SCALINGS):
+            # Without noise at all the likelihood is finite again, so a perfect fit is approached and not reached.
+            factor = math.sqrt(self.misfit) or CANCELLED**2
+            if not self.offer(self.parameters * factor**powers) or 0.5 < self.misfit < 2:
+                break
+        if is_rounding(self.level, self._count, self._surface.problem.groups):
             raise ModelError(
                 "the system fits y exactly with no noise, as when y is constant, so the likelihood has no maximum"
             )
-        for _ in range(MOST_SCALINGS * bool(powers.any())):
-            if not self.offer(self.parameters * math.sqrt(self.misfit) ** powers) or 0.5 < self.misfit < 2:
-                break
 
     def _locate(self) -> None:
         """The log-likelihood is quadratic in offsets and means, so Newton's step is exact at any distance."""
@@ -72,16 +100,16 @@ class Start:
         for _ in range(2):  # the second step mends the rounding of the first
             moved = self.parameters.copy()
             moved[places] += inverse @ slopes
-            if not self.offer(moved, NEGLIGIBLE):
+            # Only the squares change. Beside the rest of the log-likelihood they may be too small to show.
+            level, misfit = surface.value(moved), surface.squares / self._count
+            if not misfit < self.misfit * (1 - RELATIVE_NOISE):
                 return
+            self.parameters, self.level, self.misfit = moved, level, misfit
             slopes = surface.gradient(moved)[1][places]
-
-    def _slots(self, keyword: str) -> Ints | None:
-        return next((block.slots for block in self._freedom.blocks if block.name == keyword), None)
 
     def _loadings_are_free(self) -> bool:
         """Whether it is the sensors, and not the states, that take on the units of y."""
-        slots = self._slots("observation")
+        slots = self._freedom.slots("observation")
         return slots is not None and not self._freedom.system.observation[slots == HELD].any()
 
     def _powers(self) -> Floats:
@@ -96,11 +124,11 @@ class Start:
 
     def _by_sensor(self) -> Floats | None:
         """The parameters with each sensor in units of its own, if its loadings and its noise are free to scale."""
-        loadings, noise = self._slots("observation"), self._slots("observation_cov")
+        loadings, noise = self._freedom.slots("observation"), self._freedom.slots("observation_cov")
         if loadings is None or noise is None or not noise.ndim or len(noise) < 2 or not self._loadings_are_free():
             return None
         own, free = noise.diagonal() if noise.ndim > 1 else noise, loadings > HELD
-        if HELD in own or len(set(own)) < len(own) or len(set(loadings[free])) < free.sum():
+        if HELD in own or is_tied(own) or is_tied(loadings):
             return None
         y = np.ma.masked_invalid(np.concatenate([group.y for group in self._surface.problem.groups]))
         spread = y.std(0).filled(0)
