@@ -1,0 +1,148 @@
+"""Gradients against differences of a likelihood that has hundreds of digits."""
+
+import numpy as np
+import precise
+import pytest
+from numpy.testing import assert_allclose
+from precise import mp, numbers
+
+import gaussgm as gm
+from gaussgm import templates
+from gaussgm.learning.built_models import BuiltGraphs, BuiltSystems
+from gaussgm.learning.differenced import Differenced
+from gaussgm.learning.free_systems import FreeSystems, Problem
+from gaussgm.learning.series import grouped
+
+STEP = mp.mpf(10) ** -30
+
+
+def differences(log_likelihood, parameters):
+    at = numbers(parameters)
+    here = log_likelihood(at)
+    return float(here), [float((log_likelihood(at + move) - here) / STEP) for move in STEP * np.eye(len(at), dtype=int)]
+
+
+def reference(y, **keywords):
+    return precise.system(y, smooth=False, **keywords).precise_log_likelihood
+
+
+def problem_of(system, y, learn=None):
+    return Problem(system, grouped(system, y), learn, (), templates=True)
+
+
+def agree(found, expected):
+    assert found[0] == pytest.approx(expected[0], rel=1e-11)
+    assert_allclose(found[1], expected[1], rtol=1e-8, atol=1e-9)
+
+
+@pytest.mark.parametrize("start", ["diffuse", "stationary", np.diag([np.inf, 2]), np.array([[2, 0.5], [0.5, 1]])])
+@pytest.mark.parametrize("singular", [False, True])
+def test_every_keyword(start, singular, rng):
+    keywords = {
+        "transition": np.array([[0.7, 0.2], [-0.3, 0.5]]),
+        "control": np.array([[1.0], [-0.5]]),
+        "transition_offset": np.array([0.3, -0.2]),
+        "process_cov": np.array([[1, 0.5], [0.5, 0.25 if singular else 2]]),
+        "observation": np.array([[1, 0.3], [0.2, -1]]),
+        "observation_offset": np.array([0.5, 1]),
+        "observation_cov": np.array([[1, -0.5], [-0.5, 0.25 if singular else 1]]),
+    }
+    starting = {} if isinstance(start, str) else {"initial_mean": np.array([0.0, 1]), "initial_cov": start}
+    inputs, y = rng.standard_normal((7, 1)), rng.standard_normal((7, 2))
+    y[0, 1] = y[3] = y[5, 0] = np.nan
+    system = gm.LinearDynamicalSystem(**keywords | {"initial_cov": start} | starting, inputs=inputs)
+    problem = problem_of(system, y, [*keywords, *starting])
+
+    def log_likelihood(parameters):
+        given = {"initial_cov": start} | {block.name: block.filled(parameters) for block in problem.freedom.blocks}
+        shift, pushes = given.pop("transition_offset"), numbers(inputs) @ given.pop("control").T
+        if isinstance(start, str) and start == "stationary":  # the inputs play no part in it
+            gap = mp.matrix((np.eye(2, dtype=int) - given["transition"]).tolist())
+            given["initial_mean"] = list(mp.lu_solve(gap, shift.tolist()))
+        return reference(y, transition_offset=shift + pushes, **given)
+
+    agree(FreeSystems(problem).gradient(problem.freedom.hint), differences(log_likelihood, problem.freedom.hint))
+
+
+def seasonal_arma(y, parameters, observation_cov=0):
+    """(1,0,1)(1,0,1) with period 2, in a form of its own: the states are lags of the autoregression."""
+    ar, ma, seasonal_ar, seasonal_ma, var = parameters
+    return reference(
+        y,
+        transition=[[ar, seasonal_ar, -ar * seasonal_ar, 0], *np.eye(3, 4).tolist()],
+        observation=[1, ma, seasonal_ma, ma * seasonal_ma],
+        process_cov=[var, 0, 0, 0],
+        observation_cov=observation_cov,
+        initial_cov="stationary",
+    )
+
+
+@pytest.mark.parametrize("ma", [0.4, -1 + 1e-8])
+def test_arima_by_its_differences_and_by_the_filter(ma, rng, mode):
+    y = rng.integers(-9, 9, 14) / 4
+    system = templates.arima(
+        [0.5], [ma], 2, differences=1, seasonal_ar=[-0.3], seasonal_ma=[0.6], seasonal_differences=1, period=2
+    )
+    problem, steps = problem_of(system, y), np.diff(y)
+    expected = differences(lambda p: seasonal_arma(steps[2:] - steps[:-2], p), problem.freedom.hint)
+    assert Differenced.suits(problem)
+    for surface in Differenced(problem), FreeSystems(problem):
+        agree(surface.gradient(problem.freedom.hint), expected)
+
+
+def test_arima_with_gaps_and_noise(rng):
+    y = np.where(np.arange(10) % 4, rng.standard_normal(10), np.nan)
+    system = templates.arima([0.5], [0.4], 2, seasonal_ar=[-0.3], seasonal_ma=[0.6], period=2, observation_cov=0.5)
+    problem = problem_of(system, y)
+    expected = differences(lambda p: seasonal_arma(y, p[:5], p[5]), problem.freedom.hint)
+    agree(FreeSystems(problem).gradient(problem.freedom.hint), expected)
+
+
+def test_a_sum_of_templates_on_many_series(rng):
+    X, dt = rng.standard_normal(9), rng.integers(1, 4, 9)
+    y = {"a": rng.standard_normal(8), "b": [np.nan, *rng.standard_normal(5)]}
+
+    def build(p):
+        motion = templates.constant_velocity(1, dt, p[0], observation_cov=p[4])
+        return motion + templates.damped_cycle(4, p[1], p[2]) + templates.regression(X, p[3])
+
+    def log_likelihood(p):
+        A, Q = numbers(np.zeros((2, 9, 5, 5)))
+        A[:, [0, 1, 4], [0, 1, 4]], A[:, 0, 1], A[:, 2, 3], A[:, 3, 2] = 1, dt, p[1], -p[1]
+        Q[:, :2, :2] = [[[p[0] * h**3 / 3, p[0] * h**2 / 2], [p[0] * h**2 / 2, p[0] * h]] for h in dt.tolist()]
+        Q[:, [2, 3, 4], [2, 3, 4]] = p[[2, 2, 3]]
+        settles, C = np.array([0, 0, 1, 1, 0], bool), [[[1, 0, 1, 0, x]] for x in X]
+        start = {"initial_cov": np.where(settles, 0, np.inf), "stationary": settles}
+        parts = {"transition": A, "process_cov": Q, "observation": C, "observation_cov": p[4]}
+        return sum(reference(one, **parts, **start) for one in y.values())
+
+    at = np.array([0.5, 0.8, 2, 0.1, 0.7])
+    expected, built = differences(log_likelihood, at), BuiltSystems(build, at, y)
+    agree(FreeSystems(problem_of(build(at), y)).gradient(at), expected)
+    agree(built.slopes(built.chart(at), at, np.eye(5), 1e-5), expected)
+
+
+@pytest.mark.parametrize("tight", [1, 1e-13, 0])
+def test_the_evidence_of_a_graph(tight):
+    def factors(p):
+        return [
+            ([0], [1], p[0], 4),
+            ([0, 1], [p[1], -1], 0.5, p[2]),
+            ([1, 2], [1, -p[1]], p[0], tight * p[2]),
+            ([0, 2, 3], [1, 1, 2], 3, p[3]),
+            ([3], [1], 1, 2),
+            ([2], [1], -1, p[3]),
+        ]
+
+    def build(p):
+        graph = gm.FactorGraph()
+        graph.add_variables(range(4))
+        for columns, row, z, variance in factors(p):
+            graph.add_measurement(dict(zip(columns, row)), z, cov=variance)
+        return graph
+
+    at = np.array([0.3, 0.8, 2, 0.7])
+    surface = BuiltGraphs(build, at)
+    value, slopes = surface.slopes(surface.chart(at), at, np.eye(4), 1e-4)
+    expected = differences(lambda p: precise.factor_graph(4, factors(p)).precise_log_evidence, at)
+    assert_allclose([value, *slopes], [expected[0], *expected[1]], rtol=1e-6)
