@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import direct, first_wait, propagation, state_space, stiff, timing, tracking
+from benchmarks import direct, first_wait, fitting, propagation, state_space, stiff, timing, tracking
 
 GROUPS = {
     group.__name__: group
@@ -25,7 +25,7 @@ GROUPS = {
         state_space.draws,
         state_space.row_form,
         tracking.online,
-        state_space.fitting,
+        fitting.fitting,
         direct.building,
         first_wait.startup,
     )

@@ -1,7 +1,6 @@
-"""Kalman smoothing, online filtering and fitting."""
+"""Kalman smoothing."""
 
 import dataclasses
-import warnings
 
 import numpy as np
 
@@ -204,43 +203,3 @@ def row_form():
         return Row(f"Smoother in row form, d = {d}, p = {p}, T = {steps:,}, 10% missing", ours, peers, None, shown)
 
     return map(row, (4, 12, 48))
-
-
-def fitting():
-    from pykalman import KalmanFilter
-    from statsmodels.datasets import nile
-    from statsmodels.tsa.statespace.structural import UnobservedComponents
-
-    flow = nile.load().data.volume.to_numpy()
-    start = UnobservedComponents(flow, "llevel").start_params
-
-    def level(parameters):
-        noise, step = np.exp(parameters)
-        return gm.templates.local_level(step, observation_cov=noise)
-
-    def peer():
-        with warnings.catch_warnings(action="ignore"):
-            model = UnobservedComponents(flow, "llevel", use_exact_diffuse=True)
-            return [model.fit(start, disp=False, return_params=True)]
-
-    def ours():
-        return [np.exp(gm.fit_mle(level, np.log(start), flow).parameters)]
-
-    # statsmodels stops with the variances right to about three digits.
-    yield Row("`fit_mle`, the Nile", ours, {"statsmodels": peer}, 2, tolerance=1e-2)
-
-    parts = random_parts(4, 2)
-    y = gm.LinearDynamicalSystem(**parts, initial_cov=1).simulate(1000, 0)[1]
-    A, C = parts["transition"], parts["observation"]
-
-    def ours_em():
-        system = gm.LinearDynamicalSystem(transition=A, observation=C, process_cov=1, observation_cov=1, initial_cov=1)
-        fitted = gm.fit_em(system, y, ["transition", "process_cov", "observation_cov"], max_iter=10).system
-        return fitted.transition, fitted.process_cov, fitted.observation_cov
-
-    def peer_em():
-        learn = ["transition_matrices", "transition_covariance", "observation_covariance"]
-        fitted = KalmanFilter(A, C).em(y, n_iter=10, em_vars=learn)
-        return [getattr(fitted, name) for name in learn]
-
-    yield Row("`fit_em`, d = 4, T = 1,000, 10 iterations", ours_em, {"pykalman": peer_em}, 50)
