@@ -1,17 +1,22 @@
 """Choosing a fill-reducing order for a symmetric pattern."""
 
+from collections.abc import Callable
+from threading import Event
+
 import numpy as np
 
 from gaussgm.core.arrays import Sparse
 from gaussgm.core.errors import ModelError
 from gaussgm.runtime import Team
 from gaussgm.sparse import minimum_degree, symbolic, traversal
-from gaussgm.sparse.dissection import by_separators
+from gaussgm.sparse.dissection import Dissection
 from gaussgm.sparse.elimination import Elimination, eliminate_in_order
 
 NATURAL_ORDER_LIMIT = 32
-# A lattice has at least this many rows, and this share of them have one length.
-LATTICE_ROWS, LATTICE_SHARE = 20_000, 0.4
+# From this many rows a second method runs beside minimum degree.
+SECOND_METHOD_ROWS = 20_000
+# In a lattice, this share of the rows have one length. In a solid mesh, a row has this many entries on average.
+LATTICE_SHARE, SOLID_ROW = 0.4, 10
 LEAF_SIZE = 8
 # Finding separators can repay its time from this many operations, in all and for each entry of the pattern.
 HEAVY, HEAVY_FOR_AN_ENTRY = 2e9, 12_000
@@ -33,8 +38,8 @@ def _clique_fits(size: int) -> bool:
 
 
 def by_minimum_degree(pattern: Sparse) -> Elimination:
-    count = pattern.shape[0]
-    tree, whole = minimum_degree.eliminate(pattern.indptr, pattern.indices, count, 50 * pattern.nnz, _clique_fits)
+    count, steps = pattern.shape[0], 80 * pattern.nnz
+    tree, whole = minimum_degree.eliminate(pattern.indptr, pattern.indices, count, steps, _clique_fits)
     return Elimination(*tree) if whole else eliminate_in_order(pattern, tree[0])
 
 
@@ -52,11 +57,23 @@ def by_levels(pattern: Sparse) -> Elimination:
     return eliminate_in_order(pattern, order)
 
 
-def _is_lattice(pattern: Sparse) -> bool:
-    count = pattern.shape[0]
-    if count < LATTICE_ROWS or pattern.nnz <= 4 * count:
-        return False
-    return bool(np.bincount(np.diff(pattern.indptr)).max() >= LATTICE_SHARE * count)
+def _first_candidates(pattern: Sparse, dissection: Dissection, team: Team) -> list[Elimination]:
+    """Minimum degree comes first. A second thread tries levels on a lattice, or makes a start on a solid mesh."""
+    count, done = pattern.shape[0], Event()
+
+    def first() -> Elimination:
+        try:
+            return by_minimum_degree(pattern)
+        finally:
+            done.set()
+
+    methods: list[Callable[[], Elimination | None]] = [first]
+    if count >= SECOND_METHOD_ROWS and pattern.nnz > 4 * count:
+        if np.bincount(np.diff(pattern.indptr)).max() >= LATTICE_SHARE * count:
+            methods.append(lambda: by_levels(pattern))
+        elif pattern.nnz > SOLID_ROW * count:
+            methods.append(lambda: dissection.begin(done))
+    return list(filter(None, team.map(lambda method: method(), methods)))
 
 
 def choose_elimination(pattern: Sparse, team: Team) -> Elimination:
@@ -64,12 +81,12 @@ def choose_elimination(pattern: Sparse, team: Team) -> Elimination:
     count = pattern.shape[0]
     if count <= NATURAL_ORDER_LIMIT:
         return eliminate_in_order(pattern, np.arange(count, dtype=np.int32))
-    methods = [by_minimum_degree, by_levels] if _is_lattice(pattern) else [by_minimum_degree]
-    candidates = team.map(lambda method: method(pattern), methods)
+    dissection = Dissection(pattern)
+    candidates = _first_candidates(pattern, dissection, team)
     operations = [candidate.operations for candidate in candidates]
     # Where levels halve the work of minimum degree, they are as good as any separators.
     if min(operations) > max(HEAVY, HEAVY_FOR_AN_ENTRY * pattern.nnz, operations[0] / 2):
-        order = by_separators(pattern, team, min(operations))
+        order = dissection.order(team, min(operations))
         if order is not None:
             candidates.append(eliminate_in_order(pattern, order))
             operations.append(candidates[-1].operations)

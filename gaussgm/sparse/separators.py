@@ -48,28 +48,27 @@ def gather(graph: Graph, size: int, heaviest: int, group: Ints, members: Ints, s
 
 
 @kernel
-def contract(graph: Graph, group: Ints, members: Ints, starts: Ints, out: Graph, slot: Ints) -> None:
+def contract(graph: Graph, group: Ints, members: Ints, starts: Ints, out: Graph, ties: Ints) -> None:
     """The graph of the groups. Vertices in the group after the last are dropped.
 
-    `out` comes in as zeros, with one entry to spare, which takes the edges that vanish. `slot` comes in as -1.
+    `out` needs one entry to spare. `ties` comes in as zeros, one more than there are groups.
     """
     indptr, indices, edge_weights, weights = graph
     out_indptr, out_indices, out_edge_weights, out_weights = out
-    end, nowhere = 0, len(out_indices) - 1
-    slot[len(out_weights)] = nowhere
+    end = out_indptr[0] = 0
     for g in range(len(out_weights)):
-        begin, slot[g] = end, nowhere
+        ties[g] = ties[len(out_weights)] = 1  # as if seen, so that neither is listed
+        weight = 0
         for k in range(starts[g], starts[g + 1]):
             i = members[k]
-            out_weights[g] += weights[i]
+            weight += weights[i]
             for entry in range(indptr[i], indptr[i + 1]):
-                other = group[indices[entry]]
-                fresh = slot[other] < begin
-                place = slot[other] + fresh * (end - slot[other])  # a branch here could not be predicted
-                slot[other], out_indices[place] = place, other
-                out_edge_weights[place] += edge_weights[entry]
-                end += fresh
-        out_indptr[g + 1], slot[g] = end, -1
+                other = out_indices[end] = group[indices[entry]]
+                end += ties[other] == 0  # a branch here could not be predicted
+                ties[other] += edge_weights[entry]
+        for entry in range(out_indptr[g], end):
+            out_edge_weights[entry], ties[out_indices[entry]] = ties[out_indices[entry]], 0
+        out_indptr[g + 1], out_weights[g], ties[g] = end, weight, 0
 
 
 class Queue(NamedTuple):
