@@ -8,12 +8,15 @@ import math
 
 from gaussgm.core.arrays import Floats
 from gaussgm.dense.blocks import LOWER, NO, RIGHT, TRANSPOSE, multiply
-from gaussgm.runtime import LANES, fortran, helper, inline, load, splat, store
+from gaussgm.runtime import LANES, fortran, helper, inline, interpreted, load, splat, store
 
 # BLAS takes products of more multiply-adds than this, and triangles with more rows.
 PRODUCT_LIMIT, TRIANGLE_LIMIT = 20_000, 64
 # Above this order, BLAS is quicker on one triangle of a symmetric product than on the whole.
 SYMMETRIC_ORDER = 128
+BAND = 16
+# How a product is stored. With UPPER, a is b', and what lands below the diagonal is undefined.
+SET, ADD, UPPER = 0, 1, 2
 
 
 @inline
@@ -22,13 +25,11 @@ def _stride(a: Floats) -> int:
 
 
 @helper
-def product(out: Floats, a: Floats, b: Floats, alpha: float, beta: float, upper: bool) -> None:
-    """out = alpha * a @ b + beta * out, for beta 0 or 1. Only `a` may be a transposed view.
-
-    If `upper`, a is b' and what lands below the diagonal is undefined.
-    """
+def product(out: Floats, a: Floats, b: Floats, alpha: float, how: int) -> None:
+    """out = alpha * a @ b, or out += that. Only `a` may be a transposed view."""
+    beta, upper = 1.0 if how & ADD else 0.0, how & UPPER
     rows, columns, inner = out.shape[0], out.shape[1], a.shape[1]
-    if rows * columns * inner > PRODUCT_LIMIT and columns > LANES:
+    if (rows * columns * inner > PRODUCT_LIMIT and columns > LANES) or interpreted():
         if upper and rows > SYMMETRIC_ORDER:
             fortran("dsyrk", (LOWER, NO, rows, inner, alpha, b, _stride(b), beta, out, _stride(out)))
         else:
@@ -69,10 +70,14 @@ def factor_rows(panel: Floats) -> int:
 
     Returns the first pivot that is not positive, or -1.
     """
+    if interpreted():
+        failed = fortran("dpotrf", (LOWER, len(panel), panel, _stride(panel), 0)) - 1
+        solve_by_blas(panel, panel[:, len(panel) :], True)
+        return failed
     for start in range(0, len(panel), LANES):
         stop = min(start + LANES, len(panel))
         if start:
-            product(panel[start:stop, start:], panel[:start, start:stop].T, panel[:start, start:], -1.0, 1.0, False)
+            product(panel[start:stop, start:], panel[:start, start:stop].T, panel[:start, start:], -1.0, ADD)
         for i in range(start, stop):
             pivot = panel[i, i]
             for k in range(start, i):
@@ -91,16 +96,23 @@ def solve_by_blas(u: Floats, b: Floats, transpose: bool) -> None:
 
 
 @inline
-def solve_rows(u: Floats, b: Floats, transpose: bool) -> None:
-    """b = inv(U') b if `transpose`, else inv(U) b."""
-    order, triangle = len(b), u.T if transpose else u
-    for done in range(0, order, LANES):
-        count = min(LANES, order - done)
-        start, known = (done, 0) if transpose else (order - done - count, order - done)
+def solve_rows(panel: Floats, x: Floats, transpose: bool) -> None:
+    """With U = [[U11, U12], [0, I]] for a panel [U11 U12]: x = inv(U') x if `transpose`, else inv(U) x.
+
+    The panel is read a band of rows at a time, so in the order that it is stored.
+    """
+    width, triangle = len(panel), panel.T if transpose else panel
+    for done in range(0, width, BAND):
+        count = min(BAND, width - done)
+        start = done if transpose else width - done - count
         stop = start + count
-        if done:
-            solved = b[known : known + done, :]
-            product(b[start:stop, :], triangle[start:stop, known : known + done], solved, -1.0, 1.0, False)
-        for step in range(count):
+        own, rest, coupling = x[start:stop, :], x[stop:, :], panel[start:stop, stop:]
+        if not transpose:
+            product(own, coupling, rest, -1.0, ADD)
+        if interpreted():
+            solve_by_blas(panel[start:, start:], own, transpose)
+        for step in range(0 if interpreted() else count):
             i, after = (start + step, start) if transpose else (stop - 1 - step, stop - step)
-            _finish_row(b, i, triangle, after, after + step, 1.0 / u[i, i], 0)
+            _finish_row(x, i, triangle, after, after + step, 1.0 / panel[i, i], 0)
+        if transpose:
+            product(rest, coupling.T, own, -1.0, ADD)

@@ -9,8 +9,9 @@ from gaussgm.runtime import LANES, Progress, Team
 from gaussgm.runtime.lanes import aligned_rows
 from gaussgm.sparse import multifrontal
 from gaussgm.sparse.plan import Plan, Task, analyse
+from gaussgm.sparse.pulling import TILE_ENTRIES
 
-STEPS_PER_WORK = 0.03
+STEPS_PER_WORK, STEPS_PER_ROW = 0.007, 8
 THREADED_PRODUCTS = 6_000_000
 # Vectors that go through the factor together: enough for BLAS, and few enough for the cache and for Ctrl-C.
 VECTORS_AT_ONCE, ENTRIES_AT_ONCE = 64, 100_000
@@ -35,13 +36,15 @@ class Cholesky:
     ) -> None:
         self._workers, self._progress = workers, progress
         self.plan = plan = plan or analyse(matrix, workers)
-        layout, self._panels = plan.fronts, np.empty(plan.fronts.panel_start[-1])
-        factor, arena = multifrontal.factor.for_work(plan.work * STEPS_PER_WORK), np.empty(plan.arena_size)
+        layout = plan.fronts._replace(square_start=plan.updates.start)
+        self._panels, arena = np.empty(layout.panel_start[-1]), np.empty(plan.updates.size)
+        factor = multifrontal.factor.for_work(plan.work * STEPS_PER_WORK)
 
         def run(task: Task, stage: int, part: int) -> int:
-            local = np.empty_like(layout.order)
+            tile = np.empty(TILE_ENTRIES if len(plan.pulls.sources) else 0)
+            scratch = arena, tile, np.empty(len(layout.order) + plan.largest_front, np.int32)
             return factor(
-                layout, matrix.data, self._panels, arena, local, task.begin, task.end, stage, part, task.parts
+                layout, plan.pulls, matrix.data, self._panels, *scratch, task.begin, task.end, stage, part, task.parts
             )
 
         failed = plan.upwards(run, multifrontal.FACTOR_STAGES, plan.team(workers), progress)
@@ -62,14 +65,16 @@ class Cholesky:
         columns = vectors.T
         source = np.require(columns, np.float64, ("C", "W"))
         target = np.empty_like(source) if source is columns else source
-        substitute = multifrontal.substitute.for_work(-(-count // LANES) * (3 * len(self._panels) + 100 * size))
+        substitute = multifrontal.substitute.for_work(
+            -(-count // LANES) * STEPS_PER_ROW * (size + len(plan.fronts.rows))
+        )
         step = _padded(min(count, max(VECTORS_AT_ONCE, ENTRIES_AT_ONCE // (1 + size))))
-        arena = aligned_rows(plan.slot_rows, step)
+        arena = aligned_rows(plan.slots.size, step)
 
         def run(source: Floats, up: bool, tasks: list[Task], span: tuple[int, int]) -> None:
             for task in tasks if up else reversed(tasks):
                 substitute(
-                    plan.fronts, plan.slots, self._panels, source, target, arena, task.begin, task.end, *span, up
+                    plan.fronts, plan.slots.start, self._panels, source, target, arena, task.begin, task.end, *span, up
                 )
                 bar.advance(task.work * (span[1] - span[0]))
 

@@ -8,7 +8,7 @@ passes to its parent. Coming down, it is that part of the inverse, which the par
 from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.runtime import LANES, inline, load, matrix_at, store
+from gaussgm.runtime import LANES, helper, inline, load, matrix_at, store
 
 ALL_STAGES = -1
 # A square is moved in bands of this many rows, which stay in the cache while each run of columns is taken in turn.
@@ -36,7 +36,7 @@ def front_shape(fronts: Fronts, s: int) -> tuple[int, int]:
 
 
 @inline
-def _bisect(values: Ints, start: int, count: int, target: int) -> int:
+def bisect(values: Ints, start: int, count: int, target: int) -> int:
     """How many of `count` ascending values from `start` on are below the target."""
     low, high = 0, count
     while low < high:
@@ -53,34 +53,25 @@ def front_column(fronts: Fronts, s: int, column: int) -> int:
     width, height = front_shape(fronts, s)
     if column < fronts.first[s + 1]:
         return int(column - fronts.first[s])
-    return width + _bisect(fronts.rows, fronts.row_start[s], height, column)
+    return width + bisect(fronts.rows, fronts.row_start[s], height, column)
 
 
 @inline
-def place_entries(fronts: Fronts, values: Floats, s: int, out: Floats, start: int, stop: int) -> None:
-    """Write the matrix's own entries, from the diagonal on, into rows start..stop of the front."""
-    for k in range(start, stop):
-        column = fronts.first[s] + k
-        row = fronts.order[column]
-        for entry in range(fronts.indptr[row], fronts.indptr[row + 1]):
-            other = fronts.rank[fronts.indices[entry]]
-            if other >= column:
-                out[k, front_column(fronts, s, other)] = values[entry]
+def number_columns(fronts: Fronts, s: int, local: Ints) -> None:
+    """Note in `local`, which has room for each column of the factor, where this front's columns lie in it."""
+    width, height = front_shape(fronts, s)
+    for k in range(width):
+        local[fronts.first[s] + k] = k
+    for k in range(height):
+        local[fronts.rows[fronts.row_start[s] + k]] = width + k
 
 
 @inline
 def exchange_entries(
     fronts: Fronts, values: Floats, s: int, panel: Floats, start: int, stop: int, local: Ints, inward: bool
 ) -> None:
-    """Copy the pattern's entries, from the diagonal on, into rows start..stop of a panel, or else out of them.
-
-    `local` is scratch, with room for each column of the factor.
-    """
-    first, width = fronts.first[s], len(panel)
-    for k in range(width):
-        local[first + k] = k
-    for k in range(width, panel.shape[1]):
-        local[fronts.rows[fronts.row_start[s] + k - width]] = k
+    """Copy the pattern's entries, from the diagonal on, into rows start..stop of a panel, or else out of them."""
+    first = fronts.first[s]
     for k in range(start, stop):
         row = fronts.order[first + k]
         for entry in range(fronts.indptr[row], fronts.indptr[row + 1]):
@@ -93,38 +84,45 @@ def exchange_entries(
                 values[entry] = panel[k, local[other]]
 
 
-@inline
+@helper
+def exchange(block: Floats, top: int, left: int, piece: Floats, rows: Ints, columns: Ints, inward: bool) -> None:
+    """Add piece[i, j] to block[rows[i] - top, columns[j] - left], or else copy it from there.
+
+    Runs of neighbouring columns move together, as lanes. Adding may skip what lies below the front's diagonal.
+    """
+    for band in range(0, len(rows), BAND):
+        j, band_end = 0, min(band + BAND, len(rows))
+        upper = band
+        while j < len(columns):
+            column, end = columns[j], j + 1
+            while end < min(j + LANES, len(columns)) and columns[end] - column == end - j:
+                end += 1
+            if inward:
+                while upper < band_end and rows[upper] < column + end - j:
+                    upper += 1
+                run = piece[:, :end]
+                for i in range(band, upper):
+                    store(
+                        block, rows[i] - top, column - left, load(block, rows[i] - top, column - left) + load(run, i, j)
+                    )
+            else:
+                for i in range(band, band_end):  # what lands beyond the run is replaced by the next
+                    store(piece, i, j, load(block, rows[i] - top, column - left))
+            j = end
+
+
+@helper
 def exchange_squares(
     fronts: Fronts, arena: Floats, s: int, block: Floats, top: int, left: int, start: int, stop: int, inward: bool
 ) -> None:
-    """Add the upper triangles of the children's squares to rows start..stop of `block`, or else fill the squares.
-
-    The corner of `block` is entry (top, left) of the front. Runs of neighbouring columns move together, as lanes.
-    Filling writes beyond a run, so a row's blocks must come from left to right.
-    """
-    places, c = fronts.in_parent, fronts.child[s]
+    """`exchange` between the children's squares and rows start..stop of a block whose corner is (top, left)."""
+    c = fronts.child[s]
     while c >= 0:
-        base, height = fronts.row_start[c], front_shape(fronts, c)[1]
-        square = matrix_at(arena, fronts.square_start[c], height, height)
+        places = fronts.in_parent[fronts.row_start[c] : fronts.row_start[c + 1]]
         first_row = last_row = first_column = last_column = 0
-        for k in range(height):
-            place = places[base + k]
+        for place in places:
             first_row, last_row = first_row + (place < top + start), last_row + (place < top + stop)
             first_column, last_column = first_column + (place < left), last_column + (place < left + block.shape[1])
-        for band in range(first_row, last_row, BAND):
-            j = band if inward else first_column
-            while j < last_column:
-                column, end = places[base + j], j + 1
-                while end < min(j + LANES, last_column) and places[base + end] - column == end - j:
-                    end += 1
-                column -= left
-                if inward:
-                    run = square[:, :end]
-                    for i in range(band, min(band + BAND, last_row, end)):
-                        row = places[base + i] - top
-                        store(block, row, column, load(block, row, column) + load(run, i, j))
-                else:
-                    for i in range(band, min(band + BAND, last_row)):
-                        store(square, i, j, load(block, places[base + i] - top, column))
-                j = end
+        piece = matrix_at(arena, fronts.square_start[c], last_row, len(places))[first_row:, first_column:last_column]
+        exchange(block[:, :], top, left, piece, places[first_row:last_row], places[first_column:last_column], inward)
         c = fronts.sibling[c]

@@ -5,9 +5,10 @@ The work on a large front is a sequence of stages, and each stage is `parts` pie
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.dense.blocks import set_diagonal
-from gaussgm.dense.panels import TRIANGLE_LIMIT, factor_rows, product, solve_by_blas, solve_rows
+from gaussgm.dense.panels import ADD, SET, TRIANGLE_LIMIT, UPPER, factor_rows, product, solve_by_blas, solve_rows
 from gaussgm.runtime import LANES, inline, kernel, load, matrix_at, splat, store
-from gaussgm.sparse.fronts import ALL_STAGES, Fronts, exchange_entries, exchange_squares, front_shape
+from gaussgm.sparse.fronts import ALL_STAGES, Fronts, exchange_entries, exchange_squares, front_shape, number_columns
+from gaussgm.sparse.pulling import Pulls, pull
 
 FACTOR_STAGES = 4
 INVERSE_STAGES = 5
@@ -23,9 +24,11 @@ def _share(count: int, part: int, parts: int) -> tuple[int, int]:
 @kernel
 def factor(
     fronts: Fronts,
+    pulls: Pulls,
     values: Floats,
     panels: Floats,
     arena: Floats,
+    tile: Floats,
     local: Ints,
     begin: int,
     end: int,
@@ -36,33 +39,39 @@ def factor(
     """Factor supernodes begin..end. Returns the first column whose pivot fails, or -1.
 
     A front F sums the matrix's entries and the children's updates. Then F11 = U11' U11, F12 = U11' U12, and its own
-    update is F22 - U12' U12.
+    update is F22 - U12' U12. Only large fronts, which pass nothing up, are done in stages.
     """
     whole = stage == ALL_STAGES
     for s in range(begin, end):
         width, height = front_shape(fronts, s)
-        panel = matrix_at(panels, fronts.panel_start[s], width, width + height)
-        square = matrix_at(arena, fronts.square_start[s], height, height)
-        if whole or stage == 0:
+        size, passed, large = width + height, pulls.passed[s], pulls.large[s]
+        panel = matrix_at(panels, fronts.panel_start[s], width, size)
+        if stage <= 1:
+            number_columns(fronts, s, local)
+        if stage <= 0:
             start, stop = _share(width, part, parts)
-            for entry in range(start * (width + height), stop * (width + height)):
-                panels[fronts.panel_start[s] + entry] = 0.0
+            for entry in range(fronts.panel_start[s] + start * size, fronts.panel_start[s] + stop * size):
+                panels[entry] = 0.0
             exchange_entries(fronts, values, s, panel, start, stop, local, True)
-            exchange_squares(fronts, arena, s, panel, 0, 0, start, stop, True)
+            if not large:
+                exchange_squares(fronts, arena, s, panel, 0, 0, start, stop, True)
+        if (whole or stage == 1) and large:
+            start, stop = _share(size - width // 3, part, parts)  # the first columns are short
+            pull(fronts, pulls, panels, s, panel, start + width // 3 * (part > 0), stop + width // 3, local, tile)
         narrow = whole and width <= TRIANGLE_LIMIT
-        if whole or (stage == 1 and part == 0):
+        if whole or (stage == 2 and part == 0):
             failed = factor_rows(panel[:, : width + height * narrow])
             if failed >= 0:
                 return int(fronts.first[s] + failed)
-        start, stop = _share(height, part, parts)
-        below = panel[:, width + start : width + stop]
-        if (whole or stage == 2) and not narrow:
-            solve_by_blas(panel, below, True)
-        if whole or stage == 3:
-            product(square[start:stop, start:stop], below.T, below, -1.0, 0.0, True)
-            if stop < height:
-                product(square[start:stop, stop:], below.T, panel[:, width + stop :], -1.0, 0.0, False)
-            exchange_squares(fronts, arena, s, square, width, width, start, stop, True)
+        if (whole or stage == 3) and not narrow:
+            start, stop = _share(height, part, parts)
+            solve_by_blas(panel[:, :], panel[:, width + start : width + stop], True)
+        if passed:
+            square, rows = matrix_at(arena, fronts.square_start[s], passed, height), panel[:, width : width + passed]
+            product(square[:, :passed], rows.T, rows, -1.0, SET | UPPER)
+            if passed < height:
+                product(square[:, passed:], rows.T, panel[:, width + passed :], -1.0, SET)
+            exchange_squares(fronts, arena, s, square, width, width, 0, passed, True)
     return -1
 
 
@@ -98,19 +107,20 @@ def invert(
         start, stop = _share(height, part, parts)
         if whole or (stage == 0 and part == 0):
             set_diagonal(root, 1.0)
-            solve_rows(panel[:, :], root, True)
+            solve_rows(panel[:, :width], root, True)
         if whole or stage == 1:
-            product(gain[:, start:stop], root.T, panel[:, width + start : width + stop], 1.0, 0.0, False)
+            product(gain[:, start:stop], root.T, panel[:, width + start : width + stop], 1.0, SET)
         if whole or stage == 2:
-            product(top[:, width + start : width + stop], gain[:, :], square[:, start:stop], -1.0, 0.0, False)
+            product(top[:, width + start : width + stop], gain[:, :], square[:, start:stop], -1.0, SET)
             for i in range(start, stop):
                 for k in range(width):
                     left[i, k] = top[k, width + i]
         low, high = _share(width, part, parts)
         if whole or stage == 3:
             own = top[low:high, :width]
-            product(own, root[low:, low:high].T, root[low:, :], 1.0, 0.0, False)
-            product(own, gain[low:high, :], left[:, :], -1.0, 1.0, False)
+            product(own, root[low:, low:high].T, root[low:, :], 1.0, SET)
+            product(own, gain[low:high, :], left[:, :], -1.0, ADD)
+            number_columns(fronts, s, local)
             exchange_entries(fronts, inverse, s, top, low, high, local, False)
         if (whole or stage == 4) and fronts.child[s] >= 0:
             exchange_squares(fronts, arena, s, top, 0, 0, low, high, False)
@@ -143,30 +153,18 @@ def substitute(
     for step in range(end - begin):
         s = begin + step if forward else end - 1 - step
         width, height = front_shape(fronts, s)
-        panel, slot = matrix_at(panels, fronts.panel_start[s], width, width + height), slots[s]
-        own, below, coupling = (
-            work[slot : slot + width, :],
-            work[slot + width : slot + width + height, :],
-            panel[:, width:],
-        )
-        for k in range(width):
-            for j in range(0, work.shape[1], LANES):
-                store(own, k, j, load(source, fronts.order[fronts.first[s] + k], j))
+        x, rows = work[slots[s] : slots[s] + width + height, :], fronts.order[fronts.first[s] :]
+        for k in range(width + height * forward):
+            for j in range(0, x.shape[1], LANES):
+                store(x, k, j, load(source, rows[k], j) if k < width else splat(0.0))
         if forward:
-            for k in range(height):
-                for j in range(0, work.shape[1], LANES):
-                    store(below, k, j, splat(0.0))
             _exchange_rows(fronts, slots, work, s, True)
-        else:
-            product(own, coupling, below, -1.0, 1.0, False)
-        solve_rows(panel[:, :], own, forward)
-        if forward:
-            product(below, coupling.T, own, -1.0, 1.0, False)
-        else:
+        solve_rows(matrix_at(panels, fronts.panel_start[s], width, width + height)[:, :], x, forward)
+        if not forward:
             _exchange_rows(fronts, slots, work, s, False)
         for k in range(width):
-            for j in range(0, work.shape[1], LANES):
-                store(target, fronts.order[fronts.first[s] + k], j, load(own, k, j))
+            for j in range(0, x.shape[1], LANES):
+                store(target, rows[k], j, load(x, k, j))
 
 
 @inline

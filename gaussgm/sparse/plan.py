@@ -12,6 +12,7 @@ from gaussgm.sparse import patterns, symbolic
 from gaussgm.sparse.elimination import Elimination, find_supernodes, inverse_permutation
 from gaussgm.sparse.fronts import ALL_STAGES, Fronts
 from gaussgm.sparse.ordering import choose_elimination
+from gaussgm.sparse.pulling import Pulls, plan_pulls
 
 # Work is counted in multiply-adds, plus a charge for each entry that a front moves and for the front itself.
 ENTRY_WORK, FRONT_WORK = 30, 2000
@@ -19,7 +20,7 @@ ENTRY_WORK, FRONT_WORK = 30, 2000
 FEW_TASKS, MANY_TASKS, MIDDLING_TASK = 4, 24, 250_000_000
 TASK_WORK = (10_000_000, 10_000_000_000)  # enough to repay a thread; little enough to hear Ctrl-C
 SHARED_FRONT_WORK = 40_000_000
-TILE_ROWS = 256
+TILE_ROWS = 768
 THREADED_ENTRIES = 20_000
 
 
@@ -45,6 +46,13 @@ class Task(NamedTuple):
         return failed
 
 
+class Places(NamedTuple):
+    """Where something of each front's lies in an arena, and the size of that arena."""
+
+    start: Ints
+    size: int
+
+
 class Plan(NamedTuple):
     pattern: Sparse
     fronts: Fronts
@@ -52,8 +60,9 @@ class Plan(NamedTuple):
     subtrees: list[Task]  # independent of each other, heaviest first
     trunk: list[Task]  # above them, in order
     arena_size: int
-    slots: Ints  # where each front's rows start in the arena of a solve
-    slot_rows: int
+    pulls: Pulls
+    updates: Places  # of the rows of the squares that Cholesky passes up
+    slots: Places  # of the fronts' rows in a solve
     largest_front: int
     work: int
 
@@ -87,12 +96,13 @@ def analyse(pattern: Sparse, workers: int | None = None) -> Plan:
         return plan_fronts(pattern, choose_elimination(pattern, team))
 
 
-def _stacked(sizes: Ints, stack: Ints, links: Ints, tasks: int) -> tuple[Ints, int]:
-    """Where something of each size goes in an arena that holds all the stacks, and the size of that."""
-    place, (top, peak) = np.empty(len(sizes), np.int64), np.zeros((2, 2 * tasks), np.int64)
+def _stacked(sizes: Ints, stack: Ints, links: Ints, tasks: int) -> Places:
+    place, (top, peak) = np.empty(len(sizes), np.int64), np.zeros((2, 2 * tasks + symbolic.ROOTS), np.int64)
     symbolic.plan_stacks.for_work(3 * len(sizes))(sizes, stack, links, place, top, peak)
-    starts = pointers(peak)
-    return place + starts.take(stack), int(starts[-1])
+    starts = pointers(peak)[:-1] - peak[0] - peak[1]
+    # The trunk never runs at the same time as the subtrees, so its stacks lie over theirs.
+    starts[:2] = peak[symbolic.ROOTS], peak[symbolic.ROOTS] + peak[0]
+    return Places(place + starts.take(stack), int((starts + peak).max()))
 
 
 def plan_fronts(pattern: Sparse, elimination: Elimination) -> Plan:
@@ -117,13 +127,15 @@ def plan_fronts(pattern: Sparse, elimination: Elimination) -> Plan:
     links = np.full((2, count), -1, np.int32)
     tasks = symbolic.plan_tasks.for_work(3 * count)(parent, work, limit, np.zeros(count, np.int64), task, stack, links)
     square_start, arena_size = _stacked(height * height, stack, links, tasks)
-    slots, slot_rows = _stacked(size, stack, links, tasks)
+    pulls, pulled_work = plan_pulls(parent, size, supernode, row_start, rows)
+    updates = _stacked(pulls.passed * height, stack, links, tasks)
+    slots = _stacked(size, stack, links, tasks)
     fronts = Fronts(
         pattern.indptr, pattern.indices, order, rank, first, row_start, rows, in_parent, links[0], links[1],
         pointers(width * size), square_start,
     )  # fmt: skip
 
-    shared = (task == 0) & (work > SHARED_FRONT_WORK)
+    shared = (task == 0) & pulls.large[:-1] & (np.maximum(work, 2 * pulled_work) > SHARED_FRONT_WORK)
     starts = np.ones(count, bool)
     starts[1:] = (task[1:] != task[:-1]) | shared[1:] | shared[:-1]
     begins = np.flatnonzero(starts)
@@ -131,8 +143,8 @@ def plan_fronts(pattern: Sparse, elimination: Elimination) -> Plan:
     subtrees: list[Task] = []
     trunk: list[Task] = []
     for begin, end, spare in zip(begins.tolist(), [*begins[1:].tolist(), count], spares):
-        parts = 2 * (int(height[begin]) // (2 * TILE_ROWS) + 1) if shared[begin] else 1
+        parts = 2 * (int(size[begin]) // (2 * TILE_ROWS) + 1) if shared[begin] else 1
         (subtrees if task[begin] else trunk).append(Task(begin, end, parts, int(done[end] - done[begin]), spare))
     subtrees.sort(key=lambda task: -task.work)
     largest = int(size.max(initial=0))
-    return Plan(pattern, fronts, subtree_sizes, subtrees, trunk, arena_size, slots, slot_rows, largest, total)
+    return Plan(pattern, fronts, subtree_sizes, subtrees, trunk, arena_size, pulls, updates, slots, largest, total)

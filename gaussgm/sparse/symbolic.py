@@ -5,9 +5,11 @@ from gaussgm.runtime import kernel
 
 # Wider supernodes are cut, so that the serial part of a front stays small. So are those that are wide for their height,
 # since a panel stores, and inversion computes, both triangles of its square part.
-MAX_WIDTH, NARROW, ROWS_A_COLUMN = 256, 32, 6
+MAX_WIDTH, NARROW, ROWS_A_COLUMN = 384, 32, 4
 # What storing a zero, multiplying by it, and visiting a front cost, against passing one entry to a parent.
 ZERO_COST, PRODUCT_COST, FRONT_COST = 6.0, 0.15, 400.0
+# Stacks 0 and 1 are the trunk's. This one holds what the subtrees pass to the trunk, and the tasks' own follow it.
+ROOTS = 2
 
 
 @kernel
@@ -152,9 +154,9 @@ def plan_tasks(parent: Ints, work: Ints, limit: int, below: Ints, task: Ints, st
                 tasks, load = tasks + 1, 0
             task[s] = tasks - 1
             load += below[s]
-        stack[s] = 2 * task[s]
+        stack[s] = 2 * task[s] + (ROOTS if task[s] else 0)
         if parent[s] >= 0:
-            stack[s] += 1 - stack[parent[s]] % 2
+            stack[s] = stack[s] + 1 - stack[parent[s]] % 2 if task[s] == task[parent[s]] else ROOTS
             links[1, s], links[0, parent[s]] = links[0, parent[s]], s
     return tasks
 
@@ -168,6 +170,6 @@ def plan_stacks(sizes: Ints, stack: Ints, links: Ints, place: Ints, top: Ints, p
         peak[stack[s]] = max(peak[stack[s]], top[stack[s]])
         c = links[0, s]
         while c >= 0:
-            if stack[c] // 2 == stack[s] // 2:
+            if stack[c] != ROOTS:
                 top[stack[c]] = min(top[stack[c]], place[c])
             c = links[1, c]

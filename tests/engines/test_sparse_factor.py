@@ -10,7 +10,7 @@ import gaussgm as gm
 from benchmarks import gallery
 from gaussgm.core.checks import canonical
 from gaussgm.runtime import Team, compiling_everything
-from gaussgm.sparse import dissection, ordering
+from gaussgm.sparse import dissection, ordering, pulling
 from gaussgm.sparse.cholesky import Cholesky, PivotFailure
 from gaussgm.sparse.elimination import eliminate_in_order
 from gaussgm.sparse.plan import plan_fronts
@@ -54,12 +54,14 @@ SHAPES = {
 }
 
 
+@pytest.mark.parametrize("large", [0, 40, 500])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_factor_on_separators_matches_dense_algebra(mode, shape, rng, monkeypatch):
+def test_a_factor_on_separators_matches_dense_algebra(mode, shape, large, rng, monkeypatch):
+    monkeypatch.setattr(pulling, "LARGE_FRONT", large)
     monkeypatch.setattr(dissection, "LEAF_SIZE", 40)
     monkeypatch.setattr(dissection, "COARSEST", 20)
     J = canonical(sparse.csr_array(SHAPES[shape](rng), copy=True))
-    order = dissection.by_separators(J, Team(1))
+    order = dissection.Dissection(J).order(Team(1))
     assert_array_equal(np.sort(order), np.arange(J.shape[0]))
     factor, cov = Cholesky(J, plan=plan_fronts(J, eliminate_in_order(J, order))), np.linalg.inv(J.toarray())
     sides = rng.standard_normal((2, len(cov)))
