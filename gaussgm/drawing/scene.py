@@ -21,6 +21,7 @@ from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import forests, patterns
 
 MAX_NODES, MAX_EDGES = 400, 1500
+WIDEST_FOLLOWED = 16  # the variables of a factor that `around=` still goes through
 _DRAW_PART = "Draw part of it, with around=label and hops="
 
 
@@ -73,18 +74,18 @@ def graph_scene(model: Information, around: Hashable, hops: int, show: str | Non
 def _part_near(factors: FactorRows, around: Hashable, hops: int) -> tuple[Ints, Ints]:
     """The variables within `hops` factors of this one, and the factors that lie among them.
 
-    A factor too wide to draw would reach everywhere, so it is not followed. Its links to this part are drawn.
+    A very wide factor would reach everywhere, so it is not followed. Its links to this part are drawn.
     """
     batch, count = factors.batch, len(factors.nodes)
     owner = np.repeat(np.arange(len(batch.scope_sizes)), batch.scope_sizes)
-    followed = batch.scope_sizes[owner] < MAX_NODES
+    followed = batch.scope_sizes[owner] <= WIDEST_FOLLOWED
     ends = np.array([batch.scopes[followed], count + owner[followed]])
     size = count + len(batch.scope_sizes)
     both_ways = patterns.from_entries(np.ones(ends.size), ends.ravel(), ends[::-1].ravel(), (size, size))
     reached = _within(both_ways, factors.nodes.position(around), 2 * hops)
     shown = reached[reached < count]
     present = np.bincount(owner, np.isin(batch.scopes, shown), len(batch.scope_sizes))
-    return shown, np.flatnonzero((present > 0) & ((present == batch.scope_sizes) | (batch.scope_sizes >= MAX_NODES)))
+    return shown, np.flatnonzero((present > 0) & ((present == batch.scope_sizes) | (batch.scope_sizes > WIDEST_FOLLOWED)))
 
 
 def _coefficient(factors: FactorRows, number: int, position: int) -> str:

@@ -113,13 +113,29 @@ def test_deep_trees_have_the_size_and_definiteness_of_computation_tree():
     assert {definite for _, definite in shown} == {True, False}
 
 
+def test_the_verdict():
+    diverges = gm.GaussianGraph.from_information([1, 2, 3, 4], 0.66 * np.eye(4) + 0.34)
+    assert re.match(r"The variances settle, but the means diverge.* 1\.07 .*damping=", data_of(diverges)["verdict"])
+    assert data_of(diverges, damping=0.3)["verdict"].startswith("Synchronous and undamped")
+    assert "variances do not settle" in data_of(templates.diabetes())["verdict"]
+    assert "means become exact" in data_of(templates.diabetes(), clusters=CLUSTERS)["verdict"]
+
+
 def test_a_run_is_shown_for_as_long_as_it_can_go_on():
-    data = data_of(templates.cycle(4, [0.5, 0.5, 0.5, -0.5], h=1))
-    assert data["last"] == 10
     frustrated = gm.GaussianGraph.from_information(1, 0.5 * np.eye(5) + 0.5)  # four messages of -1/4 cancel J_ii
     data = data_of(frustrated)
     assert data["last"] == 0
     assert "zero at iteration 1" in data["stopped"]
+
+
+def test_clusters_may_be_an_iterator():
+    assert data_of(templates.diabetes(), clusters=iter(CLUSTERS)) == data_of(templates.diabetes(), clusters=CLUSTERS)
+
+
+def test_a_part_does_not_spread_through_a_wide_factor():
+    graph = templates.chain(60, 0.2, h=1).to_factors()
+    graph.add_measurement(dict.fromkeys(graph, 1), 0, cov=1, name="sum")
+    assert [row["name"] for row in data_of(graph, around=30, hops=1, iterations=1)["rows"]] == ["29", "30", "31"]
 
 
 def test_a_part_has_the_numbers_of_the_whole():

@@ -35,7 +35,8 @@ function formula(rule) {
     : ["\u2212J_rs J_sum^ J_sr", "\u2212J_rs J_sum^ h_sum"];
   const piece = (text) => (text === "^" ? inverse() : text[0] === "_" ? html("sub", {}, text.slice(1)) : text);
   const key = rule.own ? "the factor is (A, b); r receives, and s is the rest" : "s sends and r receives";
-  return html("p", { class: "hint formula" }, `J = ${J},\u2003h = ${h}\u2003(${key})`.split(/(_[a-z]+|\^)/).map(piece));
+  const phrase = (text) => html("span", {}, text.split(/(_[a-z]+|\^)/).map(piece));
+  return html("p", { class: "hint formula" }, [`J = ${J}`, `h = ${h}`, `(${key})`].map(phrase));
 }
 
 const asMoments = ({ mean, cov }) =>
@@ -76,7 +77,7 @@ function arithmeticView(actions) {
     if (!value.sums || (data.damping && !value.once)) return stated("It was made from a message that this iteration went on to replace.");
     const left = data.vertices[rule.own ? message.from : message.to].name;
     return [
-      hint(`1. Add up what is known, leaving out what came from ${left}.`),
+      hint(`1. Add up everything but what came from ${left}.`),
       value.sums.map((number) => added(number, n)),
       hint(`2. Multiply by the ${rule.own ? "factor" : "edge"}, and integrate out ${rule.gone.join(", ")}.${data.damping ? " Then mix in the old message." : ""}`),
       formula(rule),

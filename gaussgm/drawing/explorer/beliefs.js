@@ -23,7 +23,14 @@ function beliefsView(actions) {
   });
   byId("beliefs").tBodies[0].append(...rows.map(({ row }) => row));
 
+  let shownRoot = null;
   return ({ n, root }) => {
+    // Not scrollIntoView, which would move the notebook too.
+    const [box, { offsetTop }] = [byId("beliefs").parentNode, rows.find(({ belief }) => belief.vertex === root).row];
+    if (root !== shownRoot && Math.abs(offsetTop - box.scrollTop - box.clientHeight / 2) > box.clientHeight / 2 - 25) {
+      box.scrollTop = offsetTop - box.clientHeight / 2;
+    }
+    shownRoot = root;
     for (const { belief, row, mean, variance, bell, away } of rows) {
       const [error, ratio] = [belief.errors[n], belief.ratios[n]];
       const proper = error !== null && ratio > 0;

@@ -8,7 +8,7 @@ const data = JSON.parse(byId("data").textContent);
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else element.setAttribute(name, value);
+    else if (value !== undefined) element.setAttribute(name, value);
   }
   element.append(...children.flat(Infinity).filter(Boolean));
   return element;

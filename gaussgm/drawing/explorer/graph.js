@@ -1,7 +1,7 @@
 // The graph, with a token for each message that travels to the node that receives it.
 
 const [FLIGHT, ALL_FLIGHTS] = [600, 3000]; // the most milliseconds for one message, and for those that go in turn
-const LARGEST_ZOOM = 1.7;
+const [LEAST_ZOOM, LARGEST_ZOOM] = [0.8, 1.7];
 const calm = matchMedia("(prefers-reduced-motion: reduce)");
 
 /** When the messages of an iteration leave, in order, and how long each takes. */
@@ -43,6 +43,8 @@ function graphView(actions) {
   // A low graph takes more of its row, and a long one takes all of it.
   const aspect = data.bounds[2] / data.bounds[3];
   document.body.style.setProperty("--share", `${Math.max(42, Math.min(30 * aspect, 62))}%`);
+  picture.style.setProperty("--least-width", `${LEAST_ZOOM * data.bounds[2]}px`);
+  picture.style.setProperty("--least-height", `${LEAST_ZOOM * data.bounds[3]}px`);
   document.body.classList.toggle("long", aspect > 3.2 && data.bounds[2] > 620);
 
   function fit() {

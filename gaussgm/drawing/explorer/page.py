@@ -7,6 +7,8 @@ from itertools import chain, islice
 from string import Template
 from typing import Unpack
 
+import numpy as np
+
 from gaussgm.analysis.diagnostics import Diagnosis, diagnose
 from gaussgm.clustering.partition import Partition, clustered
 from gaussgm.core import checks, display
@@ -63,7 +65,9 @@ def _assembled(data: Data) -> str:
 
 
 def _require_small(model: Information, around: Label, hops: int, iterations: int) -> None:
-    def refuse(size: str, limit: str, remedy: str = "Explore part of it, with around=label and hops=") -> ModelError:
+    part = "Explore part of it, with around=label and hops=" if around is None else "Ask for fewer hops"
+
+    def refuse(size: str, limit: str, remedy: str = part) -> ModelError:
         return ModelError(f"{size} are too many to explore; the limit is {limit}. {remedy}")
 
     if iterations > MAX_ITERATIONS:
@@ -174,6 +178,7 @@ def explore(
         raise ModelError(f"{path}: expected a name that ends in .html")
     iterations, hops = checks.as_count(iterations, "iterations"), checks.as_count(hops, "hops")
     information, partition = clustered(model, clusters)
+    clusters = None if partition is None else partition.members()  # they may have been an iterator
     _require_small(information, around, hops, iterations)
     truth = _exact_moments(model, partition, options.get("workers"))
     iterates = filter(None, map(with_messages, gabp_steps(model, clusters, **options)))
@@ -183,8 +188,7 @@ def explore(
     if chosen is not None and information.nodes.labels[information.nodes.position(chosen)] not in shown:
         raise ModelError(f"the root {root!r} is more than hops={hops} from {around!r}")
     messages, beliefs = Messages(network, start), Beliefs(network, start, truth)
-    verdict = _verdict(diagnose(model, clusters)) if around is None else ""  # a large model would keep the page waiting
-    data = _captions(information, around, options, verdict) | {"root": 0 if chosen is None else shown.index(chosen)}
+    data: Data = {"root": 0 if chosen is None else shown.index(chosen)}
     try:
         for iterate in chain([start], islice(iterates, iterations)):
             messages.add(iterate)
@@ -192,6 +196,9 @@ def explore(
             data["last"] = iterate.iterations
     except ConvergenceError as error:
         data["stopped"] = f"There is no iteration {data['last'] + 1}. {error.cause}."
+    # A large model would keep the page waiting, and the verdict does not cover a start that leaves beliefs flat.
+    judged = around is None and np.isfinite(iterate.var).all()
+    data |= _captions(information, around, options, _verdict(diagnose(model, clusters)) if judged else "")
     data |= picture.graph_of(network.scene, messages, beliefs, pos)
     data |= {"sums": messages.sums, "own": messages.own_forms(), "beliefs": messages.beliefs, "rows": beliefs.rows}
     page = Page(_assembled(data))

@@ -1,6 +1,18 @@
 // The computation tree of the root. It grows with each iteration, and each edge is a message that was once sent.
 
 const [LABEL_WIDTH, LABEL_RISE] = [70, 64]; // the room that a message needs to be written on its edge
+const LETTER_WIDTH = 6;
+
+/** A factor's name goes below it if nothing else does, and otherwise on the side away from its parent. */
+function writeName(element, { vertex, sums, at, parent, room, scale }) {
+  const [letters, side] = [[...data.vertices[vertex].name], sums ? Math.sign(at[0] - parent.at[0]) || 1 : 0];
+  const fitting = scale < 0.75 ? 0 : Math.floor((side ? room - 12 : room) / LETTER_WIDTH);
+  const number = data.vertices[vertex].name.match(/[\d, ]*$/)[0]; // which tells it from others of its kind
+  const cut = fitting < number.length + 4 ? [] : [...letters.slice(0, fitting - number.length - 1), "\u2026", number];
+  element.textContent = (letters.length <= fitting ? letters : cut).join("");
+  element.style.transform = placed(side ? [11 * side, 1] : [0, 15]);
+  element.style.textAnchor = ["end", "middle", "start"][side + 1];
+}
 
 function treeView(actions) {
   const picture = byId("tree");
@@ -16,7 +28,7 @@ function treeView(actions) {
     const body = vertex ? [vertexShape(vertex), svg("title", {}, vertex.name)] : svg("text", {}, "\u22ee");
     const parts = { shape: shapes.appendChild(svg("g", { ...look, "data-vertex": branch.vertex, ...act }, body)) };
     if (!branch.parent) return parts;
-    if (kind === "factor") parts.name = parts.shape.appendChild(svg("text", { class: "name", x: 11, y: -9 }));
+    if (kind === "factor") parts.name = parts.shape.appendChild(svg("text", { class: "name" }));
     const message = data.messages[branch.message];
     parts.line = svg("path", { class: `link ${data.links[message.link]?.sign ?? ""}`, d: pathThrough([from, from]) });
     parts.reach = svg("path", { class: "reach", d: pathThrough([from, from]) }, svg("title", {}, message.name));
@@ -25,22 +37,22 @@ function treeView(actions) {
     return parts;
   }
 
-  function caption(root, n, whole) {
+  function caption(root, n, whole, partial) {
     const { size, indefinite } = data.sums[data.beliefs[root][n]];
     const nodes = size ? `: ${size} node${size === "1" ? "" : "s"}` : "";
     byId("tree-size").textContent = `of ${data.vertices[root].name}${nodes}`;
     const broken = "This tree is not positive definite, though the model is: the sum at a red ring has no variance.";
     const note = indefinite && !data.damping ? broken : data.treeNote;
-    byId("tree-note").textContent = (whole ? "" : "Only its top is drawn. ") + note;
+    byId("tree-note").textContent = (whole ? "" : "Only its top is drawn. ") + note + (partial ? " An edge to \u22ee stands for a part that is not shown." : "");
   }
 
   /** Gives each branch its place and its scale. A crowded layer shrinks by itself, so the top stays legible. */
   function arrange(branches, across, down) {
     const radii = branches.map(({ vertex }) => data.vertices[vertex]?.radii ?? [7, 7]);
     const widest = 2 * Math.max(...radii.map(([rx]) => rx)) + 5;
-    const step = Math.min(across / branches[0].leaves, Math.max(2.2 * widest, 2 * LABEL_WIDTH));
+    const step = Math.min((across - widest / 2) / branches[0].leaves, Math.max(2.2 * widest, 2 * LABEL_WIDTH));
     const stride = data.vertices.at(-1).factor ? 2 : 1; // layers from a node to the next
-    const rise = Math.min(stride === 1 ? 78 : 56, down / (branches.at(-1).depth + (stride + 1) / 2));
+    const rise = Math.min(stride === 1 ? 78 : 56, (down - 10 * stride) / (branches.at(-1).depth + (stride + 1) / 2));
     const [gaps, edgeGaps] = [[], []]; // the least in each layer
     branches.forEach((branch, k) => {
       const [before, { depth, column, parent }] = [branches[k - 1], branch];
@@ -52,13 +64,13 @@ function treeView(actions) {
     for (const branch of branches) {
       branch.scale = Math.max(Math.min(1.1, gaps[branch.depth] / widest, (rise * (stride + 1)) / 76), 0.08);
       branch.roomy = edgeGaps[branch.depth] >= LABEL_WIDTH && rise >= LABEL_RISE;
-      branch.letters = branch.scale < 0.8 ? 0 : (Math.min(gaps[branch.depth], across - branch.at[0] + 8) - 22) / 6; // that fit beside it
+      branch.room = Math.min(gaps[branch.depth], 2 * branch.at[0], 2 * (across - branch.at[0])) / branch.scale;
     }
   }
 
   return ({ n, root, chosen }) => {
     const { branches, whole } = unrolled(root, n);
-    caption(root, n, whole);
+    caption(root, n, whole, branches.some(({ vertex }) => vertex === undefined));
     const box = boxOf(picture);
     picture.setAttribute("viewBox", [0, 0, ...box].join(" "));
     arrange(branches, ...box);
@@ -80,7 +92,7 @@ function treeView(actions) {
       shape.style.transform = `${placed(at)} scale(${branch.scale})`;
       shape.classList.toggle("improper", Boolean(branch.sum?.negative));
       if (!parent) continue;
-      if (name) name.textContent = [data.vertices[branch.vertex].name].find((text) => text.length <= branch.letters) ?? "";
+      if (name) writeName(name, branch);
       // A message is all that hangs below its edge, integrated out.
       const isOpen = message === chosen?.message && sent === open;
       branch.inside = isOpen || parent.inside;
