@@ -191,8 +191,15 @@ def _compile(_: argparse.Namespace) -> None:
     print(f"Done in {time.perf_counter() - start:.0f} s.")
 
 
+# argparse names these in its errors: "invalid seed value".
 def tolerance(text: str) -> float | str:
     return text if text == "none" else float(text)
+
+
+def seed(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(text)
+    return int(text)
 
 
 def _add_run_options(command: argparse.ArgumentParser, iterations: str) -> None:
@@ -200,7 +207,7 @@ def _add_run_options(command: argparse.ArgumentParser, iterations: str) -> None:
     command.add_argument("--schedule", choices=NAMES, help="the order of the messages (default: auto)")
     command.add_argument("--damping", type=float, metavar="X", help="the weight of the old message (default: 0)")
     command.add_argument("--init", choices=["priors"], help="start a factor graph as textbooks do")
-    command.add_argument("--seed", dest="rng", type=int, metavar="N", help="for the random schedule")
+    command.add_argument("--seed", dest="rng", type=seed, metavar="N", help="for the random schedule")
 
 
 def _add_part_options(command: argparse.ArgumentParser) -> None:

@@ -116,8 +116,11 @@ def test_marginals_that_lack_a_form_are_printed(run, form):
     graph.add_measurement({"a": 1, "b": -1}, 0, cov=1)
     graph.add_prior("a", 7.25, cov=1, name="prior")
     gm.save(graph, "flat.json")
-    status, out, _ = run("infer", "flat.json", "--iterations", 0, "--init", "priors", "--format", form)
-    assert (status, "7.25" in out, "nan" in out.lower()) == (0, True, False)
+    graph.add_measurement({"a": 1}, 7.25, cov=0)
+    gm.save(graph, "exact.json")
+    for arguments in (["flat.json", "--iterations", 0, "--init", "priors"], ["exact.json"]):
+        status, out, _ = run("infer", *arguments, "--format", form)
+        assert (status, "7.25" in out, "nan" in out.lower()) == (0, True, False)
 
 
 def test_draw_and_explore(run):

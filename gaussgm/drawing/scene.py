@@ -22,7 +22,7 @@ from gaussgm.sparse import forests, patterns
 
 MAX_NODES, MAX_EDGES = 400, 1500
 WIDEST_FOLLOWED = 16  # the variables of a factor that `around=` still goes through
-_DRAW_PART = "Draw part of it, with around=label and hops="
+_DRAW_PART = "Draw part of it, with around=label and hops= (or --around and --hops)"
 
 
 def _require_readable(nodes: int, edges: int, remedy: str = _DRAW_PART) -> None:
@@ -85,7 +85,9 @@ def _part_near(factors: FactorRows, around: Hashable, hops: int) -> tuple[Ints, 
     reached = _within(both_ways, factors.nodes.position(around), 2 * hops)
     shown = reached[reached < count]
     present = np.bincount(owner, np.isin(batch.scopes, shown), len(batch.scope_sizes))
-    return shown, np.flatnonzero((present > 0) & ((present == batch.scope_sizes) | (batch.scope_sizes > WIDEST_FOLLOWED)))
+    return shown, np.flatnonzero(
+        (present > 0) & ((present == batch.scope_sizes) | (batch.scope_sizes > WIDEST_FOLLOWED))
+    )
 
 
 def _coefficient(factors: FactorRows, number: int, position: int) -> str:

@@ -57,6 +57,14 @@ def test_beliefs_that_are_no_density_say_so():
     assert "improper\nJ -144" in [text for text, _ in texts(gm.gabp(templates.diabetes(), iterations=3))]
 
 
+def test_a_variable_that_is_known_exactly():
+    graph = survey()
+    graph.add_measurement({"b": 2}, 2.46912, cov=0, name="pin")
+    assert {"1.23456 ± 0", "=", "pin"} <= {text for text, _ in texts(gm.exact(graph))}
+    with pytest.raises(gm.NotPositiveDefiniteError, match="'pin'"):
+        gm.explore(graph)
+
+
 def test_supernodes_are_vertices_with_messages_and_boxes_without():
     result = gm.gabp_m(templates.diabetes(), CLUSTERS)
     assert [text for text, _ in texts(result)[:3]] == ["0 {0, 1}", "1 {2, 3}", "2 {4, 5}"]

@@ -11,15 +11,6 @@ import gaussgm as gm
 from gaussgm import templates
 
 
-@pytest.fixture(params=[".json", ".npz"])
-def saved(request, tmp_path):
-    def saved(model):
-        gm.save(model, tmp_path / f"model{request.param}")
-        return gm.load(tmp_path / f"model{request.param}")
-
-    return saved
-
-
 def far_chain():
     graph = gm.FactorGraph()
     graph.add_variables(range(30))
@@ -55,6 +46,12 @@ def intrinsic():
     return graph
 
 
+def constrained():
+    graph = intrinsic()
+    graph.add_measurement(dict.fromkeys(graph, 1), 2e8, cov=0, name="sum")
+    return graph
+
+
 def moments():
     return gm.GaussianGraph.from_moments([5e9, -3], [[2, 1], [1, 3]], labels=["a", "b"])
 
@@ -64,7 +61,9 @@ MODELS = {
     "far chain as a graph": lambda: far_chain().to_graph(),
     "conditioned graph": lambda: far_chain().to_graph().condition({7: 1.7e9 + 7.5}),
     "large factors": large_factors,
+    "singular": singular,
     "intrinsic": intrinsic,
+    "constrained": constrained,
     "moments": moments,
     "moments as factors": lambda: moments().to_factors(),
 }

@@ -16,15 +16,6 @@ Y = np.array([1.0, 3, 2, 5, 4, 7])
 DAYS = pd.date_range("2024-03-29", periods=8)
 
 
-@pytest.fixture(params=[".json", ".npz"])
-def saved(request, tmp_path):
-    def saved(system):
-        gm.save(system, tmp_path / f"system{request.param}")
-        return gm.load(tmp_path / f"system{request.param}")
-
-    return saved
-
-
 def structural():
     X = pd.DataFrame({"price": np.cos(np.arange(8)), ("ads", 1): np.arange(8) % 3}, DAYS)
     inner = (templates.autoregressive([0.5], 1) + templates.damped_cycle(5, 0.8, 0.3)).replace(name="noise")
@@ -36,6 +27,8 @@ SYSTEMS = {
     "trend": lambda: templates.local_linear_trend(1, 0.1, observation_cov=1, initial_cov=[np.inf, 2]),
     "seasonal": lambda: templates.seasonal(365.25, 1, 0.1, observation_cov=1, initial_cov=np.inf),
     "arima": lambda: templates.arima([0.3], [0.2], 2, differences=1, seasonal_ma=[-0.5], period=2),
+    "fitted": lambda: gm.fit(templates.local_level(1, observation_cov=1) + templates.arima([0.3]), Y).system,
+    "fitted matrices": lambda: gm.fit_em(templates.local_level(1, observation_cov=1), Y, learn=["transition"]).system,
     "arma": lambda: templates.arima([0.3]),
     "explosive": lambda: templates.autoregressive([1.5], 1, initial_cov=[[3]]),
     "velocity": lambda: templates.constant_velocity(1, pd.Series(np.arange(1.0, 9), DAYS), 0.5, observation_cov=1),

@@ -65,7 +65,7 @@ def _assembled(data: Data) -> str:
 
 
 def _require_small(model: Information, around: Label, hops: int, iterations: int) -> None:
-    part = "Explore part of it, with around=label and hops=" if around is None else "Ask for fewer hops"
+    part = "Explore part of it, with around=label (or --around)" if around is None else "Ask for fewer hops"
 
     def refuse(size: str, limit: str, remedy: str = part) -> ModelError:
         return ModelError(f"{size} are too many to explore; the limit is {limit}. {remedy}")
