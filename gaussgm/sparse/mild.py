@@ -49,10 +49,10 @@ class Mild(Posterior):
             self._factor, self._offset = definiteness.factor_and_solve(
                 potential.J, potential.J.diagonal(), potential.h, job
             )
-            self._pattern, self._pull, self.residuals = self._factor.plan.pattern, np.zeros(len(potential.h)), problem.z
+            self._pattern, self._pull, self._misfits = self._factor.plan.pattern, np.zeros(len(potential.h)), problem.z
         else:
             self._solve(job, wide, J)
-        self.mean = self._centre + self._offset
+        self.mean, self.residuals = self._centre + self._offset, self._misfits
 
     def _solve(self, job: Job, wide: Bools, J: Sparse | None) -> None:
         problem = self._problem
@@ -92,7 +92,7 @@ class Mild(Posterior):
             terms = np.abs(step * root).max(initial=0) + np.abs(self._centre * root).max(initial=0) * (turn == 0)
             if self._low_rank is not None:
                 step, change = self._low_rank.corrected(
-                    step, self.residuals[wide] - problem.variances[wide] * multipliers
+                    step, self._misfits[wide] - problem.variances[wide] * multipliers
                 )
                 multipliers = multipliers + change
             terms += np.abs(step * root).max(initial=0)
@@ -103,23 +103,23 @@ class Mild(Posterior):
             self._measure(None if good and turn == 0 else offset[1])
             if good:
                 break
-        self.residuals[wide] = problem.variances[wide] * multipliers
+        self._misfits[wide] = problem.variances[wide] * multipliers
 
     def _measure(self, low: Floats | None = None) -> None:
         """Find the rows' residuals and the potential's gradient: precisely, if the offset's low part is given."""
         problem, potential = self._problem, self._problem.potential
         if low is None:
-            self.residuals = problem.z - problem.A @ (self._centre + self._offset)
+            self._misfits = problem.z - problem.A @ (self._centre + self._offset)
             if potential is not None:
                 self._pull = potential.h - potential.J @ self._offset
             return
         x = pairs.plus((self._offset, low), (self._centre, np.zeros(len(low))))
-        self.residuals = row_factor.residuals(problem.A, problem.z, pairs.interleaved(*x))[::2]
+        self._misfits = row_factor.residuals(problem.A, problem.z, pairs.interleaved(*x))[::2]
         if potential is not None:
             self._pull = row_factor.residuals(potential.J, potential.h, pairs.interleaved(self._offset, low))[::2]
 
     def _gradient(self, multipliers: Floats) -> Floats:
-        forces = self.residuals / self._narrow_variances
+        forces = self._misfits / self._narrow_variances
         forces[self._wide] = multipliers
         gradient: Floats = self._problem.A.T @ forces
         return gradient if self._problem.potential is None else gradient + self._pull
@@ -136,7 +136,7 @@ class Mild(Posterior):
     @property
     def log_evidence(self) -> float:
         problem = self._problem
-        peak = problem.constant + float(densities.log_normals(self.residuals, problem.variances).sum())
+        peak = problem.constant + float(densities.log_normals(self._misfits, problem.variances).sum())
         if problem.potential is not None:
             peak += float((problem.potential.h + self._pull) @ self._offset) / 2
         free = len(self.mean) - int(np.count_nonzero(problem.variances == 0))
