@@ -20,6 +20,7 @@ from gaussgm.files.persistence import load, save
 from gaussgm.gaussian import Gaussian
 from gaussgm.kalman.estimates import forecast, kalman_filter, kalman_smoother
 from gaussgm.kalman.online import OnlineKalmanFilter
+from gaussgm.kalman.steady import steady_state
 from gaussgm.learning.covariance_selection import fit_graph
 from gaussgm.learning.expectation_maximisation import fit_em
 from gaussgm.learning.maximum_likelihood import fit, fit_mle
@@ -61,6 +62,7 @@ __all__ = [
     "load",
     "plot",
     "save",
+    "steady_state",
     "templates",
     "to_pydot",
     "trace",

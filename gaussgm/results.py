@@ -18,6 +18,7 @@ from gaussgm.engines.marginals import Marginals
 from gaussgm.kalman.many import Many, ManyFiltered, ManyForecasts, ManySmoothed, ManyTrajectories
 from gaussgm.kalman.online import Innovation
 from gaussgm.kalman.results import Estimates, FilteredStates, Forecast, SmoothedStates
+from gaussgm.kalman.steady import SteadyState
 from gaussgm.kalman.trajectory import Trajectory
 from gaussgm.learning.covariance_selection import GraphFit
 from gaussgm.learning.results import EMFit, MLEFit
@@ -54,5 +55,6 @@ __all__ = [
     "PruningSteps",
     "SmoothedStates",
     "Trace",
+    "SteadyState",
     "Trajectory",
 ]

@@ -2,9 +2,7 @@
 
 import copy
 import math
-from collections import deque
 from dataclasses import dataclass
-from itertools import islice
 from typing import Self, TypedDict, Unpack
 
 import numpy as np
@@ -94,7 +92,7 @@ class OnlineKalmanFilter:
 
     def _restart(self, belief: Belief, doubt: str | None = None) -> None:
         self._doubt = doubt  # why the log-likelihood from before is not known
-        self._past: deque[Step] = deque(maxlen=self._lag)
+        self._past: list[Step] = []
         self._readings: tuple[Reading, ...] = ()
         self._belief = self._predicted = belief
 
@@ -129,9 +127,10 @@ class OnlineKalmanFilter:
         move = self._schedule.move(t, overrides) if dt is None else self._schedule.move_by(dt, t, overrides)
         belief = self._stepper.predict(self._belief, move, overrides)
         if self._lag:
-            ended = Step(self._predicted, self._readings, move)
+            ended = [Step(self._predicted, self._readings, move)]
             self._belief, self._predicted, self._readings, self._time = belief, belief, (), t + 1
-            self._past.append(ended)
+            self._past += ended
+            del self._past[: -self._lag]
         else:
             self._belief, self._time = belief, t + 1
 
@@ -162,8 +161,7 @@ class OnlineKalmanFilter:
         if (gate and _p_value(dof, distance) < gate) or (not dof and np.isnan(y).all()):
             return False
         if delay:
-            past = deque([*islice(self._past, len(self._past) - delay), *steps[:-1]], self._lag)
-            self._past, self._predicted = past, steps[-1].predicted
+            self._past[-delay:], self._predicted = steps[:-1], steps[-1].predicted
         elif self._lag:
             self._readings += ((view, y),)
         self._belief = belief
@@ -209,7 +207,7 @@ class OnlineKalmanFilter:
 
     def _last(self, earlier: int) -> list[Step]:
         """That many steps, and then the present one."""
-        return [*islice(self._past, len(self._past) - earlier, None), Step(self._predicted, self._readings, None)]
+        return [*self._past[-earlier:], Step(self._predicted, self._readings, None)]
 
     def _with_late(
         self, late: Reading, delay: int, overrides: Sensor, judged: bool

@@ -78,6 +78,16 @@ def test_many_series(change):
 
 
 @equivalent()
+def test_the_steady_state(change):
+    built, _, x, z, _ = system(change, singular=True)
+    found = gm.steady_state(built)
+    return {
+        "of x": [x.cov_back(found.predicted_cov), x.cov_back(found.filtered_cov)],
+        "of y": z.cov_back(found.innovation_cov),
+    }
+
+
+@equivalent()
 def test_the_tracker(change):
     built, y, x, _, log_scale = system(change, "diffuse")
     tracker = gm.OnlineKalmanFilter(built)
