@@ -54,7 +54,7 @@ __all__ = [
     "PruningStep",
     "PruningSteps",
     "SmoothedStates",
-    "Trace",
     "SteadyState",
+    "Trace",
     "Trajectory",
 ]
