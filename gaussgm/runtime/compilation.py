@@ -24,6 +24,8 @@ SECONDS_PER_STEP = 1e-6
 WORTH_IMPORTING, WORTH_LOADING = 0.2, 0.002
 # A kernel that has run as Python for this share of the time that it takes to compile is likely to run as long again.
 PATIENCE = 0.25
+# A kernel `on_lanes` compiles in this share of the time that its size suggests.
+LEAN_SHARE = 0.4
 # Seconds that are too few to tally on disk for the next process.
 NEGLIGIBLE = 0.02
 
@@ -78,6 +80,10 @@ class kernel(Generic[P, R]):
         self._compiled: Callable[P, R] | None = None
         self._seconds, self._tallied, self._compilable = 0.0, 0.0, True
 
+    def __repr__(self) -> str:
+        """With no address, as it can enter the digest of a kernel that mentions the same name."""
+        return f"kernel({self.as_python.__name__})"
+
     def for_work(self, steps: float) -> Callable[P, R]:
         """The version to call for a job of about this many inner-loop steps."""
         if self._compiled is not None:
@@ -96,7 +102,8 @@ class kernel(Generic[P, R]):
     def _repays(self, prepared: "Compiled", expected: float) -> bool:
         if prepared.cached:
             return self._seconds + expected >= WORTH_LOADING
-        return expected >= prepared.seconds or self._seconds >= PATIENCE * prepared.seconds
+        seconds = prepared.seconds * (LEAN_SHARE if hasattr(self.as_python, "on_lanes") else 1.0)
+        return expected >= seconds or self._seconds >= PATIENCE * seconds
 
     def _prepare(self) -> None:
         try:
