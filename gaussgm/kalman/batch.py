@@ -1,55 +1,86 @@
 """Some series of one system, taken through the stages of `records` on one thread."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, ranges
-from gaussgm.kalman import records, row_smoother, smoother
+from gaussgm.kalman import records
 from gaussgm.kalman.diffuse import SHADOWS, TALLY, take_belief
-from gaussgm.kalman.filter import filter_covariances, filter_rows, take_forward, take_row_work
+from gaussgm.kalman.filter import filter_covariances, take_forward
 from gaussgm.kalman.gradient import Gradient
 from gaussgm.kalman.moments import Undetermined
-from gaussgm.kalman.records import FOR_SMOOTHER, NOTHING, Free, Gains, Record
-from gaussgm.kalman.workspace import Fields, memory_for, size_for
-from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import Size
+from gaussgm.kalman.records import FOR_SMOOTHER, NOTHING, Free
+from gaussgm.kalman.row_filter import filter_rows, take_row_work
+from gaussgm.kalman.row_smoother import smooth_rows, take_merging
+from gaussgm.kalman.scoring import score_covariances, take_scoring
+from gaussgm.kalman.smoother import smooth_covariances, take_backward
+from gaussgm.kalman.vectors import FEW
+from gaussgm.kalman.workspace import Fields, new_memory, size_for
+from gaussgm.runtime import LANES
 
 # Arithmetic in one call of a kernel, between which Ctrl-C is heard.
-WORK_PER_CALL = 1_000_000_000
-# The row form costs about this many times the covariance form.
-ROW_COST = 6
-NO_GRADIENT = Gradient(*(np.zeros((0,) * axes) for axes in (3, 2, 3, 3, 2, 3, 2, 3)))
+WORK_PER_CALL = 500_000_000
+
+
+class Plan(NamedTuple):
+    """What follows from the sizes of a job."""
+
+    sizes: tuple[int, int, int, int]  # states, sensors, correlated sensors, data sets
+    memory: int  # enough for either filter, and for the smoother in covariance form
+    step_work: int  # the arithmetic of one step
+    covariance_cost: int  # the microseconds that a step of one pass takes as Python
+    row_cost: int
+
+
+@functools.lru_cache(256)
+def plan_for(d: int, p: int, correlated: int, sets: int) -> Plan:
+    memory = max(size_for(layout, d, p, correlated, sets) for layout in (take_row_work, take_forward, take_backward))
+    work = (2 * d + 2 * p + sets) * d * d + (correlated * (p + d) + 2 * d * sets) * p + 150
+    lanes = -(-d // LANES)
+    row = d // 2 + 1 if d <= FEW else 3 * lanes
+    covariance_cost = 40 + row * ((2 + 2 * p + sets) * d + 6 * p * sets) + correlated * p * lanes
+    return Plan(
+        (d, p, correlated, sets),
+        memory,
+        work,
+        covariance_cost,
+        (100 + 10 * d * (d + 2 * p)) * (lanes + 1 + sets // LANES),
+    )
 
 
 class Job(NamedTuple):
     """What all the batches of a pass share."""
 
-    parts: Parts
+    parts: tuple[Floats, ...]
     start: tuple[Floats, Floats, Floats]
     noise_roots: Floats
-    sizes: tuple[int, int, int, int]  # states, sensors, correlated sensors, data sets
-    compiled_sizes: tuple[Size, Size, Size, Size]
-    step_work: int
+    plan: Plan
     uses: int  # how many batches like this the caller expects to run
-    advance: Callable[[int], None]
+    advance: Callable[[int], None] | None
 
 
 class Batch:
     """It writes into its own rows of y's record, which its cursors count from 0."""
 
     def __init__(self, job: Job, y: Floats, cursors: Fields, what: int, means: Floats, cov: Floats, cross: Floats):
-        (d, p, _, sets), (mean, roots, diffuse) = job.sizes, job.start
-        self._job, self._y, self.cursors, self._what = job, y, cursors, what
+        (d, p, _, sets), (mean, roots, free) = job.plan.sizes, job.start
+        self._job, self._y, self.cursors, self._what, self._diffuse = job, y, cursors, what, len(free)
         kept = len(y) if what == FOR_SMOOTHER else 1
-        self._record = Record(means, cov, cross, np.empty((kept, 1, p)))
-        shapes = (kept, p, d), (kept, sets, p), (kept, 1, d + p)
-        self._gains = Gains(np.empty(kept, np.int64), *map(np.empty, shapes))
-        self._laws, self._laters = np.zeros((2, len(cursors), sets + 1 + d, d))
-        self.tallies, self._diffuse = np.zeros(len(cursors), TALLY), len(diffuse)
+        self._record = means, cov, cross, np.empty((kept, 1, p))
+        self._gains = (
+            np.empty(kept, np.int64),
+            np.empty((kept, p, d)),
+            np.empty((kept, sets, p)),
+            np.empty((kept, 1, d + p)),
+        )
+        self._laws, self._laters = np.zeros((len(cursors), sets + 1 + d, d)), np.empty((len(cursors), sets + 1 + d, d))
+        self.tallies, self._memory = np.zeros(len(cursors), TALLY), new_memory(job.plan.memory)
         self._free: Free | None = None
-        self.gradient, self._columns = NO_GRADIENT, 1
+        self._gradient: tuple[Floats, ...] | None = None
+        self._columns = 1
         if not self._diffuse:
             self._laws[:, :sets], self._laws[:, sets + 1 :] = mean, roots.T @ roots
             cursors["stage"] = cursors["earliest_switch"] == 0
@@ -57,99 +88,92 @@ class Batch:
     def run(self, last_stage: int) -> None:
         """Until every series is past this stage, or one has failed."""
         stages = self._filter_rows, self._filter_covariances, self._smooth_covariances, self._smooth_rows
-        while (stage := min(now := set(self.cursors["stage"].tolist()))) <= last_stage and records.FAILED not in now:
+        now = self.cursors["stage"]
+        while records.FAILED < (stage := now[0] if len(now) == 1 else now.min()) <= last_stage:
             stages[stage]()
 
     def score(self, gradient: Gradient, columns: int) -> None:
-        """After the filter, add to this gradient."""
-        self.gradient, self._columns = gradient, columns
+        """After the filter, add to this gradient. `columns` are those of the sensors' D."""
+        self._gradient, self._columns = gradient[:], columns
         self.run(records.SMOOTHING_ROWS)
 
     def _repeat(self, kernel: Any, steps: int, cost: int, *arguments: Any) -> None:
-        """Call a kernel, for about this many steps, until it stops short of its budget."""
+        """Call a kernel until it stops short of its budget. If `steps` proves too few, the estimate grows."""
         job = self._job
-        run, budget = (
-            kernel.for_work(steps * cost * job.step_work * job.uses),
-            1 + WORK_PER_CALL // (cost * job.step_work),
-        )
         while True:
-            done = run(job.parts[:], self._y, self.cursors, *arguments, budget)
-            job.advance(done)
+            budget = 1 + min(steps, WORK_PER_CALL // job.plan.step_work)
+            done = kernel.for_work(steps * cost * job.uses)(job.parts, self._y, self.cursors, *arguments, budget)
+            if job.advance:
+                job.advance(done)
             if done < budget:
                 return
-            run = kernel.for_work(WORK_PER_CALL)
+            steps = min(4 * steps + 1, len(self._y))
 
     def _make_room(self) -> Free:
         """For the row form, when first needed; then for the free sources of eight times as many steps."""
-        (d, _, _, sets), series, old = self._job.sizes, len(self.cursors), self._free
+        (d, _, _, sets), series, old = self._job.plan.sizes, len(self.cursors), self._free
         if old is None:
             size = series * size_for(take_belief, d, self._diffuse, sets + SHADOWS)
             self._beliefs, self._units = (np.empty(size), np.empty(size, np.int64)), np.zeros(d)
-            self._weights = np.empty((len(self._gains.shared), d))
+            self._weights = np.empty((len(self._gains[0]), d))
         elif not (self.tallies["free"] * (self.cursors["at"] - self.cursors["origin"] >= len(old.counts))).any():
             return old
         steps = 1 if self._what == NOTHING else 2 * self._diffuse + 1 if old is None else 8 * len(old.counts)
-        shape = min(steps, len(self._record.cov)) or 1, series
-        self._free = Free(
-            np.zeros(shape, np.int64), np.zeros(shape, bool), np.empty((*shape, self._diffuse, 1 + SHADOWS, d))
-        )
+        shape = min(steps, len(self._record[0])) or 1, series
+        sources = np.empty((*shape, self._diffuse, 1 + SHADOWS, d))
+        self._free = Free(np.zeros(shape, np.int64), np.zeros(shape, bool), sources)
         for array, known in zip(self._free, old or ()):
             array[: len(known)] = known
         return self._free
 
     def _filter_rows(self) -> None:
-        job, free = self._job, self._make_room()
-        steps = min(int(self.cursors["earliest_switch"].sum()) + free.counts.size + job.sizes[0], len(self._y))
-        if self._what == NOTHING and self._diffuse:  # nothing else would stop it if a state is never determined
-            steps = len(self._y)
-        state = job.start, job.noise_roots, self._units, self._beliefs, self.tallies, self._weights, free[:], self._what
-        memory = memory_for(take_row_work, *job.sizes)
-        self._repeat(filter_rows, steps, ROW_COST, self._laws, self._record[:], *state, memory, job.sizes[2])
-
-    def _filter_covariances(self) -> None:
-        job, state = self._job, (self._laws, self._record[:], self._gains[:], self._what)
+        job, cursors, first = self._job, self.cursors, self._free is None
+        steps = len(cursors) * (self._diffuse + 1)
+        if not (first and self._diffuse):
+            ahead = np.minimum(cursors["earliest_switch"], cursors["length"]) - cursors["at"]
+            steps += int(ahead.clip(0) @ (cursors["stage"] == records.FILTERING_ROWS))
+        free = self._make_room()[:]
+        state = job.start, job.noise_roots, self._units, self._beliefs, self.tallies, self._weights, free, self._what
         self._repeat(
-            filter_covariances, len(self._y), 1, *state, memory_for(take_forward, *job.sizes), job.compiled_sizes
+            filter_rows, steps, job.plan.row_cost, self._laws, self._record, *state, self._memory, job.plan.sizes[2]
         )
 
+    def _in_covariance_form(self, kernel: Any, *arguments: Any) -> None:
+        steps = len(self._y) - (0 if self._free is None else sum(self.cursors["switch"].tolist()))
+        self._repeat(kernel, steps, self._job.plan.covariance_cost, *arguments)
+
+    def _filter_covariances(self) -> None:
+        state = self._laws, self.tallies, self._record, self._gains, self._what
+        self._in_covariance_form(filter_covariances, *state, self._memory, self._job.plan.sizes)
+
     def _smooth_covariances(self) -> None:
-        job, state = self._job, (self._laters, self._record[:], self._gains[:])
-        if self.gradient is NO_GRADIENT:
-            memory = memory_for(smoother.take_backward, *job.sizes)
-            self._repeat(smoother.smooth_covariances, len(self._y), 1, *state, memory, job.compiled_sizes)
+        state, sizes = (self._laters, self._record, self._gains), self._job.plan.sizes
+        if self._gradient is None:
+            self._in_covariance_form(smooth_covariances, *state, self._memory, sizes)
         else:
-            sizes = *job.sizes[:3], self._columns
-            scoring = self.gradient[:], memory_for(smoother.take_scoring, *sizes), sizes
-            self._repeat(smoother.score_covariances, len(self._y), 1, *state, *scoring)
+            sizes = *sizes[:3], self._columns
+            self._in_covariance_form(
+                score_covariances, *state, self._gradient, new_memory(size_for(take_scoring, *sizes)), sizes
+            )
 
     def _smooth_rows(self) -> None:
         assert self._free is not None
-        d, p, *_ = self._job.sizes
-        tags = d * bool(len(self._record.cross)) if self.gradient is NO_GRADIENT else 2 * d + p
-        sizes = *self._job.sizes, self._diffuse, tags, self._columns
-        state = (
-            self._laws,
-            self._laters,
-            self._record[:],
-            self._job.noise_roots,
-            self._units,
-            np.zeros(1, TALLY),
-            self._weights,
-            self._free[:],
-        )
-        work = self.gradient[:], memory_for(row_smoother.take_merging, *sizes), sizes
-        self._repeat(row_smoother.smooth_rows, int(self.cursors["switch"].sum()), ROW_COST, *state, *work)
+        job, (d, p, *_) = self._job, self._job.plan.sizes
+        tags = d * bool(len(self._record[2])) if self._gradient is None else 2 * d + p
+        sizes, steps = (*job.plan.sizes, self._diffuse, tags, self._columns), sum(self.cursors["switch"].tolist())
+        filtered = self._laws, self._laters, self._record, job.noise_roots, self._units, self._weights, self._free[:]
+        work = np.zeros(1, TALLY), self._gradient, new_memory(size_for(take_merging, *sizes)), sizes
+        self._repeat(smooth_rows, steps, 2 * job.plan.row_cost, *filtered, *work)
 
     def rooted(self) -> Ints:
         """The rows of the record that are in row form."""
         if self._free is None:
             return np.zeros(0, np.int64)
-        return ranges(self.cursors["place"], (self.cursors["switch"] - self.cursors["origin"]).clip(0))
+        return ranges(self.cursors["place"], np.maximum(self.cursors["switch"] - self.cursors["origin"], 0))
 
     def undetermined(self) -> Undetermined | None:
         if self._free is None or not self._free.counts.any():
             return None
         found = steps, series = self._free.counts.nonzero()
-        return Undetermined(
-            self.cursors["place"][series] + steps, self._free.sources[found], self._free.doubtful[found]
-        )
+        places = self.cursors["place"][series] + steps
+        return Undetermined(places, self._free.sources[found], self._free.doubtful[found])

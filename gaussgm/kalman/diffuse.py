@@ -40,6 +40,9 @@ SHADOWS = 2
 CLEAR = 64.0
 # The shadow of a mode that dies faster than the filter forgets would outgrow it, and make it look like rounding.
 LONGEST_SHADOW = 2.0**-14
+# Laws are wrong by some dozens of epsilon over their clarity. Under the first they lose the sixth digit, and under the
+# second, the third.
+BLURRED, LOST = 1e-8, 1e-12
 
 # The numbers that go with a belief.
 TALLY = np.dtype(
@@ -47,6 +50,11 @@ TALLY = np.dtype(
         ("free", np.int64),  # how many sources are; they come first
         ("determined", np.int64),  # how many were free, and have been observed
         ("doubtful", np.bool_),  # whether rounding could be hiding what the data say of the free ones
+        ("rounded", np.bool_),  # whether a transition that is not of whole numbers has moved them
+        ("shaken", np.bool_),  # whether they have ever been doubtful
+        ("clarity", np.float64),  # if so, the last reading's deviation over the size of its terms; otherwise 1
+        ("blurred", np.int64),  # how many steps lead up to the last reading whose clarity was under BLURRED
+        ("lost", np.int64),  # the same for LOST
         ("count", np.int64),  # of the readings whose prediction had a variance that was finite and not 0
         ("squares", np.float64),  # the sum of their errors squared, over those variances
         ("log_det", np.float64),  # the sum of the logs of those variances
@@ -78,6 +86,12 @@ def take_belief(memory: Memory, at: int, d: int, diffuse: int, sides: int) -> tu
 
 
 @inline
+def is_lost(tally: Fields) -> bool:
+    """If the transition is of whole numbers, the error is no more than that of rounding the observation's rows."""
+    return bool(tally["rounded"] and tally["clarity"] < LOST)
+
+
+@inline
 def is_copy(row: Floats) -> bool:
     """Whether a product with this row has no rounding error."""
     count, size = 0, 1.0
@@ -88,8 +102,9 @@ def is_copy(row: Floats) -> bool:
 
 
 @helper
-def move_shadows(belief: Belief, free: int, A: Floats, error: Floats, before: Floats) -> None:
+def move_shadows(belief: Belief, tally: Fields, A: Floats, error: Floats, before: Floats) -> None:
     """Before the sources move: shadow = A shadow + (the rounding in A) source. The last two are d x d scratch."""
+    free = tally["free"]
     d, vectors = len(A), matrix_at(belief.sources.vectors, 0, free, len(A))
     old = matrix_at(before, 0, len(belief.influence), d)
     assign(old, belief.influence)
@@ -98,6 +113,7 @@ def move_shadows(belief: Belief, free: int, A: Floats, error: Floats, before: Fl
         for i in range(d):
             exact = is_copy(A[i])
             for k in range(d):
+                tally["rounded"] |= A[i, k] % 1.0 != 0.0
                 # Such as the cosine of a right angle. This product of entries has no units.
                 rounded_zero = 0.0 < abs(A[i, k] * A[k, i]) <= CANCELLED * CANCELLED
                 error[i, k] = (
@@ -229,3 +245,5 @@ def span(belief: Belief, tally: Fields, row: Floats) -> None:
         new[k] /= size
     tally["log_volume"] += math.log(size) if size > 0.0 else math.nan
     tally["determined"] += 1
+    if tally["determined"] == len(basis):  # the same number, with less rounding
+        tally["log_volume"] = tally["log_stretch"]

@@ -1,6 +1,6 @@
 """The laws that a pass found, with inf where the data do not determine a quantity."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import small
 from gaussgm.kalman.diffuse import CLEAR
+from gaussgm.kalman.long_precision import Law
 from gaussgm.kalman.steps import TRUSTED
 
 # Every entry at every step is judged, so chance must have less room than in the filter's few decisions.
@@ -70,7 +71,8 @@ class Moments:
     _in_row_form: Callable[[], "Moments"] | None
 
     def __post_init__(self) -> None:
-        self._roots = self.cov[self._rooted]
+        self._roots, self._long_laws = self.cov[self._rooted], dict[int, Law]()
+        self._lost: Ints = self._rooted[:0]
         with np.errstate(over="ignore", invalid="ignore"):
             self.cov[self._rooted] = squares = small.symmetric_part(transposed(self._roots) @ self._roots)
             if not np.isfinite(self.mean.sum() + squares.sum()):
@@ -79,8 +81,14 @@ class Moments:
             loadings = self._undetermined.loadings()
             self._undetermined.mark(self.cov, loadings, loadings)
 
-    def states(self) -> tuple[Floats, Floats]:
-        return self.mean, self.cov
+    def amend(self, first: int, laws: Sequence[Law]) -> None:
+        """Replace the steps from `first` on."""
+        for t, law in enumerate(laws, first):
+            self._long_laws[t], (self.mean[t], self.cov[t]) = law, law.rounded()
+
+    def give_up(self, steps: Ints) -> None:
+        """Say that nothing is known at these steps."""
+        self._lost, self.cov[steps] = steps, np.inf
 
     def root(self, t: int) -> Floats:
         """An S with S S' = cov[t], but for the directions that are not determined."""
@@ -100,9 +108,13 @@ class Moments:
         loadings = self._roots @ transposed(_at(C, self._rooted))
         cov[self._rooted], terms[self._rooted] = transposed(loadings) @ loadings, 0.0
         cov = small.symmetric_part(cov) + R
+        terms[list(self._long_laws)] = terms[self._lost] = 0.0
         if (terms > TRUSTED * diagonals(cov)).any():
             return self._exactly.through(C, offset, R)
         if self._undetermined is not None:
             loadings = self._undetermined.loadings(C)
             self._undetermined.mark(cov, loadings, loadings)
-        return (C @ self.mean[..., None])[..., 0] + offset, cov
+        mean, cov[self._lost] = (C @ self.mean[..., None])[..., 0] + offset, np.inf
+        for t, law in self._long_laws.items():
+            mean[t], cov[t] = law.through(C, offset, R, t).rounded()
+        return mean, cov

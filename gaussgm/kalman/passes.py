@@ -1,37 +1,41 @@
 """The filter, the smoother, the gradient and posterior draws, on raw arrays and for any number of series."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from gaussgm.core.arrays import LOG_2PI, Floats, Ints, diagonals, pointers, transposed
+from gaussgm.core.arrays import LOG_2PI, Floats, Ints, diagonals, pointers, ranges, transposed
 from gaussgm.core.errors import ModelError
 from gaussgm.dense import small
 from gaussgm.kalman import records, row_steps
-from gaussgm.kalman.batch import Batch, Job
-from gaussgm.kalman.diffuse import TALLY
+from gaussgm.kalman.batch import Batch, Job, plan_for
+from gaussgm.kalman.diffuse import BLURRED, TALLY
 from gaussgm.kalman.gradient import Gradient
+from gaussgm.kalman.long_precision import LongPass
 from gaussgm.kalman.moments import Moments, Undetermined, overflow
 from gaussgm.kalman.start import Start
 from gaussgm.kalman.workspace import Fields
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.system_parts import Parts, stack
-from gaussgm.runtime import Progress, Size, Team, fixed_size, split_evenly
+from gaussgm.runtime import Progress, Team, split_evenly
 
-# A system this small gets kernels of its own, with their loops unrolled, for at least this many steps.
-UNROLLED_SIZE, UNROLLED_STEPS = 4, 20_000
 # Series are cut into batches of about this much arithmetic, which keeps a batch's records in the cache.
 WORK_PER_BATCH = 4_000_000
 # From this many states on, BLAS would start threads of its own.
 THREADED_STATES = 40
+# Passes in long precision are made if their steps, times the cube of the states, come to no more: a few seconds.
+LONG_WORK = 2_000_000
 # The gradient is summed in this many shares, however many threads there are.
 SHARES = 16
 DRAWS_PER_PASS = 256
 EMPTY = np.zeros((0, 0, 0))
+
+T = TypeVar("T")
 
 
 class SeriesError(ModelError):
@@ -56,16 +60,16 @@ def error_for(fault: int, t: int, series: int = 0) -> SeriesError:
     )
 
 
-def log_likelihoods_of(tallies: Fields, diffuse: int) -> Floats:
-    """Directions that nothing determines are left out of the integral, and the rest are measured at right angles."""
-    if tallies["doubtful"].any():
-        raise SeriesError(
-            "double precision cannot tell whether y determines the diffuse start: some of its states act almost alike "
-            "over these steps. Give more data or fewer states, centre any regressors, or give initial_cov as a matrix",
-            int(tallies["doubtful"].argmax()),
-        )
-    stretch = np.where(tallies["determined"] == diffuse, tallies["log_stretch"], tallies["log_volume"])
-    found: Floats = 0.0 - stretch - 0.5 * (tallies["count"] * LOG_2PI + tallies["log_det"] + tallies["squares"])
+def undecided(series: int) -> SeriesError:
+    return SeriesError(
+        "double precision cannot tell whether y determines the diffuse start: some of its states act almost alike "
+        "over these steps. Give more data or fewer states, centre any regressors, or give initial_cov as a matrix",
+        series,
+    )
+
+
+def log_likelihoods_of(totals: Fields) -> Floats:
+    found: Floats = 0.0 - 0.5 * (totals["count"] * LOG_2PI + totals["log_det"] + totals["squares"])
     return found
 
 
@@ -85,6 +89,13 @@ def noise_roots(system: LinearDynamicalSystem, steps: int) -> Floats:
     roots = np.zeros((len(rows), d, d))
     roots[:, : rows.shape[1]] = rows
     return roots
+
+
+class Outcome(NamedTuple, Generic[T]):
+    cursors: Fields
+    tallies: Fields
+    finished: list[T]  # what was kept of each batch
+    record: tuple[Floats, Floats, Floats]  # means, cov and cross
 
 
 @dataclass
@@ -120,98 +131,137 @@ class Passes:
         steps = len(y) if lengths is None else int(lengths.max(initial=0))
         return cls(system._parts(steps), Start.of(system), y, lengths, progress, noise_roots=noise_roots(system, steps))
 
-    def _job(self, sets: int, advance: Callable[[int], None]) -> Job:
-        _, p, d = self.parts.observation.shape
-        sizes = d, p, correlated_sensors(self.parts.observation_cov), sets
-        compiled_sizes: tuple[Size, ...] = sizes
-        if max(d, p) <= UNROLLED_SIZE and sets == 1 and len(self.y) >= UNROLLED_STEPS:
-            compiled_sizes = tuple(map(fixed_size, sizes))
-        work = (2 * d + 2 * p + sets) * d * d + (sizes[2] * (p + d) + 2 * d * sets) * p + 150
-        return Job(
-            self.parts, self.start.for_kernels(), self.noise_roots, sizes, compiled_sizes, work, self.repeats, advance
-        )  # type: ignore[arg-type]
-
-    def _cursors(self, origin: int | Ints) -> tuple[Fields, Ints, Ints]:
-        """With the rows of y, and of the record, at which each series starts."""
-        lengths = np.array([len(self.y)]) if self.lengths is None else self.lengths
-        cursors = np.zeros(len(lengths), records.CURSOR)
-        cursors["length"], cursors["origin"] = lengths, origin
+    def _cursors(self, origin: int | Ints) -> Fields:
+        cursors = np.zeros(1 if self.lengths is None else len(self.lengths), records.CURSOR)
+        cursors["length"], cursors["origin"] = len(self.y) if self.lengths is None else self.lengths, origin
+        if self.lengths is not None:
+            cursors["first"], cursors["place"] = pointers(self.lengths)[:-1], pointers(self.lengths - origin)[:-1]
         if self.row_form:
-            cursors["earliest_switch"] = lengths
-        return cursors, pointers(lengths), pointers(lengths - origin)
+            cursors["earliest_switch"] = cursors["length"]
+        return cursors
 
     def _run(
-        self,
-        what: int,
-        last_stage: int,
-        origin: int | Ints = 0,
-        *,
-        cross: bool = False,
-        finish: Callable[[Batch, int], Any] = lambda batch, place: None,
-    ) -> tuple[Floats, list[Any], tuple[Floats, ...]]:
-        """Returns the log-likelihoods, `finish` of each batch and its place, and the record's means, cov and cross."""
-        y = np.require(self.y[:, None] if self.y.ndim == 2 else self.y, requirements=["C", "W"])
-        (cursors, firsts, places), d = self._cursors(origin), self.parts.observation.shape[2]
-        steps = 0 if what == records.NOTHING else int(places[-1])
-        record = np.empty((steps, y.shape[1], d)), np.empty((steps, d, d)), np.zeros((steps, d, d)) if cross else EMPTY
-        tallies, caller = np.empty(len(cursors), TALLY), threading.get_ident()
+        self, what: int, last_stage: int, finish: Callable[[Batch, int], T], origin: int | Ints = 0, cross: bool = False
+    ) -> Outcome[T]:
+        """`finish` gets each batch, and the row of the record at which that starts."""
+        y = self.y[:, None] if self.y.ndim == 2 else self.y
+        y = y if y.flags.c_contiguous and y.flags.writeable else y.copy()
+        (_, p, d), sets, cursors = self.parts.observation.shape, y.shape[1], self._cursors(origin)
+        plan = plan_for(d, p, correlated_sensors(self.parts.observation_cov), sets)
+        job = Job(self.parts[:], self.start.for_kernels(), self.noise_roots, plan, self.repeats, None)
+        steps = 0 if what == records.NOTHING else len(y) - sum(cursors["origin"].tolist())
+        record = np.empty((steps, sets, d)), np.empty((steps, d, d)), np.zeros((steps, d, d)) if cross else EMPTY
+        if len(y) * plan.step_work < WORK_PER_BATCH and d < THREADED_STATES and len(cursors):
+            batch = Batch(job, y, cursors, what, *record)
+            batch.run(last_stage)
+            outcome = Outcome(cursors, batch.tallies, [finish(batch, 0)], record)
+        else:
+            outcome = self._run_in_batches(
+                job, y, Outcome(cursors, np.empty(len(cursors), TALLY), [], record), what, last_stage, finish
+            )
+        self.count, self.squares = sum(cursors["count"].tolist()), sum(cursors["squares"].tolist())
+        if np.count_nonzero(cursors["fault"]):
+            series = int(cursors["fault"].nonzero()[0][0])
+            raise error_for(cursors["fault"][series], cursors["at"][series], series)
+        if not math.isfinite(self.squares):
+            raise error_for(row_steps.OVERFLOW, 0, int(np.isfinite(cursors["squares"]).argmin()))
+        return outcome
 
-        def run(piece: tuple[int, int]) -> Any:
+    def _run_in_batches(
+        self, job: Job, y: Floats, whole: Outcome[T], what: int, last_stage: int, finish: Callable[[Batch, int], T]
+    ) -> Outcome[T]:
+        cursors, caller = whole.cursors, threading.get_ident()
+        firsts, places = np.append(cursors["first"], len(y)), np.append(cursors["place"], len(whole.record[0]))
+        pieces = split_evenly(firsts, len(y) * job.plan.step_work // WORK_PER_BATCH) if len(cursors) else []
+
+        def run(piece: tuple[int, int]) -> T:
             begin, end = piece
             own, rows = cursors[begin:end], slice(places[begin], places[end])
-            if end > begin + 1:
-                own["first"], own["place"] = firsts[begin:end] - firsts[begin], places[begin:end] - places[begin]
-            batch = Batch(job, y[firsts[begin] : firsts[end]], own, what, *(array[rows] for array in record))
+            own["first"] -= firsts[begin]
+            own["place"] -= places[begin]
+            batch = Batch(job, y[firsts[begin] : firsts[end]], own, what, *(array[rows] for array in whole.record))
             batch.run(last_stage)
-            tallies[begin:end] = batch.tallies
+            whole.tallies[begin:end] = batch.tallies
             return finish(batch, places[begin])
 
         def advance(steps: int) -> None:
             if threading.get_ident() == caller:
                 bar.advance(steps * team.size)
 
-        job = self._job(y.shape[1], advance)
-        pieces = split_evenly(firsts, len(y) * job.step_work // WORK_PER_BATCH if len(cursors) > 1 else 1)
-        job = job._replace(uses=job.uses * len(pieces))
+        job = job._replace(uses=job.uses * len(pieces), advance=advance)
         total = len(y) * (1 + (last_stage > records.FILTERING_COVARIANCES))
-        with (
-            Team(None if len(pieces) > 1 else 1, large=len(pieces) > 1 or d >= THREADED_STATES) as team,
-            Progress("Kalman steps", total, show=self.progress) as bar,
-        ):
-            finished = team.map(run, pieces) if len(cursors) else []
-        return self._log_likelihoods(cursors, tallies, len(job.start[2])), finished, record
+        with Team(None if len(pieces) > 1 else 1) as team, Progress("Kalman steps", total, show=self.progress) as bar:
+            return whole._replace(finished=team.map(run, pieces))
 
-    def _log_likelihoods(self, cursors: Fields, tallies: Fields, diffuse: int) -> Floats:
-        for series in cursors["fault"].nonzero()[0].tolist():
-            raise error_for(cursors["fault"][series], cursors["at"][series], series)
-        for name in ("count", "squares", "log_det"):
-            tallies[name] += cursors[name]
-        self.count, self.squares = int(tallies["count"].sum()), float(tallies["squares"].sum())
-        if not np.isfinite(self.squares):
-            raise error_for(row_steps.OVERFLOW, 0, int(np.isfinite(tallies["squares"]).argmin()))
-        return log_likelihoods_of(tallies, diffuse)
+    def _log_likelihoods(self, outcome: Outcome[T]) -> Floats:
+        if np.count_nonzero(outcome.tallies["doubtful"]):
+            raise undecided(int(outcome.tallies["doubtful"].argmax()))
+        return log_likelihoods_of(outcome.cursors)
 
     def log_likelihoods(self) -> Floats:
-        """One for each series."""
-        return self._run(records.NOTHING, records.FILTERING_COVARIANCES)[0]
+        """One for each series. Directions of a diffuse start that nothing determines are left out of the integral."""
+        return self._log_likelihoods(
+            self._run(records.NOTHING, records.FILTERING_COVARIANCES, lambda batch, place: None)
+        )
 
     def _moments(self, what: int, last_stage: int, origin: int | Ints, cross: bool) -> Moments:
         def finish(batch: Batch, place: int) -> tuple[Ints, Undetermined | None]:
             free = batch.undetermined()
             return batch.rooted() + place, free and free._replace(steps=free.steps + place)
 
-        found, finished, (means, cov, crosses) = self._run(what, last_stage, origin, cross=cross, finish=finish)
-        rooted = np.concatenate([np.zeros(0, np.int64), *(steps for steps, _ in finished)])
-        frees = [free for _, free in finished if free]
+        outcome = self._run(what, last_stage, finish, origin, cross)
+        (means, cov, crosses), frees = outcome.record, [free for _, free in outcome.finished if free]
+        rooted = np.concatenate([np.zeros(0, np.int64), *(steps for steps, _ in outcome.finished)])
         free = Undetermined(*map(np.concatenate, zip(*frees))) if frees else None
         if cross and free:
             self._mark_cross(crosses, free)
-        exactly = replace(self, row_form=True)
-        again = functools.partial(exactly._moments, what, last_stage, origin, False)
-        return Moments(found, means[:, 0] if means.shape[1] == 1 else means, cov, crosses, rooted, free, again)
+        again = functools.partial(replace(self, row_form=True)._moments, what, last_stage, origin, False)
+        means = means[:, 0] if means.shape[1] == 1 else means
+        moments = Moments(log_likelihoods_of(outcome.cursors), means, cov, crosses, rooted, free, again)
+        if np.count_nonzero(outcome.tallies["blurred"]) and self.y.ndim == 2:
+            self._sharpen(moments, outcome, what, origin)
+        self._log_likelihoods(outcome)
+        return moments
+
+    def _sharpen(self, moments: Moments, outcome: Outcome[T], what: int, origin: int | Ints) -> None:
+        """Do the blurred steps again in long precision or, if that would take too long, give up those that are lost.
+
+        Once a later reading is clear, the blur has left the likelihood and the smoothed laws.
+        """
+        cursors, tallies, d = self._cursors(origin), outcome.tallies, moments.cov.shape[1]
+        lasting = (
+            (tallies["clarity"] < BLURRED) & (tallies["blurred"] > 0) & (tallies["count"] == outcome.cursors["count"])
+        )
+        ends = (
+            np.minimum(tallies["blurred"] + 1, cursors["length"])
+            * (tallies["blurred"] > 0)
+            * (what != records.FOR_SMOOTHER)
+        )
+        ends = np.where(lasting, cursors["length"], ends * (ends > cursors["origin"]))
+        if ends.sum() * (d + self.y.shape[1] + 2) ** 3 > LONG_WORK:
+            tallies["doubtful"] |= lasting & (tallies["lost"] == tallies["blurred"])
+            moments.give_up(
+                ranges(
+                    cursors["place"],
+                    (np.minimum(ends, tallies["lost"] + (tallies["lost"] > 0)) - cursors["origin"]).clip(0),
+                )
+            )
+            return
+        for series in ends.nonzero()[0]:
+            first, place = cursors["first"][series], cursors["place"][series]
+            run = LongPass(self.parts, self.start, self.y[first : first + ends[series]])
+            laws = run.predicted if what == records.PREDICTED else run.filtered
+            if what == records.FOR_SMOOTHER:
+                laws, cross = run.smooth()
+                if len(moments.cross_cov):
+                    moments.cross_cov[place : place + len(cross)] = cross
+            moments.amend(place, laws[cursors["origin"][series] :])
+            if lasting[series]:
+                moments.log_likelihoods[series], tallies["doubtful"][series] = run.log_likelihood, False
 
     def _mark_cross(self, cross: Floats, free: Undetermined) -> None:
-        cursors, firsts, _ = self._cursors(0)
+        cursors = self._cursors(0)
+        firsts = cursors["first"]
         series = np.searchsorted(firsts, free.steps, "right") - 1
         t, A = free.steps - firsts[series], self.parts.transition
         moving = t + 1 < cursors["length"][series]
@@ -234,23 +284,26 @@ class Passes:
             wanted: Which of "transition", "observation" and "observation_cov" (off its diagonal) to find as well.
                 They cost more than the rest, and are otherwise left at 0.
         """
-        stage = records.FILTERING_COVARIANCES
-        found, batches, _ = self._run(records.FOR_SMOOTHER, stage, finish=lambda batch, place: batch)
+        outcome = self._run(records.FOR_SMOOTHER, records.FILTERING_COVARIANCES, lambda batch, place: batch)
+        found, batches = self._log_likelihoods(outcome), outcome.finished
         _, p, d = self.parts.observation.shape
         columns = p if "observation_cov" in wanted or correlated_sensors(self.parts.observation_cov) else 1
         shapes = [*(part.shape for part in self.parts), (1, d), (1, d, d)]
-        skipped = [name for name in ("transition", "observation") if name not in wanted]
 
-        def score(share: list[Batch]) -> Gradient:
-            total = Gradient(*map(np.zeros, shapes))
+        def score(share: list[Batch]) -> list[Floats]:
+            total = list(map(np.zeros, shapes))
+            A, C = (total[k] if Gradient._fields[k] in wanted else EMPTY for k in (0, 3))
             for batch in share:
-                batch.score(total._replace(**dict.fromkeys(skipped, EMPTY)), columns)
+                batch.score(Gradient._make([A, *total[1:3], C, *total[4:]]), columns)
             return total
 
-        with Team(None if len(batches) > 1 else 1, large=len(batches) > 1 or d >= THREADED_STATES) as team:
-            totals = team.map(score, [batches[k::SHARES] for k in range(min(len(batches), SHARES) or 1)])
-        total = totals[0] if len(totals) == 1 else Gradient(*(np.sum(shares, 0) for shares in zip(*totals)))
-        return found, total._replace(initial_mean=total.initial_mean[0], initial_cov=total.initial_cov[0])
+        if len(batches) < 2 and d < THREADED_STATES:
+            total = score(batches)
+        else:
+            with Team() as team:
+                totals = team.map(score, [batches[k::SHARES] for k in range(min(len(batches), SHARES) or 1)])
+            total = [np.sum(shares, 0) for shares in zip(*totals)]
+        return found, Gradient._make([*total[:6], total[6][0], total[7][0]])
 
     def deviations(self, n: int, rng: np.random.Generator) -> Floats:
         """`n` paths from the posterior of one series, less its mean, of shape (n, steps, d).

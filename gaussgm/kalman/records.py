@@ -12,7 +12,7 @@ from gaussgm.core.arrays import Bools, Floats, Ints
 from gaussgm.kalman.workspace import Fields
 from gaussgm.runtime import inline
 
-FILTERING_ROWS, FILTERING_COVARIANCES, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, DONE, FAILED = range(6)
+FAILED, FILTERING_ROWS, FILTERING_COVARIANCES, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, DONE = range(-1, 5)
 # What the filter records.
 NOTHING, FILTERED, PREDICTED, FOR_SMOOTHER = range(4)
 
@@ -29,7 +29,7 @@ CURSOR = np.dtype(
         ("fault", np.int64),  # what went wrong, if it FAILED
         ("rows", np.int64),  # how many stand for the later observations
         ("determined", np.int64),  # how many free sources those determine
-        ("count", np.int64),  # these three as in a belief's tally, for the steps in covariance form
+        ("count", np.int64),  # these three as in a tally, over both forms; log_det includes the diffuse start's volume
         ("squares", np.float64),
         ("log_det", np.float64),
     ],

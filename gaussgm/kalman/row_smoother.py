@@ -15,10 +15,10 @@ from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
 from gaussgm.dense.blocks import multiply
 from gaussgm.kalman import row_steps
 from gaussgm.kalman.diffuse import SHADOWS, Belief, take_belief
-from gaussgm.kalman.filter import write_free, write_law
 from gaussgm.kalman.gradient import Gradient, Terms, add_terms, recorrelate, take_terms
 from gaussgm.kalman.readings import UNSET, Readings, aim, read, take_readings
 from gaussgm.kalman.records import DONE, SMOOTHING_ROWS, Free, Record, retreat
+from gaussgm.kalman.row_filter import write_free, write_law
 from gaussgm.kalman.row_steps import Motion, take_motion
 from gaussgm.kalman.steps import TRUSTED
 from gaussgm.kalman.vectors import add_scaled, assign, dot, fill
@@ -145,7 +145,9 @@ def _find_pull(sources: Stack, first_tag: int, pull: Floats) -> None:
 
 
 @inline
-def _merge(work: Merging, tally: Fields, cursor: Fields, precisions: Floats, first_step: bool) -> None:
+def _merge(
+    work: Merging, tally: Fields, cursor: Fields, precisions: Floats, first_step: bool, gradient: object
+) -> None:
     """Condition the belief on this step's readings and on the rows, and add those readings to the rows.
 
     The filter has decided rank. A reading that it found to repeat others is left out, and just as many free sources
@@ -153,7 +155,7 @@ def _merge(work: Merging, tally: Fields, cursor: Fields, precisions: Floats, fir
     """
     rows, readings, errors, (p, d) = work.rows, work.readings, work.errors, work.readings.rows.shape
     passed, first_tag = cursor["rows"], work.rows.sides.shape[1]
-    sensed_tag, started_tag, scoring = first_tag + d, first_tag + d + p, len(errors) > first_tag + d
+    sensed_tag, started_tag = first_tag + d, first_tag + d + p
     for i in range(p):
         cursor["determined"] += readings.seen[i] and precisions[i] == 0.0
     lasting = tally["free"] - cursor["determined"]
@@ -172,16 +174,16 @@ def _merge(work: Merging, tally: Fields, cursor: Fields, precisions: Floats, fir
         assign(errors[:first_tag], rows.sides[j])
         if turn >= p and len(errors) > first_tag:
             assign(errors[first_tag:sensed_tag], work.blurred[j])
-        if scoring and turn < p:
+        if gradient is not None and turn < p:
             errors[sensed_tag + turn] = 1.0
-        if scoring and first_step:
+        if gradient is not None and first_step:
             assign(errors[started_tag:], rows.vectors[j])
         precision = EPSILON if turn < p else PASSED_PRECISION if lasting else 0.0
         variance = 1.0 / rows.weights[j]
         variance = row_steps.condition(
             work.belief, tally, rows.vectors[j], variance, errors, precision, tally["free"] > lasting
         )
-        if scoring and 0.0 < variance < math.inf:
+        if gradient is not None and 0.0 < variance < math.inf:
             _add_innovation(work.moved, errors[first_tag:], errors[0], variance)
             _add_innovation(work.sensed, errors[sensed_tag:], errors[0], variance)
             if first_step:
@@ -201,6 +203,21 @@ def _is_trusted(sources: Stack, side: int, root: Floats, probe: Floats) -> bool:
     return trusted
 
 
+@inline
+def _score(work: Merging, out: Gradient, t: int, moving: bool, mean: Floats) -> None:
+    sources, first_tag = work.belief.sources, work.rows.sides.shape[1]
+    if len(out.observation):
+        _find_pull(sources, first_tag + len(mean), work.sensed.pull)
+    recorrelate(work.observed, work.sensed, work.readings.noise)
+    add_terms(out.observation, out.offset, out.observation_cov, t, work.observed, mean)
+    if moving:
+        if len(out.transition):
+            _find_pull(sources, first_tag, work.moved.pull)
+        add_terms(out.transition, out.shift, out.process_cov, t, work.moved, mean)
+    if t == 0:
+        add_terms(out.transition[:0], out.initial_mean, out.initial_cov, 0, work.started, mean)
+
+
 @kernel
 @on_lanes
 def smooth_rows(
@@ -212,19 +229,19 @@ def smooth_rows(
     record_arrays: tuple[Floats, ...],
     noise_roots: Floats,
     units: Floats,
-    tallies: Fields,
     weights: Floats,
     free_arrays: tuple[Any, ...],
-    gradient_arrays: tuple[Floats, ...],
+    tallies: Fields,
+    gradient_arrays: tuple[Floats, ...] | None,
     memory: Memory,
     sizes: tuple[int, int, int, int, int, int, int],
     budget: int,
 ) -> int:
     """Over the filter's record, with `sizes` as for `take_merging`. `tallies` has one to work in. Returns its steps."""
     parts, record, free = Parts(*part_arrays), Record(*record_arrays), Free(*free_arrays)
-    out, (work, _), tally, done = Gradient(*gradient_arrays), take_merging(memory, 0, *sizes), tallies[0], 0
+    (work, _), tally, done = take_merging(memory, 0, *sizes), tallies[0], 0
     (_, sets, p), d, motion, rows, sources = y.shape, len(units), work.motion, work.rows, work.belief.sources
-    scoring, work.readings.seen[0], fresh = len(work.errors) > sets + 1 + d, UNSET, True
+    work.readings.seen[0], fresh = UNSET, True
     for i in range(d):
         sources.units[i], rows.units[i] = units[i], 1.0 / units[i]
     for series in range(len(cursors)):
@@ -252,32 +269,24 @@ def smooth_rows(
             read(work.readings, parts, t, now)
             _load(work.belief, tally, means, root, weights[place], free.sources[min(t, len(free.counts) - 1), series])
             was_free = tally["free"] > 0
-            if scoring:
+            if gradient_arrays is not None:
                 for terms in (work.moved, work.sensed, work.started):
                     _clear(terms)
-            _merge(work, tally, cursor, entry(record.precisions, place, 1, p)[0], t == 0)
+            _merge(work, tally, cursor, entry(record.precisions, place, 1, p)[0], t == 0, gradient_arrays)
             cursor["rows"] = compress(rows, 0, cursor["rows"], work.belief.pivots, False)
             write_law(sources, means, root)
             if was_free:
                 tally["doubtful"] = False
                 write_free(work.belief, tally, free, t, series)
-            if moving and (len(record.cross) or len(out.transition)):
-                _find_pull(sources, sets + 1, work.moved.pull)
             if moving and len(record.cross):  # Cov(x[t], x[t+1]) = V A' - K Q
+                _find_pull(sources, sets + 1, work.moved.pull)
                 cross = entry(record.cross, place, d, d)
                 multiply(motion.matrix, root, entry(parts.transition, t, d, d).T, 1.0, 0.0)
                 multiply(cross, root.T, motion.matrix, 1.0, 0.0)
                 multiply(cross, work.moved.pull.T, entry(parts.process_cov, t, d, d), -1.0, 1.0)
             cursor["at"], cursor["stage"], done = t, SMOOTHING_ROWS if t else DONE, done + 1
-            if scoring:
-                if len(out.observation):
-                    _find_pull(sources, sets + 1 + d, work.sensed.pull)
-                recorrelate(work.observed, work.sensed, work.readings.noise)
-                add_terms(out.observation, out.offset, out.observation_cov, t, work.observed, means[0])
-                if moving:
-                    add_terms(out.transition, out.shift, out.process_cov, t, work.moved, means[0])
-                if t == 0:
-                    add_terms(out.transition[:0], out.initial_mean, out.initial_cov, 0, work.started, means[0])
+            if gradient_arrays is not None:
+                _score(work, Gradient(*gradient_arrays), t, moving, means[0])
             elif cursor["switch"] < cursor["length"] and not _is_trusted(sources, sets, root, motion.mean):
                 retreat(cursor, cursor["switch"], d)
                 cursor["at"] = 0  # the record has been overwritten

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
 from gaussgm.kalman import diffuse
-from gaussgm.kalman.diffuse import CLEAR, SHADOWS, Belief
+from gaussgm.kalman.diffuse import BLURRED, CLEAR, SHADOWS, Belief
 from gaussgm.kalman.readings import Readings, aim, read
 from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, transpose
 from gaussgm.kalman.weighted import (
@@ -134,7 +134,7 @@ def predict(belief: Belief, tally: Fields, A: Floats, shift: Floats, motion: Mot
     """x' = A x + shift + noise: multiply each source by A, and add those of `motion.noise`."""
     sources, d, sets = belief.sources, len(A), len(shift)
     if tally["free"]:
-        diffuse.move_shadows(belief, tally["free"], A, motion.matrix, motion.before)
+        diffuse.move_shadows(belief, tally, A, motion.matrix, motion.before)
     transpose(motion.matrix, A)
     transform(sources, d, motion.matrix, motion.before)
     assign(motion.shift[:sets], shift)
@@ -280,6 +280,16 @@ def _agrees(sources: Stack, row: Floats, targets: Floats, mean: Floats) -> bool:
 
 
 @helper
+def _possible_variance(sources: Stack, free: int, row: Floats) -> float:
+    """That of row @ x if no terms cancelled."""
+    total = 0.0
+    for j in range(free, len(row)):
+        terms = product(sources.vectors[j], row)[1]
+        total += sources.weights[j] * terms * terms
+    return total
+
+
+@helper
 def is_finite(sources: Stack, free: int) -> bool:
     total = 0.0
     for j in range(sources.vectors.shape[1]):
@@ -313,7 +323,13 @@ def update(
             if sets == 1 and not _agrees(sources, row, errors, mean):
                 return IMPOSSIBLE
         else:
+            possible = _possible_variance(sources, free, row) if tally["shaken"] else 0.0
             variance = condition(belief, tally, row, readings.variances[i], errors, EPSILON, True)
+            tally["shaken"] |= tally["doubtful"]
+            if tally["shaken"]:
+                tally["clarity"] = math.sqrt(variance / (variance + possible)) if variance < math.inf else 0.0
+                tally["blurred"] = t + 1 if tally["clarity"] < BLURRED else tally["blurred"]
+                tally["lost"] = t + 1 if diffuse.is_lost(tally) else tally["lost"]
         precisions[i] = 1.0 / variance if variance > 0.0 else math.inf
         if tally["free"] < free:
             diffuse.span(belief, tally, row)

@@ -7,11 +7,11 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats
 from gaussgm.kalman import row_steps
-from gaussgm.kalman.diffuse import SHADOWS, TALLY, take_belief
-from gaussgm.kalman.filter import take_row_work, write_cov
+from gaussgm.kalman.diffuse import SHADOWS, TALLY, is_lost, take_belief
 from gaussgm.kalman.moments import Moments, Undetermined
-from gaussgm.kalman.passes import error_for, log_likelihoods_of
+from gaussgm.kalman.passes import error_for, log_likelihoods_of, undecided
 from gaussgm.kalman.readings import UNSET
+from gaussgm.kalman.row_filter import take_row_work, write_cov
 from gaussgm.kalman.row_steps import FINE, OVERFLOW
 from gaussgm.kalman.start import UNSEEN, Start, load_start, measure_units
 from gaussgm.kalman.vectors import fill
@@ -158,11 +158,14 @@ class Running:
         free = (
             Undetermined(steps, self._free()[None], self._tallies["doubtful"][:1]) if self._tallies["free"][0] else None
         )
-        return Moments(np.zeros(0), mean[None], root[None], np.zeros((0, 0, 0)), steps, free, None)
+        moments = Moments(np.zeros(0), mean[None], root[None], np.zeros((0, 0, 0)), steps, free, None)
+        if is_lost(self._tallies[0]):
+            moments.give_up(steps)
+        return moments
 
     def law(self) -> tuple[Floats, Floats]:
         """The mean and the cov, with inf where it is not determined."""
-        if self._tallies["free"][0]:
+        if self._tallies["free"][0] or is_lost(self._tallies[0]):
             moments = self.moments()
             return moments.mean[0], moments.cov[0]
         return self._read()[:2]
@@ -174,7 +177,10 @@ class Running:
 
     @property
     def log_likelihood(self) -> float:
-        return float(log_likelihoods_of(self._tallies[:1], self._diffuse)[0])
+        tally = self._tallies[:1]
+        if tally["doubtful"][0] or is_lost(self._tallies[0]):
+            raise undecided(0)
+        return float(log_likelihoods_of(tally)[0] - tally["log_volume"][0])
 
     @property
     def count(self) -> int:

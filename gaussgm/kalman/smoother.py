@@ -1,4 +1,4 @@
-"""The smoother in covariance form, from the end of each series back to its switch. It can find the gradient instead."""
+"""The smoother in covariance form, from the end of each series back to its switch."""
 
 from typing import Any, NamedTuple
 
@@ -6,20 +6,17 @@ from gaussgm.core.arrays import Floats
 from gaussgm.dense.blocks import multiply
 from gaussgm.kalman import steps
 from gaussgm.kalman.filter import SETTLING_PERIOD
-from gaussgm.kalman.gradient import Gradient, Terms, add_terms, recorrelate, take_terms
 from gaussgm.kalman.readings import UNSET, Readings, aim, take_readings
 from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, Gains, Record, retreat
 from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
-from gaussgm.kalman.vectors import add_outer, add_scaled, assign, dot, fill, row_times
+from gaussgm.kalman.vectors import assign, fill, row_times
 from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
-    Size,
     inline,
     kernel,
     matrix_at,
     on_lanes,
-    size_of,
 )
 
 
@@ -52,7 +49,7 @@ def take_backward(memory: Memory, at: int, d: int, p: int, correlated: int, sets
 
 
 @inline
-def _move_back(work: Backward, cov: Floats, settled: bool, wants_pull: bool) -> None:
+def move_back(work: Backward, cov: Floats, settled: bool, wants_pull: bool) -> None:
     """r = A' r, and N = A' N A, which goes into `curvature`."""
     slopes = work.later.means
     for c in range(len(slopes) - settled):
@@ -95,12 +92,12 @@ def _recall_covariance(work: Backward, gains: Floats, precisions: Floats, probe_
 
 
 @inline
-def _is_watching(kept: Gains, place: int, t: int, moving: bool, settled: bool) -> bool:
+def is_watching(kept: Gains, place: int, t: int, moving: bool, settled: bool) -> bool:
     return moving and not settled and t % SETTLING_PERIOD == 0 and kept.shared[place] < place
 
 
 @inline
-def _has_settled(work: Backward) -> bool:
+def curvature_has_settled(work: Backward) -> bool:
     steps.deviations_of(work.change, work.later.cov)
     return steps.has_settled(work.later.cov, work.earlier, work.change)
 
@@ -120,14 +117,14 @@ def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: 
         if moving and len(parts.transition) > 1:
             steps.set_map(work.transition, entry(parts.transition, t, d, d), False, False)
         if moving:
-            _move_back(work, cov, settled, crossing)
+            move_back(work, cov, settled, crossing)
         for c in range(sets):
             steps.smooth_mean(means[c], cov, later.means[c], work.change)
             for i in range(p - 1, -1, -1):
                 if readings.seen[i]:
                     steps.recall_slope(later.means[c], readings.rows[i], errors[c, i], gains[i])
         if not settled:
-            probes, watching = entry(kept.probes, shared, 1, d + p)[0], _is_watching(kept, place, t, moving, settled)
+            probes, watching = entry(kept.probes, shared, 1, d + p)[0], is_watching(kept, place, t, moving, settled)
             if not _smooth_covariance(work, cov, probes, t):
                 return t
             if watching:
@@ -137,7 +134,7 @@ def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: 
                 cross = entry(record.cross, place, d, d)
                 multiply(cross, work.smoothed, work.transition.transposed.T, 1.0, 0.0)
                 multiply(cross, work.pull.T, entry(parts.process_cov, t, d, d), -1.0, 1.0)
-            settled = watching and _has_settled(work)
+            settled = watching and curvature_has_settled(work)
         elif crossing:
             assign(entry(record.cross, place, d, d), entry(record.cross, place + 1, d, d))
         assign(entry(record.cov, place, d, d), work.smoothed)
@@ -145,7 +142,7 @@ def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: 
 
 
 @inline
-def _resume(parts: Parts, work: Backward) -> None:
+def resume(parts: Parts, work: Backward) -> None:
     work.readings.seen[0] = UNSET
     fill(work.units, 1.0)
     if len(parts.transition) == 1:
@@ -153,7 +150,7 @@ def _resume(parts: Parts, work: Backward) -> None:
 
 
 @inline
-def _begin(cursor: Fields, work: Backward, budget: int) -> int:
+def begin(cursor: Fields, work: Backward, budget: int) -> int:
     """Returns the step to go back to."""
     if cursor["at"] == cursor["length"]:
         fill(work.later.means, 0.0)
@@ -163,7 +160,7 @@ def _begin(cursor: Fields, work: Backward, budget: int) -> int:
 
 
 @inline
-def _hand_over(cursor: Fields, later: Law, out: Floats) -> None:
+def hand_over(cursor: Fields, later: Law, out: Floats) -> None:
     d = len(later.cov)
     assign(matrix_at(out, 0, len(later.means), d), later.means)
     assign(matrix_at(out, later.means.size, d, d), later.cov)
@@ -180,19 +177,18 @@ def smooth_covariances(
     record_arrays: tuple[Floats, ...],
     gain_arrays: tuple[Any, ...],
     memory: Memory,
-    sizes: tuple[Size, Size, Size, Size],
+    sizes: tuple[int, int, int, int],
     budget: int,
 ) -> int:
     """As `filter_covariances`, backwards. Each series leaves r, its probe and N at the switch in `laters`."""
     parts, record, kept, done = Parts(*part_arrays), Record(*record_arrays), Gains(*gain_arrays), 0
-    d = size_of(sizes[0])
-    work, _ = take_backward(memory, 0, d, size_of(sizes[1]), size_of(sizes[2]), size_of(sizes[3]))
-    _resume(parts, work)
+    (work, _), d = take_backward(memory, 0, *sizes), sizes[0]
+    resume(parts, work)
     for series in range(len(cursors)):
         cursor = cursors[series]
         if cursor["stage"] != SMOOTHING_COVARIANCES:
             continue
-        end = _begin(cursor, work, budget - done)
+        end = begin(cursor, work, budget - done)
         untrusted = _smooth_span(parts, y, cursor, record, kept, work, end)
         done, cursor["at"] = done + cursor["at"] - max(end, untrusted), end
         if untrusted >= 0:
@@ -200,129 +196,5 @@ def smooth_covariances(
         elif end > cursor["switch"]:
             break
         else:
-            _hand_over(cursor, work.later, laters[series])
-    return int(done)
-
-
-class Scoring(NamedTuple):
-    backward: Backward
-    sensed: Terms  # of the readings
-    observed: Terms  # of y
-    links: Floats  # h of each reading, as `steps.recall_curvature` defines it
-    slope: Floats  # r of the next step
-
-
-@inline
-def take_scoring(memory: Memory, at: int, d: int, p: int, correlated: int, columns: int) -> tuple[Scoring, int]:
-    backward, at = take_backward(memory, at, d, p, correlated, 1)
-    sensed, at = take_terms(memory, at, p, columns, d)
-    observed, at = take_terms(memory, at, p, columns, d)
-    links, at = take(memory, at, p, d)
-    slope, at = take_vector(memory, at, d)
-    return Scoring(backward, sensed, observed, links, slope), at
-
-
-@inline
-def _score_readings(work: Scoring, cov: Floats, gains: Floats, precisions: Floats, wants_pull: bool) -> None:
-    """Back through the readings, for N, D and K.
-
-    With P as it was before reading i, K_i = P h_i. For a later reading j, D_ij = -gain_i h_j, and h_j gains c_i D_ij.
-    """
-    backward, terms, links, p = work.backward, work.sensed, work.links, len(work.links)
-    readings, before, full = backward.readings, backward.smoothed, terms.curvature.shape[1] == p
-    assign(backward.later.cov, backward.curvature)
-    assign(before, cov)
-    fill(terms.curvature, 0.0)
-    fill(terms.pull, 0.0)
-    for i in range(p - 1, -1, -1):
-        if readings.seen[i]:
-            row = readings.rows[i]
-            own = steps.recall_curvature(backward.later.cov, row, precisions[i], gains[i], links[i])
-            terms.curvature[i, i if full else 0] = own
-            for j in range(i + 1, p if full else 0):
-                if readings.seen[j]:
-                    terms.curvature[i, j] = terms.curvature[j, i] = -dot(gains[i], links[j])
-                    add_scaled(links[j], terms.curvature[i, j], row)
-            if wants_pull:
-                add_outer(before, 1.0 / precisions[i], gains[i], gains[i])
-                row_times(terms.pull[i], links[i], before)
-
-
-@inline
-def _score_span(
-    parts: Parts,
-    y: Floats,
-    cursor: Fields,
-    record: Record,
-    kept: Gains,
-    work: Scoring,
-    out: Gradient,
-    end: int,
-) -> None:
-    backward, (p, d), settled = work.backward, work.links.shape, False
-    later, readings, slope = backward.later, backward.readings, backward.later.means[0]
-    for t in range(cursor["at"] - 1, end - 1, -1):
-        place, moving = cursor["place"] + t, t + 1 < cursor["length"]
-        shared = kept.shared[place]
-        cov, mean = entry(record.cov, shared, d, d), entry(record.means, place, 1, d)[0]
-        gains, errors = entry(kept.gains, shared, p, d), entry(kept.errors, place, 1, p)
-        settled = settled and kept.shared[place + 1] == shared
-        aim(readings, parts, t, entry(y, cursor["first"] + t, 1, p), backward.units)
-        if moving and len(parts.transition) > 1:
-            steps.set_map(backward.transition, entry(parts.transition, t, d, d), False, False)
-        if moving:
-            assign(work.slope, slope)
-            _move_back(backward, cov, settled, len(out.transition) > 0)
-        if len(out.transition) or len(out.observation):
-            steps.smooth_mean(mean, cov, slope, backward.change)
-        if moving:
-            add_terms(out.transition, out.shift, out.process_cov, t, Terms(work.slope, later.cov, backward.pull), mean)
-        for i in range(p - 1, -1, -1):
-            seen = readings.seen[i]
-            work.sensed.slope[i] = steps.recall_slope(slope, readings.rows[i], errors[0, i], gains[i]) if seen else 0.0
-        if not settled:
-            watching = _is_watching(kept, place, t, moving, settled)
-            if watching:
-                assign(backward.earlier, later.cov)
-            _score_readings(work, cov, gains, entry(record.precisions, shared, 1, p)[0], len(out.observation) > 0)
-            settled = watching and _has_settled(backward)
-        terms = work.sensed
-        if len(readings.noise.variances):
-            terms = work.observed
-            recorrelate(terms, work.sensed, readings.noise)
-        add_terms(out.observation, out.offset, out.observation_cov, t, terms, mean)
-
-
-@kernel
-@on_lanes
-def score_covariances(
-    part_arrays: tuple[Floats, ...],
-    y: Floats,
-    cursors: Fields,
-    laters: Floats,
-    record_arrays: tuple[Floats, ...],
-    gain_arrays: tuple[Any, ...],
-    gradient_arrays: tuple[Floats, ...],
-    memory: Memory,
-    sizes: tuple[int, int, int, int],
-    budget: int,
-) -> int:
-    """As `smooth_covariances`, but it adds to the gradient. The last size counts the columns of D."""
-    parts, record, kept, done = Parts(*part_arrays), Record(*record_arrays), Gains(*gain_arrays), 0
-    out, (work, _) = Gradient(*gradient_arrays), take_scoring(memory, 0, *sizes)
-    later = work.backward.later
-    _resume(parts, work.backward)
-    for series in range(len(cursors)):
-        cursor = cursors[series]
-        if cursor["stage"] != SMOOTHING_COVARIANCES:
-            continue
-        end = _begin(cursor, work.backward, budget - done)
-        _score_span(parts, y, cursor, record, kept, work, out, end)
-        done, cursor["at"] = done + cursor["at"] - end, end
-        if end > cursor["switch"]:
-            break
-        _hand_over(cursor, later, laters[series])
-        if end == 0:
-            terms = Terms(later.means[0], later.cov, later.cov)
-            add_terms(out.transition[:0], out.initial_mean, out.initial_cov, 0, terms, work.slope)
+            hand_over(cursor, work.later, laters[series])
     return int(done)

@@ -52,13 +52,14 @@ class Start(NamedTuple):
 def load_start(belief: Belief, tally: Fields, start: tuple[Floats, Floats, Floats], shift: Floats) -> None:
     """The belief's units must be set. `shift` is scratch space, with a row for each of its sides."""
     (means, roots, flat), sources, free = start, belief.sources, len(start[2])
-    tally["determined"] = tally["count"] = 0
+    tally["determined"] = tally["count"] = tally["blurred"] = tally["lost"] = 0
     tally["squares"] = tally["log_det"] = tally["log_stretch"] = tally["log_volume"] = 0.0
     for j in range(free):
         assign(belief.influence[j], flat[j, 0])
         assign(belief.shadows[SHADOWS * j : SHADOWS * (j + 1)], flat[j, 1:])
         put(sources, j, flat[j, 0], math.inf)
-    tally["free"], tally["doubtful"] = free, False
+    tally["free"], tally["clarity"] = free, 1.0
+    tally["doubtful"] = tally["rounded"] = tally["shaken"] = False
     for j in range(len(roots)):
         put(sources, free + j, roots[j], 1.0)
     fill(shift, 0.0)

@@ -193,16 +193,13 @@ def correct_mean(mean: Floats, row: Floats, target: float, gain: Floats) -> floa
 
 
 @inline
-def pin(law: Law, row: Floats, deviations: Floats) -> None:
-    """If a reading without noise is of one state alone, that state's variance is 0, with no rounding."""
+def pinned_by(row: Floats, variance: float) -> int:
+    """The state that a reading gives with no noise and no other state, or -1. It is set, so it has no rounding."""
     count, state = 0, 0
-    for i in range(len(row)):
+    for i in range(len(row) if variance == 0.0 else 0):
         if row[i] != 0.0:
             count, state = count + 1, i
-    if count == 1:
-        deviations[state] = law.means[len(law.means) - 1, state] = 0.0
-        for i in range(len(row)):
-            law.cov[i, state] = law.cov[state, i] = 0.0
+    return state if count == 1 else -1
 
 
 @inline

@@ -70,6 +70,9 @@ def size_for(layout: Callable[..., tuple[Any, int]], *sizes: int) -> int:
         room = end
 
 
-def memory_for(layout: Callable[..., tuple[Any, int]], *sizes: int) -> Memory:
-    size = size_for(layout, *sizes)
+def new_memory(size: int) -> Memory:
     return aligned_rows(1, size)[0], np.empty(size, np.int64)
+
+
+def memory_for(layout: Callable[..., tuple[Any, int]], *sizes: int) -> Memory:
+    return new_memory(size_for(layout, *sizes))
