@@ -1,0 +1,225 @@
+"""Systems on which a filter in covariance form loses its digits, or misjudges what y determines."""
+
+import collections
+import os
+
+import hard_systems
+import numpy as np
+import precise
+import pytest
+from numpy.testing import assert_allclose
+
+import gaussgm as gm
+from gaussgm import templates
+from gaussgm.kalman import passes
+from gaussgm.runtime import compiling_everything
+
+SYSTEMS = int(os.environ.get("GAUSSGM_SYSTEMS", "25"))
+
+
+def keywords_of(system):
+    names = "transition", "observation", "process_cov", "observation_cov", "initial_cov", "noise_gain"
+    return {name: getattr(system, name) for name in names}
+
+
+def assert_precise(system, y, tolerance=1e-8):
+    keywords = keywords_of(system)
+    assert hard_systems.our_errors(keywords, y, hard_systems.reference(keywords, y)).max() < tolerance
+
+
+def integrators(order):
+    A = np.eye(order) + np.eye(order, k=1)
+    return gm.LinearDynamicalSystem(
+        transition=A, observation=np.eye(1, order), process_cov=A[-1], observation_cov=1, initial_cov=1
+    )
+
+
+def test_seeded_hard_systems():
+    """An answer may miss only if one ulp in the input moves the truth as far, or if it says that rank is undecided."""
+    outcomes = collections.defaultdict(list)
+    with compiling_everything():
+        for seed in [*range(SYSTEMS), 260, 797, 869]:
+            keywords, y = hard_systems.hard_system(seed)
+            outcomes[hard_systems.outcome(keywords, y)].append(seed)
+    print({kind: len(set(seeds)) for kind, seeds in outcomes.items()})
+    assert not outcomes["wrong"]
+    assert len(outcomes["undecided"]) <= SYSTEMS / 100
+    assert len(outcomes["right"]) >= 0.9 * SYSTEMS
+
+
+def test_a_regression_on_harmonics(mode, rng):
+    t = np.arange(144.0)
+    X = np.column_stack([t**0, t, *(wave(k * np.pi * t / 6) for k in (1, 2) for wave in (np.cos, np.sin))])
+    y = X @ rng.standard_normal(6) + rng.standard_normal(144)
+    coefficients, (squares,), *_ = np.linalg.lstsq(X, y, rcond=None)
+    smoothed = gm.kalman_smoother(templates.regression(X, observation_cov=1), y)
+    assert_allclose(smoothed.log_likelihood, -(138 * np.log(2 * np.pi) + np.linalg.slogdet(X.T @ X)[1] + squares) / 2)
+    assert_allclose(smoothed.mean[0], coefficients, rtol=1e-9)
+
+
+def test_a_line_on_timestamps(mode, rng):
+    t = np.arange(60.0)
+    y = 3 + 0.5 * t + rng.standard_normal(60)
+    smoothed = gm.kalman_smoother(templates.regression(np.column_stack([t**0, 1.7e12 + t]), observation_cov=1), y)
+    line, cov = np.polyfit(t, y, 1, cov="unscaled")
+    # One ulp of a timestamp is 2e-4 of a step.
+    assert_allclose(smoothed.mean[:, 1], line[0], atol=2e-4 * np.sqrt(cov[0, 0]) * 10)
+    assert_allclose(smoothed.var[:, 1], cov[0, 0], rtol=2e-4)
+    assert_allclose(smoothed.observations.mean[:, 0], np.polyval(line, t), atol=2e-3)
+
+
+def test_a_quartic_in_calendar_year(mode, rng):
+    year = 1990 + np.arange(120) / 12
+    y = 0.01 * (year - 1995) ** 4 + rng.standard_normal(120)
+    system = templates.regression(np.vander(year, 5), observation_cov=1)
+    smoothed = gm.kalman_smoother(system, y)
+    assert_precise(system, y)
+    centred, cov = np.polyfit(year - 1995, y, 4, cov="unscaled")
+    # Rounding year**4 to a double moves the truth by about this much.
+    assert_allclose(smoothed.var[:, 0], cov[0, 0], rtol=1e-3)
+    assert_allclose(smoothed.mean[:, 0], centred[0], atol=1e-2 * np.sqrt(cov[0, 0]))
+
+
+@pytest.mark.parametrize(("days", "variance"), [(21, 176_678), (30, 6952.6), (45, 692.95)])
+def test_yearly_harmonics_from_a_few_days(days, variance):
+    system = templates.local_linear_trend(0.1, 1e-6, observation_cov=9) + templates.seasonal(365.25, 6, 1e-3)
+    assert gm.forecast(system, np.zeros(days), 1).observations.var.item() == pytest.approx(variance, rel=1e-5)
+
+
+@pytest.mark.parametrize("days", [16, 130])
+def test_slow_cycles_are_right_at_every_step(days, rng):
+    system = templates.local_level(0.1, observation_cov=9) + templates.seasonal(365.25, 5, 1e-3)
+    y = np.where(rng.random(days) < 0.1, np.nan, rng.standard_normal(days))
+    assert_precise(system, y, 1e-6)
+    truth, filtered = precise.system(y, **keywords_of(system)), gm.kalman_filter(system, y)
+    assert_allclose(filtered.innovation_cov, truth.expected.cov, rtol=1e-6)
+    deviations = np.sqrt(truth.smoothed.var)
+    errors = gm.kalman_smoother(system, y).cross_cov - truth.cross_cov
+    assert (np.abs(errors) < 1e-6 * deviations[:-1, :, None] * deviations[1:, None]).all()
+
+
+def test_without_long_precision_slow_cycles_are_inf_or_refused(monkeypatch):
+    monkeypatch.setattr(passes, "LONG_WORK", 0)
+    system = templates.local_linear_trend(0.1, 1e-6, observation_cov=9) + templates.seasonal(365.25, 6, 1e-3)
+    for days in (21, 30):
+        with pytest.raises(gm.ModelError, match="cannot tell"):
+            gm.forecast(system, np.zeros(days), 1)
+    tracker, tracked = gm.OnlineKalmanFilter(system), []
+    for _ in range(70):
+        tracker.update(0)
+        tracked.append(tracker.state.var)
+        tracker.predict()
+    truth = precise.system(np.zeros(70), **keywords_of(system), smooth=False).filtered.var
+    for found in (gm.kalman_filter(system, np.zeros(70)).var, np.array(tracked)):
+        assert np.isfinite(found[60:]).all()
+        assert_allclose(found[np.isfinite(found)], truth[np.isfinite(found)], rtol=1e-2)
+
+
+def test_two_equal_seasonals_are_not_told_apart(mode):
+    system = templates.local_linear_trend(0.1, 1e-6, observation_cov=9) + templates.seasonal(12, 2, 0.01)
+    ahead = gm.forecast(system + templates.seasonal(12, 2, 0.02), np.zeros(60), 1)
+    assert ahead.observations.var.item() == pytest.approx(12.0684, abs=5e-5)
+    assert np.isinf(ahead.states.var[0]).tolist() == [False] * 2 + [True] * 8
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_an_unstable_state_in_a_gap_beside_an_exact_sensor(mode, noise):
+    system = gm.LinearDynamicalSystem(
+        transition=[[1.2, 0.1, 0], [0.1, 0.5, 0], [0, 0, 1]],
+        observation=[[1, 0, 0], [0, 0, 1]],
+        process_cov=1,
+        observation_cov=[1, noise],
+        initial_cov=1,
+    )
+    y = np.sin(np.arange(260.0)).reshape(130, 2)
+    y[10:120, 0] = np.nan
+    assert_allclose(gm.kalman_smoother(system, y).var[120, :2], [0.506, 1.314], atol=5e-4)
+    assert_precise(system, y)
+
+
+def test_a_break_in_a_trend_seen_without_noise(mode):
+    noise = np.eye(2) * np.where(np.arange(19) == 9, 1e13, 0.01)[:, None, None]
+    system, y = templates.local_linear_trend(1, 1).replace(process_cov=noise), np.sin(np.arange(20.0))
+    assert gm.kalman_smoother(system, y).var[11, 1] == pytest.approx(0.00472, abs=5e-6)
+    assert_precise(system, y)
+
+
+@pytest.mark.parametrize(("order", "gap"), [(3, 10_000), (4, 1000), (5, 150)])
+def test_integrators_across_a_long_gap(order, gap):
+    system, y = integrators(order), np.sin(np.arange(24.0))
+    moves, noises = (precise.numbers([part] * 23) for part in (system.transition, system.process_cov))
+    whole = np.eye(order, dtype=int).astype(object)
+    A, power, noise = system.transition.astype(int).astype(object), whole, 0 * whole
+    for _ in range(gap + 1):
+        power, noise = A @ power, noise + np.outer(power[:, -1], power[:, -1])
+    moves[11], noises[11] = precise.numbers(power), precise.numbers(noise)
+    truth = precise.system(y, **keywords_of(system) | {"transition": moves, "process_cov": noises})
+    rows, kept = np.insert(y, 12, np.full(gap, np.nan)), np.r_[:12, gap + 12 : gap + 24]
+    one_step = system.replace(transition=precise.floats(moves), process_cov=precise.floats(noises))
+    for model, series, steps in ((system, rows, kept), (one_step, y, np.arange(24))):
+        filtered, smoothed = gm.kalman_filter(model, series), gm.kalman_smoother(model, series)
+        for found, true in ((filtered, truth.filtered), (smoothed, truth.smoothed)):
+            assert_allclose(found.var[steps], true.var, rtol=1e-6)
+            assert (np.abs(found.mean[steps] - true.mean) < 1e-6 * np.sqrt(true.var)).all()
+        assert smoothed.log_likelihood == pytest.approx(truth.log_likelihood, abs=1e-6)
+        tracker = gm.OnlineKalmanFilter(model)
+        for t, value in enumerate(series):
+            if t:
+                tracker.predict()
+            tracker.update(value)
+            if t == steps[14]:
+                assert_allclose(tracker.state.var, truth.filtered.var[14], rtol=1e-6)
+        assert tracker.log_likelihood == pytest.approx(truth.log_likelihood, abs=1e-6)
+
+
+def test_draws_under_a_vague_start(mode):
+    system, y = templates.local_level(1, observation_cov=1, initial_cov=1e30), [1.0, 2.0, 4.0]
+    paths, truth = gm.kalman_smoother(system, y).sample(4000, 0)[..., 0], precise.system(y, **keywords_of(system))
+    assert_allclose(paths.mean(0), truth.smoothed.mean[:, 0], atol=0.05)
+    assert_allclose(np.cov(paths.T).diagonal(), truth.smoothed.var[:, 0], atol=0.05)
+    assert_allclose(np.cov(paths.T).diagonal(1), truth.cross_cov.ravel(), atol=0.05)
+
+
+def test_a_sensor_that_starts_late(rng):
+    system, y = templates.constant_velocity(2, 1, 1, observation_cov=1), rng.standard_normal((100_000, 2))
+    y[:-30, 1] = np.nan
+    smoothed, axis = gm.kalman_smoother(system, y), templates.constant_velocity(1, 1, 1, observation_cov=1)
+    first, second = gm.kalman_smoother(axis, y[:, 0]), gm.kalman_smoother(axis, y[-30:, 1])
+    assert_allclose(smoothed.mean[:, ::2], first.mean, atol=1e-9)
+    assert_allclose(smoothed.mean[-30:, 1::2], second.mean, atol=1e-9)
+    assert_allclose(smoothed.var[-30:, 1::2], second.var, rtol=1e-9)
+    assert smoothed.log_likelihood == pytest.approx(first.log_likelihood + second.log_likelihood, abs=1e-5)
+
+
+@pytest.mark.parametrize("y", [[5e6, 5e6 + 5], [5e6, 5e6 + 1e-5], [1e-20, 1.000001e-20]])
+def test_a_constant_that_changes_is_impossible(mode, y):
+    with pytest.raises(gm.ModelError, match=r"y\[1\] is impossible"):
+        gm.kalman_filter(templates.local_level(0), y)
+    assert gm.kalman_filter(templates.local_level(0), y[:1] * 3).mean[-1] == y[0]
+
+
+def test_a_diffuse_state_that_decays_over_a_long_gap(mode):
+    damped, y = templates.local_linear_trend(1, 1, observation_cov=1).replace(transition=[[1, 1], [0, 0.5]]), [1, 2, 4]
+    late, alone = gm.kalman_filter(damped, [np.nan] * 600 + y), gm.kalman_filter(damped, y)
+    assert_allclose(late.mean[-1], alone.mean[-1])
+    assert_allclose(late.cov[-1], alone.cov[-1])
+    assert late.log_likelihood == pytest.approx(alone.log_likelihood + 600 * np.log(2))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_seasonal_arima_with_gaps_far_from_the_origin(seed):
+    """Its covariance is singular, and rounding leaves sources that are not really there."""
+    rng = np.random.default_rng(seed)
+    ar, ma, seasonal_ar, seasonal_ma = rng.uniform(-0.9, 0.9, (4, 1))
+    system = templates.arima(
+        ar, ma, differences=1, seasonal_ar=seasonal_ar, seasonal_ma=seasonal_ma, seasonal_differences=1, period=4
+    )
+    y = np.where(rng.random((20, 150, 1)) < 0.15, np.nan, system.simulate(150, rng)[1])
+    near, far = gm.kalman_smoother(system, y), gm.kalman_smoother(system, y + 1e6)
+    assert_allclose(far.log_likelihood, near.log_likelihood, atol=1e-6)
+    assert_allclose(far.observations.mean - 1e6, near.observations.mean, atol=1e-6)
+
+
+def test_an_exact_reading_replaces_a_huge_mean(mode):
+    system = templates.local_level(1, initial_mean=-7e15, initial_cov=4e32)
+    assert gm.kalman_smoother(system, [0.0448, 0.145]).mean.ravel().tolist() == [0.0448, 0.145]
