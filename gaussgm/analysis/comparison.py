@@ -44,7 +44,17 @@ class Comparison:
 
 
 def compare(approximate: Marginals, exact: Marginals) -> Comparison:
-    """Compare two results for the same nodes, matched by label."""
+    """Compare two results for the same nodes, matched by label.
+
+    Returns:
+        The KL divergence for each node, the largest error in a mean, and the ratios of the variances.
+
+    Examples:
+        >>> import gaussgm as gm
+        >>> triangle = gm.templates.cycle(3, 0.4)
+        >>> gm.compare(gm.gabp(triangle), gm.exact(triangle)).variance_ratio.round(4)
+        array([0.7778, 0.7778, 0.7778])
+    """
     if not (isinstance(approximate, Marginals) and isinstance(exact, Marginals)):
         raise ModelError("compare takes two results of engines, such as compare(gabp(model), exact(model))")
     nodes, other = approximate._nodes, exact._nodes

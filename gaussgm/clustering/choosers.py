@@ -33,13 +33,21 @@ def _by_group(nodes: Nodes, group: Ints) -> Clusters:
 
 
 def contiguous(graph: Model, size: int) -> Clusters:
-    """Runs of `size` consecutive nodes. The last may be shorter."""
+    """Runs of `size` consecutive nodes. The last may be shorter.
+
+    Returns:
+        Lists of labels, for `gabp_m` or `merge`.
+    """
     nodes = snapshot(graph).nodes
     return _in_runs(nodes, np.arange(len(nodes)), size)
 
 
 def random(graph: Model, size: int, rng: Seed = None) -> Clusters:
-    """Clusters of `size` nodes drawn at random. The last may be smaller."""
+    """Clusters of `size` nodes drawn at random. The last may be smaller.
+
+    Returns:
+        Lists of labels, for `gabp_m` or `merge`.
+    """
     nodes = snapshot(graph).nodes
     return _in_runs(nodes, np.random.default_rng(rng).permutation(len(nodes)), size)
 
@@ -61,6 +69,14 @@ def by_coupling(graph: Model, max_size: int) -> Clusters:
     Clusters pair up in rounds, strongest tie first. The tie between two clusters is the sum of the squared partial
     correlations between them, which favours compact clusters that close many short cycles. This usually helps GaBP-m
     to converge, but does not promise it.
+
+    Returns:
+        Lists of labels, for `gabp_m` or `merge`.
+
+    Examples:
+        >>> import gaussgm as gm
+        >>> gm.clustering.by_coupling(gm.templates.diabetes(), 2)
+        [[0, 1], [2, 3], [4, 5]]
     """
     model = snapshot(graph)
     max_size = min(checks.as_count(max_size, "max_size", 1), len(model.nodes))
@@ -100,6 +116,9 @@ def to_forest(graph: Model) -> Clusters:
 
     Nodes share a cluster when they are equally far from a root and are joined by a path that comes no nearer to it.
     A forest stays as it is. On a grid the clusters are its diagonals.
+
+    Returns:
+        Lists of labels, for `gabp_m` or `merge`.
     """
     model = snapshot(graph)
     adjacency, count = model.adjacency, len(model.nodes)

@@ -1,5 +1,6 @@
 """From clusters of labels to the graph of supernodes."""
 
+import gc
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import Any
@@ -26,7 +27,7 @@ class Partition(Nodes):
         self.original, self.order, self.starts = original, order, starts
 
     @classmethod
-    def of(cls, nodes: Nodes, clusters: Any) -> "Partition":
+    def of(cls, nodes: Nodes, clusters: Clusters) -> "Partition":
         named = isinstance(clusters, Mapping)
         if isinstance(clusters, str | set) or not isinstance(clusters, Iterable):
             raise ModelError(
@@ -98,7 +99,14 @@ def describe(nodes: Nodes, position: int) -> str:
 
 def grouped_labels(nodes: Nodes, order: Ints, starts: Ints) -> list[list[Hashable]]:
     labels, bounds = nodes.labels_at(order), starts.tolist()
-    return [labels[start:stop] for start, stop in pairwise(bounds)]
+    # Every few hundred new lists would start a collection, and each of the larger ones walks all the lists so far.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return [labels[start:stop] for start, stop in pairwise(bounds)]
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def clustered(model: Model, clusters: Clusters | None) -> tuple[Information, Partition | None]:

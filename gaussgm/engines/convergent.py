@@ -86,6 +86,11 @@ def convergent_gabp(
     Raises:
         NotPositiveDefiniteError: If J is singular or indefinite.
         ConvergenceError: If the model is so stiff that only `exact` can solve it.
+
+    Examples:
+        >>> import gaussgm as gm
+        >>> gm.convergent_gabp(gm.templates.diabetes()).mean.round(3)
+        array([ 0.015, -0.051,  0.488,  0.246,  0.122, -0.105])
     """
     original, (information, _) = snapshot(model), clustered(model, clusters)
     with judging(information, original):

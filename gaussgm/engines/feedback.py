@@ -168,6 +168,12 @@ def fmp(
     Raises:
         ConvergenceError: If cycles remain on which GaBP fails, or the model is so stiff that only `exact` can solve it.
         NotPositiveDefiniteError: If J is singular or indefinite.
+
+    Examples:
+        >>> import gaussgm as gm
+        >>> result = gm.fmp(gm.templates.cycle(3, 0.4))
+        >>> result.feedback, result.var.round(4)
+        ([0], array([2.1429, 2.1429, 2.1429]))
     """
     information = snapshot(model)
     if feedback is None or isinstance(feedback, numbers.Number):

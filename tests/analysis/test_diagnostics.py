@@ -1,5 +1,6 @@
 import math
 import os
+from functools import partial
 
 import naive
 import numpy as np
@@ -123,6 +124,23 @@ def test_means_that_diverge_beside_variances_that_converge(mode):
     assert caught.value.advice[0].options == {"damping": report.damping}
     for text in (str(caught.value), " ".join(str(report).split())):
         assert f"Try gabp(model, damping={report.damping})" in text
+
+
+@pytest.mark.parametrize("case", ["small", "large", "clustered", "slow"])
+def test_every_repair_in_the_advice_works(case):
+    model, engine = circulant(301 if case == "large" else 24, [1, 2], 0.27), gm.gabp
+    if case == "clustered":
+        model = gm.GaussianGraph.from_information(np.arange(8), np.kron(0.66 * np.eye(4) + 0.34, np.eye(2)))
+        engine = partial(gm.gabp_m, clusters=gm.clustering.contiguous(model, 2))
+    if case == "slow":
+        model = gm.GaussianGraph.from_information([1, 2, 3, 4], 1.3332 * np.eye(4) - 0.3332)
+    with pytest.raises(gm.ConvergenceError) as caught:
+        engine(model)
+    repairs = [remedy.options for remedy in caught.value.advice[:-5]]
+    assert [list(options) for options in repairs] == ([["max_iter"]] if case == "slow" else [["damping"], ["schedule"]])
+    assert ("gabp_m(model, clusters, damping=0.3)" in str(caught.value)) == (case == "clustered")
+    for options in repairs:
+        assert_allclose(engine(model, **options).mean, gm.exact(model).mean, atol=1e-4)
 
 
 def frustrated(seed):

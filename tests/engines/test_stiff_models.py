@@ -2,17 +2,22 @@
 
 import os
 from fractions import Fraction
+from functools import partial
 
+import cases
 import numpy as np
 import precise
 import pytest
-from cases import ENGINES
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 import gaussgm as gm
 from gaussgm.engines.refinement import precise_residual
 
+ENGINES = cases.ENGINES | {
+    "priors": partial(gm.gabp, init="priors", schedule="sequential"),
+    "residual": partial(gm.gabp, schedule="residual"),
+}
 PASSING = [name for name in ENGINES if name != "exact"]
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, ROUNDING
 from gaussgm.engines.bp.block_messages import Ports, State
-from gaussgm.runtime import helper, kernel, matrix_at
+from gaussgm.runtime import inline, kernel, matrix_at, on_lanes
 
 
 class Factors(NamedTuple):
@@ -34,7 +34,7 @@ class Queue(NamedTuple):
     sent: Ints
 
 
-@helper
+@inline
 def _product(ports: Ports, state: State, factors: Factors, p: int, M: Floats, sizes: Floats) -> None:
     """The upper triangle of [J h] for the factor times its other cavities, with p last.
 
@@ -58,7 +58,7 @@ def _product(ports: Ports, state: State, factors: Factors, p: int, M: Floats, si
         start += dim
 
 
-@helper
+@inline
 def _eliminate(M: Floats, sizes: Floats, k: int) -> bool:
     """Take row k out of the later ones. Returns False, and zeroes what is rounding in it, if its pivot is zero."""
     n, pivot = len(M), M[k, k]
@@ -78,7 +78,7 @@ def _eliminate(M: Floats, sizes: Floats, k: int) -> bool:
     return True
 
 
-@helper
+@inline
 def _propose(ports: Ports, state: State, factors: Factors, p: int) -> None:
     """Find a port's next message."""
     dim = ports.row_start[p + 1] - ports.row_start[p]
@@ -106,7 +106,7 @@ def _propose(ports: Ports, state: State, factors: Factors, p: int) -> None:
                 Q[j - others, i - others] = Q[i - others, j - others]
 
 
-@helper
+@inline
 def _deliver(ports: Ports, state: State, factors: Factors, p: int, damping: float, settled: bool) -> None:
     """Replace a port's message by its next, in the belief too."""
     i = ports.receiver[p]
@@ -121,6 +121,7 @@ def _deliver(ports: Ports, state: State, factors: Factors, p: int, damping: floa
 
 
 @kernel
+@on_lanes
 def send(
     ports: Ports, state: State, factors: Factors, order: Ints, at_once: bool, damping: float, settled: bool
 ) -> None:
@@ -134,7 +135,7 @@ def send(
             _deliver(ports, state, factors, p, damping, settled)
 
 
-@helper
+@inline
 def _rank(ports: Ports, state: State, factors: Factors, queue: Queue, scale: Floats, p: int, settled: bool) -> None:
     """Move a port to its place in the heap: by how much more than rounding its message would change, free of units."""
     dim, priority = ports.row_start[p + 1] - ports.row_start[p], 0.0
@@ -160,6 +161,7 @@ def _rank(ports: Ports, state: State, factors: Factors, queue: Queue, scale: Flo
 
 
 @kernel
+@on_lanes
 def send_largest(
     ports: Ports, state: State, factors: Factors, queue: Queue, scale: Floats, damping: float, settled: bool
 ) -> int:

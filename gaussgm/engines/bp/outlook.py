@@ -20,10 +20,8 @@ from gaussgm.engines.bp.driver import Propagation, Rule
 from gaussgm.engines.bp.factor_beliefs import FactorBeliefs, inverses
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.engines.feedback_nodes import on_cycles
-from gaussgm.runtime import Progress
+from gaussgm.runtime import Progress, Team
 from gaussgm.sparse import definiteness, densities, patterns
-
-Spectrum = NDArray[np.complex128]
 
 OTHER_ENGINES = (
     Remedy("convergent_gabp", note="always converges"),
@@ -35,17 +33,18 @@ OTHER_ENGINES = (
 QUICK_WORK = 10_000
 # Up to this order, finding every eigenvalue is as quick as Arnoldi's method.
 DENSE_ORDER = 400
-# Products with A, for one radius. Arnoldi's method needs more only where the outermost eigenvalues crowd a circle.
-PRODUCTS, BASIS = 1200, 24
-RADIUS_TOLERANCE = 1e-6
-# An eigenvalue that a damping leaves outside the circle joins those that the next is chosen for, this many times.
-ATTEMPTS = 5
+# Arnoldi's method runs on this power of A, which spreads the outer eigenvalues and leaves fewer vectors to store.
+POWER, BASIS, RESTARTS = 8, 16, 12
+# On that power, so the radius has about five digits.
+POWER_TOLERANCE = 1e-4
+# The dampings to choose among when every eigenvalue is known, and to try in turn when they are not.
 DAMPINGS = np.concatenate([np.arange(1, 20) / 20, 1 - np.outer(10.0 ** -np.arange(2, 7), [3, 2, 1, 0.5]).ravel()])
+TRIED_DAMPINGS = (0.0, 0.5, 0.75, 0.9, 0.97)
 
 
-def _growth_rate(step: Callable[[Floats], Floats], x: Floats) -> float:
+def _growth_rate(step: Callable[[Floats], Floats], x: Floats, count: int) -> float:
     logs = []
-    for _ in range(PRODUCTS // 2):
+    for _ in range(count):
         x = step(x)
         if not (length := float(np.linalg.norm(x))):
             return 0.0
@@ -79,31 +78,33 @@ class MeanIteration:
         return np.asarray(self._from_beliefs @ (self._gather @ v) - self._returned @ v)
 
     @cached_property
-    def _spectrum(self) -> Spectrum:
+    def eigenvalues(self) -> NDArray[np.complex128]:
         return np.linalg.eigvals(self(np.eye(self.order))).astype(complex)
 
-    def outermost(self, damping: float) -> tuple[float, Spectrum]:
-        """The spectral radius with this damping, and those eigenvalues of A that finding it has shown."""
+    def radius(self) -> float:
         from scipy.sparse import linalg
 
         if self.order <= DENSE_ORDER:
-            return float(np.abs(damping + (1 - damping) * self._spectrum).max(initial=0)), self._spectrum
+            return float(np.abs(self.eigenvalues).max(initial=0))
         start = definiteness.probe(self.order)
-        with Progress("mean radius") as bar:
+        if not (rough := _growth_rate(self, start, POWER)):
+            return 0.0
+        with Progress("mean radius") as bar, Team(1):
 
-            def step(v: Floats) -> Floats:
-                bar.advance()
-                return damping * v + (1 - damping) * self(v) if damping else self(v)
+            def power(v: Floats) -> Floats:
+                for _ in range(POWER):
+                    v = self(v) / rough
+                bar.advance(POWER)
+                return v
 
-            # On a graph without odd cycles the eigenvalues come in opposite pairs, so one alone would not converge.
-            operator, restarts = linalg.LinearOperator((self.order,) * 2, step, dtype=float), PRODUCTS // BASIS
+            operator = linalg.LinearOperator((self.order,) * 2, power, dtype=float)
             try:
                 found = linalg.eigs(
-                    operator, 2, v0=start, ncv=BASIS, maxiter=restarts, tol=RADIUS_TOLERANCE, return_eigenvectors=False
+                    operator, 1, v0=start, ncv=BASIS, maxiter=RESTARTS, tol=POWER_TOLERANCE, return_eigenvectors=False
                 )
-            except linalg.ArpackError:
-                return _growth_rate(step, start), np.zeros(0, complex)
-        return float(np.abs(found).max()), (found - damping) / (1 - damping)
+            except linalg.ArpackNoConvergence:  # the outer eigenvalues crowd a circle, as on a long cycle
+                found = _growth_rate(power, start, BASIS * RESTARTS // 2)
+        return rough * float(np.abs(found).max() ** (1 / POWER))
 
 
 class Outlook:
@@ -129,49 +130,38 @@ class Outlook:
         return MeanIteration(self._precisions[0])
 
     @cached_property
-    def _undamped(self) -> tuple[float, Spectrum]:
-        return self._means.outermost(0.0)
-
-    @cached_property
     def mean_radius(self) -> float:
         if not self.variances_converge:
             return math.inf
-        return 0.0 if self._wiring.leaves_first is not None else self._undamped[0]
+        return 0.0 if self._wiring.leaves_first is not None else self._means.radius()
+
+    def _trial(self, damping: float, schedule: schedules.Schedule = None) -> float:
+        """The factor by which the residual ends up falling in each iteration, in a run on a random h."""
+        model = self._wiring.model
+        h = definiteness.probe(model.nodes.size) / model.scale
+        with Propagation(self._wiring, h[None], damping=damping, schedule=schedule, workers=self._workers) as run:
+            converged = run.converge(self._rule, progress=True) is None
+        late = run.residuals[run.iteration // 2 :]
+        return 0.0 if converged else (late[-1] / late[0]) ** (1 / max(len(late) - 1, 1))
 
     @cached_property
     def _best(self) -> tuple[float | None, float]:
-        """A damping, and the radius that it gives."""
-        if not 1 <= self.mean_radius < math.inf:
-            return 0.0 if self.mean_radius < 1 else None, self.mean_radius
-        known, damping = self._undamped[1], 0.0
-        for _ in range(ATTEMPTS):
-            if (known.real >= 1).any():
-                break
-            choices = DAMPINGS[damping < DAMPINGS]
-            if self._means.order > DENSE_ORDER:  # the eigenvalues not seen yet may be anywhere inside the circle
-                choices = choices[choices >= (1 + damping) / 2]
-            if not len(choices):
-                break
-            radii = np.abs(choices[:, None] + (1 - choices[:, None]) * known).max(1, initial=0)
-            damping = round(
-                float(choices[radii.argmin() if self._means.order <= DENSE_ORDER else (radii < 1).argmax()]), 9
-            )
-            radius, found = self._means.outermost(damping)
-            if radius < 1:
-                return damping, radius
-            known = np.append(known, found)
-        return None, math.inf
+        """A damping, and the radius that it gives, which may be given as 0 if a run is known to end in time."""
+        if not self.variances_converge:
+            return None, math.inf
+        if self._wiring.leaves_first is not None:
+            return 0.0, 0.0
+        if self._wiring.row_starts[-1] > DENSE_ORDER:
+            trials = ((damping, self._trial(damping)) for damping in TRIED_DAMPINGS)
+            return next((trial for trial in trials if trial[1] < 1), (None, math.inf))
+        if self.mean_radius < 1:
+            return 0.0, self.mean_radius
+        radii = np.abs(DAMPINGS[:, None] + (1 - DAMPINGS[:, None]) * self._means.eigenvalues).max(1)
+        return round(float(DAMPINGS[radii.argmin()]), 9) if radii.min() < 1 else None, float(radii.min())
 
     @property
     def damping(self) -> float | None:
         return self._best[0]
-
-    def _sequential_converges(self) -> bool:
-        model = self._wiring.model
-        h = definiteness.probe(model.nodes.size) / model.scale
-        order = schedules.choose(self._wiring, "sequential", None, complete=True)
-        with Propagation(self._wiring, h[None], schedule=order) as run:
-            return run.converge(self._rule, progress=True) is None
 
     @property
     def plain_run(self) -> tuple[Remedy, ...]:
@@ -181,12 +171,14 @@ class Outlook:
     @cached_property
     def repairs(self) -> tuple[Remedy, ...]:
         """Options with which `gabp` converges, where the defaults fail and any are known."""
-        damping, radius = self._best
-        if damping is None:
-            helps = self.variances_converge and self._sequential_converges()
-            return (Remedy(self._call, {"schedule": "sequential"}),) if helps else ()
+        (damping, radius), repairs = self._best, []
         options: dict[str, float] = {"damping": damping} if damping else {}
-        needed = 2 * math.log(self._rule.tol) / math.log(radius) if radius else 0
-        if needed > self._rule.max_iter:
+        # Twice the iterations that the radius predicts leaves room for a slow start.
+        if 0 < radius < 1 and (needed := 2 * math.log(self._rule.tol) / math.log(radius)) > self._rule.max_iter:
             options["max_iter"] = 10 ** math.ceil(math.log10(needed))
-        return (Remedy(self._call, options),) if options else ()
+        if options:
+            repairs.append(Remedy(self._call, options))
+        diverges = self.variances_converge and damping != 0
+        if diverges and self._trial(0.0, schedules.choose(self._wiring, "sequential", None, complete=True)) == 0:
+            repairs.append(Remedy(self._call, {"schedule": "sequential"}))
+        return tuple(repairs)
