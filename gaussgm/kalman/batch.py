@@ -41,7 +41,7 @@ def plan_for(d: int, p: int, correlated: int, sets: int) -> Plan:
     work = (2 * d + 2 * p + sets) * d * d + (correlated * (p + d) + 2 * d * sets) * p + 150
     lanes = -(-d // LANES)
     row = d // 2 + 1 if d <= FEW else 3 * lanes
-    covariance_cost = 40 + row * ((2 + 2 * p + sets) * d + 6 * p * sets) + correlated * p * lanes
+    covariance_cost = 40 + row * ((2 + 2 * p + sets) * d + 6 * p * sets) + 6 * correlated * p * lanes
     return Plan(
         (d, p, correlated, sets),
         memory,
@@ -101,7 +101,7 @@ class Batch:
         """Call a kernel until it stops short of its budget. If `steps` proves too few, the estimate grows."""
         job = self._job
         while True:
-            budget = 1 + min(steps, WORK_PER_CALL // job.plan.step_work)
+            budget = 1 + min(2 * steps, WORK_PER_CALL // job.plan.step_work)
             done = kernel.for_work(steps * cost * job.uses)(job.parts, self._y, self.cursors, *arguments, budget)
             if job.advance:
                 job.advance(done)
@@ -163,7 +163,7 @@ class Batch:
         sizes, steps = (*job.plan.sizes, self._diffuse, tags, self._columns), sum(self.cursors["switch"].tolist())
         filtered = self._laws, self._laters, self._record, job.noise_roots, self._units, self._weights, self._free[:]
         work = np.zeros(1, TALLY), self._gradient, new_memory(size_for(take_merging, *sizes)), sizes
-        self._repeat(smooth_rows, steps, 2 * job.plan.row_cost, *filtered, *work)
+        self._repeat(smooth_rows, steps, 3 * job.plan.row_cost, *filtered, *work)
 
     def rooted(self) -> Ints:
         """The rows of the record that are in row form."""
