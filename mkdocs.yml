@@ -24,16 +24,25 @@ plugins:
 nav:
   - index.md
   - concepts.md
-  - models.md
-  - engines.md
-  - belief-propagation.md
-  - analysis.md
-  - dynamical-systems.md
-  - pictures.md
-  - files.md
-  - command-line.md
-  - coming-from.md
-  - reference.md
-  - architecture.md
-  - benchmarks.md
+  - Graphs:
+      - models.md
+      - engines.md
+      - belief-propagation.md
+      - analysis.md
+  - Series:
+      - dynamical-systems.md
+      - fitting.md
+      - tracking.md
+  - In and out:
+      - pictures.md
+      - files.md
+      - command-line.md
+  - Reference:
+      - coming-from.md
+      - reference.md
+      - results.md
+  - Inside:
+      - exact-method.md
+      - architecture.md
+      - benchmarks.md
 exclude_docs: "*.py"

@@ -66,6 +66,5 @@ __all__ = [
     "templates",
     "to_pydot",
     "trace",
-    "typing",
     "walk_sums",
 ]
