@@ -11,7 +11,7 @@ ordinary, stiff and exact rows mix without losing digits. The array `triangle` i
 import math
 
 from gaussgm.core.arrays import LOG_2PI, Floats
-from gaussgm.core.tolerances import CANCELLED
+from gaussgm.core.tolerances import CANCELLED, NEGLIGIBLE_LEAD
 from gaussgm.runtime import helper, inline
 
 
@@ -65,6 +65,8 @@ def add_row(triangle: Floats, variances: Floats, row: Floats, variance: float, s
         if cancelled(a, sizes[i]):
             continue
         if variances[i] == math.inf:
+            if a * a < NEGLIGIBLE_LEAD**2 * variance:
+                continue
             for j in range(i + 1, width):
                 triangle[i, j] = 0.0 if cancelled(row[j], sizes[j]) else row[j] / a
             variances[i] = variance / a / a
