@@ -1,0 +1,214 @@
+"""How a clique tree lies in memory, and the kernels that mark changes on it.
+
+A *block* is some rows [A z], with their variances, over a few variables. A *piece* is a block that the model gave. A
+*front* is the triangle that the row rule makes of its children. Its first variables, the *pivots*, appear in no block
+above it. Its rows over the others are all that its parent needs to know of the subtree (Kaess et al., iSAM2, 2012).
+
+Blocks share one arena, which is read as integers (`cells`) or as floats (`numbers`). A block's number is the place of
+its header, and 0 is no block. After the header come its members, one for each variable, and then its numbers.
+"""
+
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.runtime import LANES, helper, inline, kernel, matrix_at, viewer
+
+# The tree's own fields, at the start of the arena.
+END = 1  # of the part that has been handed out
+CLOCK = 2  # for marks, and for the order of rows
+STAGE = 3  # how far planning has come
+LOOSE_VARIABLES, LOOSE_BLOCKS = 4, 5  # how many variables are no front's pivot; a list of the blocks with no parent
+OPENED, ROOTS, FIRST_PLANNED, LAST_PLANNED = 6, 7, 8, 9  # lists of fronts
+CAREFUL = 10  # whether fronts have low parts and shadows
+FORGETTING = 11  # whether any variable is GONE
+CONTRADICTED = 12  # the SERIAL of the latest exact row that earlier ones rule out
+WORK = 13  # the steps that the planned fronts will take
+FREE = 16  # a list of free blocks for each class of size
+BINS, BIN_COUNT = 256, 256  # for sorting blocks by their variables
+FIRST_BLOCK = BINS + 3 * BIN_COUNT
+
+# A block's header.
+CLASS, STATE, PARENT, CHILD, SIBLING, PREVIOUS, NEXT = range(7)  # NEXT links every list but those of siblings
+COUNT, PIVOTS = 7, 8  # of variables
+SIZE, WIDTH = 9, 10  # the columns of all its variables, and of its pivots
+HEIGHT, STRIDE, ROWS = 11, 12, 13  # the shape and place of its rows, which their variances follow
+EXACT, POTENTIAL = 14, 15  # the places of those parts, or 0. For a piece, EXACT says only whether it has such a row.
+SERIAL = 16  # a piece's rows are numbered from here. A front has 0.
+MARK, OUTSIDE, LEVEL = 17, 18, 19  # for planning
+DETERMINED, INDEFINITE = 20, 21  # how many pivots of the subtree are so
+OWN_EVIDENCE, EVIDENCE = 22, 23  # floats: its own terms of the log evidence, and the subtree's
+HEADER = 24
+# A member: its variable, its block, and the variable's next member among loose blocks.
+VARIABLE, BLOCK, NEXT_USE, MEMBER = range(4)
+
+LIVE, OPEN, DEAD = range(3)  # a block's STATE. The next plan takes an open front apart, and frees a dead subtree.
+ROOT = -1  # as a PARENT
+
+# The columns of the table of variables, whose row 0 is no variable. HEAP and LIST are arrays in their own right.
+DIM, FRONT, TIER, FIRST_USE, USES, SEEN, COLUMN, RANK, KEY, PLACE, HEAP, LIST, VARIABLE_FIELDS = range(13)
+GONE, ORDINARY, RECENT = -1, 0, 1  # tiers, in the order of elimination
+
+# What a kernel returns.
+DONE, PAUSED, NO_ROOM, CROWDED, IN_DOUBT, UNDETERMINED, NOT_DEFINITE = range(0, -7, -1)
+
+
+@inline
+def whole_lanes(count: int) -> int:
+    return (count + LANES - 1) & -LANES
+
+
+@inline
+def member(block: int, k: int) -> int:
+    return block + HEADER + MEMBER * k
+
+
+@viewer
+def rows_of(cells: Ints, numbers: Floats, block: int) -> Floats:
+    return matrix_at(numbers, cells[block + ROWS], cells[block + HEIGHT], cells[block + STRIDE])
+
+
+@inline
+def variances_start(cells: Ints, block: int) -> int:
+    return int(cells[block + ROWS] + cells[block + HEIGHT] * cells[block + STRIDE])
+
+
+@viewer
+def potential_of(cells: Ints, numbers: Floats, block: int) -> Floats:
+    """[J h centre weight]. A weight is the largest term that has gone into the diagonal entry."""
+    return matrix_at(numbers, cells[block + POTENTIAL], cells[block + SIZE], cells[block + SIZE] + 3)
+
+
+@helper
+def allocate(cells: Ints, count: int, floats: int) -> int:
+    """A block with a blank header, or 0 if there is no room. Sizes have three leading bits, so that many recur."""
+    start = whole_lanes(HEADER + MEMBER * count)
+    lanes, shift = whole_lanes(start + floats) // LANES, 0
+    while lanes > 8:
+        lanes, shift = (lanes + 1) >> 1, shift + 1
+    size_class = 4 * shift + lanes
+    block = int(cells[FREE + size_class])
+    if block:
+        cells[FREE + size_class] = cells[block + NEXT]
+    else:
+        block = int(cells[END])
+        if block + (lanes * LANES << shift) > len(cells):
+            return 0
+        cells[END] += lanes * LANES << shift
+    for k in range(HEADER):
+        cells[block + k] = 0
+    cells[block + CLASS], cells[block + COUNT], cells[block + ROWS] = size_class, count, block + start
+    return block
+
+
+@inline
+def push(cells: Ints, head: int, block: int, link: int) -> None:
+    cells[block + link] = cells[head]
+    cells[head] = block
+
+
+@helper
+def open_path(cells: Ints, block: int) -> None:
+    while block > 0 and cells[block + STATE] == LIVE:
+        cells[block + STATE] = OPEN
+        push(cells, OPENED, block, NEXT)
+        block = cells[block + PARENT]
+
+
+@helper
+def loosen(cells: Ints, variables: Ints, v: int) -> None:
+    """Have a variable eliminated afresh, and so the path from its front to the root."""
+    if not variables[v, PLACE]:
+        cells[LOOSE_VARIABLES] += 1
+        variables[v, PLACE] = cells[LOOSE_VARIABLES]
+        variables[cells[LOOSE_VARIABLES], HEAP] = v
+        open_path(cells, variables[v, FRONT])
+
+
+@kernel
+def touch(cells: Ints, variables: Ints, chosen: Ints, tier: int) -> None:
+    for v in chosen:
+        loosen(cells, variables, v)
+        variables[v, TIER] = tier
+
+
+@helper
+def _add_piece(
+    cells: Ints, numbers: Floats, variables: Ints, scope: Ints, rows: Floats, extra: Floats, is_potential: bool
+) -> int:
+    height, size = rows.shape[0], rows.shape[1] - 1
+    piece = allocate(cells, len(scope), height * (size + 3))
+    if not piece:
+        return 0
+    for k in range(len(scope)):
+        cells[member(piece, k) + VARIABLE] = scope[k]
+        loosen(cells, variables, scope[k])
+        variables[scope[k], TIER] = RECENT
+    start, stride = cells[piece + ROWS], size + 3 if is_potential else size + 1
+    for i in range(height):
+        for j in range(size + 1):
+            numbers[start + i * stride + j] = rows[i, j]
+        if is_potential:
+            numbers[start + i * stride + size + 1], numbers[start + i * stride + size + 2] = extra[i], abs(rows[i, i])
+        else:
+            numbers[start + height * stride + i] = extra[i]
+            cells[piece + EXACT] += extra[i] == 0.0
+    cells[piece + (POTENTIAL if is_potential else HEIGHT)] = start if is_potential else height
+    cells[piece + SIZE], cells[piece + STRIDE], cells[piece + SERIAL] = size, stride, cells[CLOCK] + 1
+    cells[CLOCK] += height
+    push(cells, LOOSE_BLOCKS, piece, SIBLING)
+    return piece
+
+
+@kernel
+def add_piece(
+    cells: Ints, numbers: Floats, variables: Ints, scope: Ints, rows: Floats, extra: Floats, is_potential: bool
+) -> int:
+    """Add [A z] with `extra` as its variances, or [J h] with that as its centre. Returns it, or 0 for want of room."""
+    return _add_piece(cells, numbers, variables, scope, rows, extra, is_potential)
+
+
+@kernel
+def add_pieces(
+    cells: Ints, numbers: Floats, variables: Ints, scopes: Ints, rows: Floats, extra: Floats, starts: Ints, pieces: Ints
+) -> None:
+    """As `add_piece`, while there is room, for each entry of `pieces` that is still 0, or -1 for a potential.
+
+    `starts[k]` says where the k-th begins in `scopes`, `rows` and `extra`.
+    """
+    for k in range(len(pieces)):
+        if pieces[k] <= 0:
+            height = starts[k + 1, 2] - starts[k, 2]
+            own = matrix_at(rows, starts[k, 1], height, (starts[k + 1, 1] - starts[k, 1]) // height)
+            scope = scopes[starts[k, 0] : starts[k + 1, 0]]
+            piece = _add_piece(cells, numbers, variables, scope, own, extra[starts[k, 2] :], pieces[k] < 0)
+            if not piece:
+                return
+            pieces[k] = piece
+
+
+@inline
+def place_columns(cells: Ints, variables: Ints, front: int) -> None:
+    """Set each variable's COLUMN to its first in this front."""
+    column = 0
+    for k in range(cells[front + COUNT]):
+        v = cells[member(front, k) + VARIABLE]
+        variables[v, COLUMN] = column
+        column += variables[v, DIM]
+
+
+@helper
+def map_columns(cells: Ints, variables: Ints, block: int, first: int, places: Ints) -> None:
+    """For each column of a block, from its member `first` on, the place that the variables' COLUMN gives it."""
+    j = cells[block + WIDTH] if first else 0
+    for k in range(first, cells[block + COUNT]):
+        v = cells[member(block, k) + VARIABLE]
+        for d in range(variables[v, DIM]):
+            places[j] = variables[v, COLUMN] + d
+            j += 1
+
+
+@kernel
+def withdraw(cells: Ints, chosen: Ints) -> None:
+    """Remove blocks, each with its subtree."""
+    for block in chosen:
+        if cells[block + PARENT]:
+            open_path(cells, block)
+        cells[block + STATE] = DEAD
