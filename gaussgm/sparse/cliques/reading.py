@@ -1,0 +1,105 @@
+"""Reading means and covariances from the paths to the root.
+
+The pivots' rows make up U x = z + noise, with variances D. For the wanted components E'x, solve U'W = E, which is zero
+off their paths. Their mean is then W'z and their covariance W'DW, a sum in which nothing is subtracted.
+"""
+
+import math
+
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.tolerances import CANCELLED, EPSILON
+from gaussgm.runtime import inline, kernel, matrix_at
+from gaussgm.sparse.cliques import blocks as b
+from gaussgm.sparse.cliques.blocks import map_columns, member, rows_of, variances_start
+
+# A reading is in doubt if rounding in W may be more than this share of its standard deviation.
+ACCURACY = 1e-9
+
+
+@inline
+def _list_paths(cells: Ints, variables: Ints, wanted: Ints) -> tuple[int, int, int]:
+    """List the fronts, children first, and give each pivot a COLUMN. Returns the first, and the counts of both."""
+    cells[b.CLOCK] += 1
+    first = fronts = columns = 0
+    for v in wanted:
+        front, head, last = variables[v, b.FRONT], first, 0
+        while front > 0 and cells[front + b.MARK] != cells[b.CLOCK]:
+            cells[front + b.MARK], cells[front + b.NEXT] = cells[b.CLOCK], first
+            if last:
+                cells[last + b.NEXT] = front
+            else:
+                head = front
+            for k in range(cells[front + b.PIVOTS]):
+                variables[cells[member(front, k)], b.COLUMN] = columns
+                columns += variables[cells[member(front, k)], b.DIM]
+            front, last, fronts = cells[front + b.PARENT], front, fronts + 1
+        first = head
+    return first, fronts, columns
+
+
+@kernel
+def read(cells: Ints, numbers: Floats, variables: Ints, wanted: Ints, out: Floats, trusting: bool) -> int:
+    """Write the covariance into `out`, and the mean as its last row. Returns the number of fronts, or a status."""
+    front, fronts, columns = _list_paths(cells, variables, wanted)
+    count, spare = out.shape[1], cells[b.END]
+    if spare + (2 * count + 1) * (columns + 1) > len(cells):
+        return b.NO_ROOM
+    # Beside each entry of W is the largest term that went into it. Their last rows bound the rounding of the answers.
+    places, spare = cells[spare:], spare + columns
+    W, sizes = (
+        matrix_at(numbers, spare, columns + 1, count),
+        matrix_at(numbers, spare, 2 * columns + 2, count)[columns + 1 :],
+    )
+    for k in range(2 * count * (columns + 1)):
+        numbers[spare + k] = 0.0
+    q = 0
+    for v in wanted:
+        if not variables[v, b.FRONT]:
+            return b.UNDETERMINED
+        for d in range(variables[v, b.DIM]):
+            W[variables[v, b.COLUMN] + d, q] = sizes[variables[v, b.COLUMN] + d, q] = 1.0
+            for r in range(count + 1):
+                out[r, q] = 0.0
+            q += 1
+    while front:
+        if cells[front + b.INDEFINITE]:
+            return b.NOT_DEFINITE
+        triangle, size = rows_of(cells, numbers, front), cells[front + b.SIZE]
+        map_columns(cells, variables, front, 0, places)
+        for i in range(cells[front + b.WIDTH]):
+            variance, here = numbers[variances_start(cells, front) + i], places[i]
+            for q in range(count):
+                w, largest = W[here, q], sizes[here, q]
+                if largest == 0.0:
+                    continue
+                if variance == math.inf:
+                    return b.UNDETERMINED if trusting else b.IN_DOUBT
+                W[columns, q] += largest * abs(triangle[i, size])
+                sizes[columns, q] += largest * largest * variance
+                out[count, q] += w * triangle[i, size]
+                for r in range(q + 1):
+                    out[q, r] += w * variance * W[here, r]
+                for j in range(i + 1, size):
+                    term = w * triangle[i, j]
+                    W[places[j], q] -= term
+                    sizes[places[j], q] = max(sizes[places[j], q], abs(term))
+        front = cells[front + b.NEXT]
+    for q in range(count):
+        allowed = ACCURACY * math.sqrt(out[q, q])
+        sure = EPSILON * math.sqrt(sizes[columns, q]) <= allowed
+        if not (trusting or (sure and EPSILON * W[columns, q] <= allowed + CANCELLED * abs(out[count, q]))):
+            return b.IN_DOUBT
+        for r in range(q):
+            out[r, q] = out[q, r]
+    return fronts
+
+
+@kernel
+def totals(cells: Ints, numbers: Floats) -> tuple[float, int, int]:
+    """The log evidence, and how many pivots are determined and how many indefinite."""
+    evidence, determined, indefinite, root = 0.0, 0, 0, cells[b.ROOTS]
+    while root:
+        evidence += numbers[root + b.EVIDENCE]
+        determined, indefinite = determined + cells[root + b.DETERMINED], indefinite + cells[root + b.INDEFINITE]
+        root = cells[root + b.SIBLING]
+    return evidence, determined, indefinite

@@ -1,0 +1,263 @@
+"""The clique tree's arrays, and the calls that drive its kernels. Variables and pieces are known by number."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.sparse.cliques import blocks as b
+from gaussgm.sparse.cliques import elimination, planning, potentials, reading
+
+# A variable with no components, for rows that have no entries.
+NOTHING = 1
+# What a change costs each kernel when it runs as Python.
+STEPS_A_CHANGE = 300
+# Reading through this many fronts is quick. Once longer paths have been walked several times over, for about what
+# eliminating one costs, the variables that were read move to the root.
+SHORT_PATH, WALKS_BEFORE_MOVING = 32, 8
+
+
+class InDoubt(Exception):
+    """The tree cannot tell a pivot from rounding, and is of no further use. A careful one can."""
+
+
+class Undetermined(Exception):
+    """Nothing determines a variable that was read."""
+
+
+class Indefinite(Exception):
+    """The potentials make the model no distribution."""
+
+
+class Leftover(NamedTuple):
+    """What eliminating one connected set of variables leaves."""
+
+    front: int
+    scope: list[int]
+    rows: Floats  # [A z]
+    variances: Floats
+    potential: Floats | None  # [J h centre]
+    constant: float
+    determined: int  # how many of the eliminated components were
+    indefinite: bool
+
+
+class CliqueTree:
+    """Changes only mark the tree. `update` eliminates afresh what they touched.
+
+    Args:
+        careful: Whether to work in double-double with shadows, as exact rows, potentials and stiff models need.
+    """
+
+    def __init__(self, *, careful: bool) -> None:
+        self.careful, self.size = careful, 0
+        self._hold(np.zeros(4 * b.FIRST_BLOCK, np.int64))
+        self._cells[b.END], self._cells[b.CAREFUL] = b.FIRST_BLOCK, careful
+        self._variables = np.zeros((64, b.VARIABLE_FIELDS), np.int64)
+        self._unused, self._free = NOTHING + 1, list[int]()
+        self._changes = self._walked = 0
+        self._eliminate = elimination.eliminate_carefully if careful else elimination.eliminate
+
+    def _hold(self, cells: Ints) -> None:
+        self._cells, self._numbers = cells, cells.view(np.float64)
+        self._cell = cells.data  # gives Python's own integers, and is quicker
+
+    def _grow(self) -> None:
+        cells, end = np.empty(2 * len(self._cells), np.int64), self._cell[b.END]
+        cells[:end] = self._cells[:end]
+        self._hold(cells)
+
+    def _claim(self, count: int) -> int:
+        first, self._unused = self._unused, self._unused + count
+        if self._unused >= len(self._variables):
+            self._variables = np.pad(self._variables, ((0, self._unused), (0, 0)))
+        return first
+
+    def add_variable(self, dim: int) -> int:
+        v = self._free.pop() if self._free else self._claim(1)
+        self._variables[v, b.DIM] = dim
+        self.size += dim
+        return v
+
+    def add_variables(self, dims: Ints) -> Ints:
+        reused = [self._free.pop() for _ in range(min(len(dims), len(self._free)))]
+        first = self._claim(len(dims) - len(reused))
+        numbers = np.append(np.array(reused, np.int64), np.arange(first, self._unused))
+        self._variables[numbers, b.DIM] = dims
+        self.size += int(dims.sum())
+        return numbers
+
+    def add_piece(self, scope: list[int], rows: Floats, extra: Floats, is_potential: bool, constant: float) -> int:
+        """Add [A z] with `extra` as its variances, or [J h] with that as its centre."""
+        add, chosen = b.add_piece.for_work(rows.size), np.array(scope)
+        while not (piece := add(self._cells, self._numbers, self._variables, chosen, rows, extra, is_potential)):
+            self._grow()
+        if constant:
+            self._numbers[piece + b.EVIDENCE] = constant
+        if is_potential:
+            self._eliminate = potentials.eliminate_with_potentials
+        self._changes += 1
+        return piece
+
+    def add_pieces(
+        self, scopes: Ints, rows: Floats, extra: Floats, starts: Ints, is_potential: Ints, constants: Floats
+    ) -> Ints:
+        """As `add_piece`, from flat arrays. `starts[k]` says where the k-th begins in the first three."""
+        add, pieces = b.add_pieces.for_work(len(rows) + 30 * len(constants)), -is_potential.astype(np.int64)
+        while len(pieces) and pieces[-1] <= 0:
+            add(self._cells, self._numbers, self._variables, scopes, rows, extra, starts, pieces)
+            if pieces[-1] <= 0:
+                self._grow()
+        self._numbers[pieces + b.EVIDENCE] = constants
+        if is_potential.any():
+            self._eliminate = potentials.eliminate_with_potentials
+        self._changes += len(pieces)
+        return pieces
+
+    def withdraw(self, blocks: list[int]) -> None:
+        b.withdraw.for_work(len(blocks))(self._cells, np.array(blocks, np.int64))
+        self._changes += len(blocks)
+
+    def _touch(self, chosen: Ints, tier: int) -> None:
+        b.touch.for_work(5 * len(chosen))(self._cells, self._variables, chosen, tier)
+        self._changes += len(chosen)
+
+    def update(self, last_tier: int = b.RECENT) -> None:
+        steps, variables = STEPS_A_CHANGE * self._changes, self._variables
+        if not steps:
+            return
+        if not self.careful and self._eliminate is not elimination.eliminate:
+            raise InDoubt
+        while status := planning.plan.for_work(steps)(self._cells, variables, last_tier):
+            if status == b.NO_ROOM:
+                self._grow()
+            while status == b.CROWDED and planning.bundle.for_work(steps)(self._cells, variables):
+                self._grow()
+        steps = self._cell[b.WORK]
+        while status := self._eliminate.for_work(steps)(self._cells, self._numbers, variables):
+            if status == b.IN_DOUBT:
+                raise InDoubt
+            if status == b.NO_ROOM:
+                self._grow()
+        self._changes = self._walked = 0
+
+    def contradicts(self, piece: int) -> bool:
+        """Update, and say whether the exact rows before this piece rule out any from it on."""
+        self._cells[b.CONTRADICTED] = 0
+        self.update()
+        return self._cell[b.CONTRADICTED] >= self._cell[piece + b.SERIAL]
+
+    def read(self, wanted: list[int], size: int) -> Floats:
+        """The covariance of these variables, which have `size` components, with their mean as a further row."""
+        self.update()
+        chosen, out, trusting = np.array(wanted), np.empty((size + 1, size)), False
+        while True:
+            read = reading.read.for_work(STEPS_A_CHANGE * size)
+            fronts = read(self._cells, self._numbers, self._variables, chosen, out, trusting)
+            if 0 <= fronts <= SHORT_PATH:
+                return out
+            if fronts == b.NO_ROOM:
+                self._grow()
+                continue
+            if fronts in (b.UNDETERMINED, b.NOT_DEFINITE):
+                raise Undetermined if fronts == b.UNDETERMINED else Indefinite
+            self._walked += max(fronts - SHORT_PATH, 0)
+            if fronts != b.IN_DOUBT and (trusting or len(wanted) > 2 or self._walked < WALKS_BEFORE_MOVING * fronts):
+                return out
+            # At the root, nothing has to cancel for a variable to be read.
+            self._touch(chosen, b.RECENT)
+            self.update()
+            trusting = True
+
+    def log_evidence(self) -> float:
+        self.update()
+        evidence, determined, indefinite = reading.totals.for_work(10)(self._cells, self._numbers)
+        if indefinite or determined < self.size:
+            raise Indefinite if indefinite else Undetermined
+        return float(evidence)
+
+    def failed_variables(self) -> Ints:
+        """Those with a pivot that is not definite, or else those with one that is not determined."""
+        used = np.flatnonzero(self._variables[:, b.DIM])
+        fronts, indefinite, undetermined = self._variables[used, b.FRONT], list[int](), list[int]()
+        for front in np.unique(fronts[fronts > 0]).tolist():
+            pivots = self._members(front)[: self._cell[front + b.PIVOTS]]
+            owners = np.repeat(pivots, self._variables[pivots, b.DIM])
+            variances = self._numbers[b.variances_start(self._cells, front) :][: len(owners)]
+            indefinite += owners[variances < 0].tolist()
+            undetermined += owners[variances == np.inf].tolist()
+        return np.unique(np.array(indefinite or undetermined + used[fronts == 0].tolist(), np.int64))
+
+    # Forgetting
+
+    def _members(self, block: int) -> list[int]:
+        return self._cell[b.member(block, 0) : b.member(block, self._cell[block + b.COUNT]) : b.MEMBER].tolist()
+
+    def eliminate_first(self, gone: list[int], *, only: bool = False) -> list[Leftover]:
+        """Put these variables below all others. With `only` the others are left out, and the tree is of no more use."""
+        chosen = np.array(gone)
+        self._touch(chosen, b.GONE)
+        self._cells[b.FORGETTING] = 1
+        self.update(b.GONE if only else b.RECENT)
+        cell = self._cell
+        return [
+            self._leftover(front)
+            for front in dict.fromkeys(self._variables[chosen, b.FRONT].tolist())
+            if cell[front + b.PARENT] <= 0 or cell[cell[front + b.PARENT] + b.LEVEL] != b.GONE
+        ]
+
+    def _rows_left(self, front: int, start: int) -> tuple[Floats, Floats]:
+        """Of the triangle at `start`, and the numbers that follow it."""
+        size, width, stride = (self._cell[front + field] for field in (b.SIZE, b.WIDTH, b.STRIDE))
+        end = start + size * stride
+        rows = self._numbers[start:end].reshape(size, stride)[width:, width : size + 1].copy()
+        if self.careful:
+            extras = self._numbers[start + elimination.extras_offset(size, stride) :][: 2 * size * stride]
+            rows[:, :-1] *= np.abs(rows[:, :-1]) > np.abs(extras.reshape(size, 2, stride)[width:, 1, width:size])
+        return rows, self._numbers[end + width : end + size].copy()
+
+    def _leftover(self, front: int) -> Leftover:
+        cell, potential = self._cell, None
+        rows, variances = self._rows_left(front, cell[front + b.ROWS])
+        if np.inf in variances.tolist():
+            rows, variances = rows[variances < np.inf], variances[variances < np.inf]
+        if cell[front + b.EXACT]:
+            exact, leads = self._rows_left(front, cell[front + b.EXACT])
+            rows = np.vstack([(exact * leads[:, None])[leads != 0], rows])
+            variances = np.append(np.zeros(np.count_nonzero(leads)), variances)
+        if cell[front + b.POTENTIAL]:
+            width = cell[front + b.WIDTH]
+            potential = b.potential_of(self._cells, self._numbers, front)[width:, width:-1].copy()
+            square = potential[:, :-2]
+            square[:] = (square + square.T) / 2
+        scope, evidence = self._members(front)[cell[front + b.PIVOTS] :], float(self._numbers[front + b.EVIDENCE])
+        return Leftover(
+            front,
+            scope,
+            rows,
+            variances,
+            potential,
+            evidence,
+            cell[front + b.DETERMINED],
+            cell[front + b.INDEFINITE] > 0,
+        )
+
+    def pieces_under(self, front: int) -> Iterator[int]:
+        cell, waiting = self._cell, [front]
+        while waiting:
+            child = cell[waiting.pop() + b.CHILD]
+            while child:
+                if cell[child + b.SERIAL]:
+                    yield child
+                else:
+                    waiting.append(child)
+                child = cell[child + b.SIBLING]
+
+    def drop(self, gone: list[int], leftovers: list[Leftover]) -> None:
+        """Remove variables that have just been eliminated first, with their pieces."""
+        self.withdraw([leftover.front for leftover in leftovers])
+        for v in gone:
+            self.size -= int(self._variables[v, b.DIM])
+            self._variables[v, b.DIM] = self._variables[v, b.FRONT] = 0
+        self._free += gone
