@@ -110,6 +110,25 @@ def is_plain_covariance(matrix: Floats, spare: Floats) -> bool:
 
 
 @kernel
+def decorrelate_rows(noise: Floats, is_precision: bool, rows: Floats, variances: Floats, order: Ints) -> bool:
+    """Apply T to the rows of one measurement, in place, if its noise is plainly definite. Returns whether it was.
+
+    `noise` is three times as tall as the matrix at its top. The rest is scratch space.
+    """
+    size = len(rows)
+    matrix, transform, rest = noise[:size], noise[size : 2 * size], noise[2 * size :]
+    if not (_averaged(matrix) and _eliminate(matrix, is_precision, False, transform, variances, rest, order)):
+        return False
+    for step in range(size):
+        i = step if is_precision else size - 1 - step  # T is triangular, so the rows that this one needs are unchanged
+        variances[i] = 1 / variances[i] if is_precision else variances[i]
+        for k in range(i + 1, size) if is_precision else range(i):
+            for j in range(rows.shape[1]):
+                rows[i, j] += transform[i, k] * rows[k, j]
+    return True
+
+
+@kernel
 def screen_covariances(stack: Floats, spare: Floats, start: int, stop: int) -> bool:
     """Symmetrise matrices start..stop in place, as long as each is plainly a covariance. Returns whether all were."""
     size = len(spare)

@@ -79,7 +79,8 @@ class _Reader:
         keys = factor if type(factor) is dict else {}
         name, constant = label_codec.decode(keys.get("name")), checks.as_number(keys.get("constant", 0), "constant")
         if name is None:  # one typed in above those that were saved must not take their names
-            name = next(free for free in iter(self.graph._store.default_name, None) if free not in self._named)
+            while (name := self.graph._store.default_name()) in self._named:
+                self.graph._store.use_default_name()
         if "terms" in keys:
             self._add_terms(factor, constant, name)
             return

@@ -16,7 +16,7 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, gather_runs, pointers, run_numbers
 from gaussgm.models.nodes import Nodes
-from gaussgm.sparse import patterns
+from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Potential, Problem
 
 
@@ -57,6 +57,12 @@ class Batch(NamedTuple):
             self.columns[entries], self.values[entries],
         )  # fmt: skip
 
+    def renumbered(self, nodes: Nodes, kept: Ints) -> "Batch":
+        """Over `nodes.take(kept)`, which must hold every variable that is named."""
+        positions, columns = np.empty(len(nodes), np.int64), np.empty(nodes.size, np.int64)
+        positions[kept], columns[nodes.rows(kept)] = np.arange(len(kept)), np.arange(nodes.dims[kept].sum())
+        return self._replace(scopes=positions[self.scopes], columns=columns[self.columns])
+
 
 _INTS, _FLOATS = np.zeros(0, np.int64), np.zeros(0)
 EMPTY = Batch(_INTS, _INTS, _FLOATS, _INTS, _INTS, _INTS, _FLOATS, _FLOATS, _FLOATS, _INTS, _FLOATS)
@@ -70,6 +76,7 @@ class Single(NamedTuple):
     rows: Floats
     variances: Floats
     constant: float
+    centre: Floats | None = None
 
 
 def dense_batch(
@@ -95,12 +102,16 @@ def dense_batch(
 
 
 def batch_of_singles(nodes: Nodes, singles: Sequence[Single]) -> Batch:
-    kinds, scopes, rows, variances, constants = zip(*singles)
+    kinds, scopes, rows, variances, constants, centres = zip(*singles)
     heights, sizes = np.array(list(map(len, rows))), np.array(list(map(len, scopes)))
     members, flat = np.fromiter(chain.from_iterable(scopes), np.int64), np.concatenate(rows, axis=None)
-    return dense_batch(
+    batch = dense_batch(
         nodes, np.array(kinds, np.int64), heights, np.array(constants), sizes, members, flat, np.concatenate(variances)
     )
+    for start, centre in zip(pointers(heights).tolist(), centres) if Kind.POTENTIAL in kinds else ():
+        if centre is not None:
+            batch.centres[start : start + len(centre)] = centre
+    return batch
 
 
 def sparse_batch(nodes: Nodes, A: Sparse, z: Floats, variances: Floats, heights: Ints, constants: Floats) -> Batch:
@@ -122,6 +133,20 @@ def one_factor(scope: Ints, columns: Ints, problem: Problem) -> Batch:
         np.array([kind]), np.array([matrix.shape[0]]), np.array([problem.constant]), np.array([len(scope)]), scope,
         np.diff(matrix.indptr), *rows, columns[matrix.indices], matrix.data,
     )  # fmt: skip
+
+
+def of_problem(nodes: Nodes, problem: Problem) -> Batch:
+    """A factor for a problem's rows and one for its potential, over the variables that they use. No constant."""
+    A, potential, batches = problem.A, problem.potential, [EMPTY]
+    if A.shape[0]:
+        heights = np.array([A.shape[0]])
+        batches.append(sparse_batch(nodes, A, problem.z, problem.variances, heights, np.zeros(1)))
+    if potential is not None and (used := np.flatnonzero(np.diff(potential.J.indptr) | (potential.h != 0))).size:
+        scope = np.unique(nodes.owner[used]).astype(np.int64)
+        rows = nodes.rows(scope)
+        own = densities.of_potential(potential.h[rows], patterns.submatrix(potential.J, rows), potential.centre[rows])
+        batches.append(one_factor(scope, rows, own))
+    return Batch.joined(batches)
 
 
 def pairwise_batch(nodes: Nodes, first: Ints, second: Ints, potential: Potential) -> Batch:

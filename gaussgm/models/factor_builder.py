@@ -1,6 +1,6 @@
 """Building and reading a factor graph."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from gaussgm.core.labels import align, align_measurements, align_to, as_labels, 
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import measurements, priors
-from gaussgm.models.batches import EMPTY, Kind, Single, one_factor, sparse_batch
+from gaussgm.models.batches import EMPTY, Batch, Kind, Single, one_factor, sparse_batch
 from gaussgm.models.factor_rows import FactorRows, Residuals, addressed
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.information import Information
@@ -22,6 +22,11 @@ from gaussgm.sparse import densities
 from gaussgm.sparse.problem import Problem
 
 _NOTHING = FactorRows(Nodes([]), {}, EMPTY)
+
+
+def _is_among(value: Any, graph: "FactorBuilder") -> bool:
+    """Whether something that could be a list of labels, such as a tuple, is a label itself."""
+    return isinstance(value, str) or (isinstance(value, Hashable) and value in graph)
 
 
 class FactorBuilder:
@@ -63,13 +68,17 @@ class FactorBuilder:
 
     # Variables
 
-    def add_variable(self, label: Hashable, dim: int = 1) -> None:
+    def add_variable(self, label: Label, dim: int = 1) -> None:
         """Add a variable with `dim` components."""
-        self._store.add_variables((label,), checks.as_count(dim, "dim", 1))
+        dim = checks.as_count(dim, "dim", 1)
+        self._store.require_new(label)
+        self._store.add_variable(label, dim)
 
     def add_variables(self, labels: Labels, dim: int = 1) -> None:
         """Add many variables of one dimension."""
-        self._store.add_variables(as_labels(labels, "labels"), checks.as_count(dim, "dim", 1))
+        self._store.add_variables(
+            self._store.new_positions(as_labels(labels, "labels")), checks.as_count(dim, "dim", 1)
+        )
 
     def dim(self, label: Hashable) -> int:
         """The dimension of a variable."""
@@ -80,19 +89,36 @@ class FactorBuilder:
 
     # Factors
 
-    def _new_name(self, name: Hashable) -> Hashable:
-        if name is None:
-            return self._store.default_name()
-        require_hashable(name)
-        self._store.require_unused((name,))
-        return name
+    def _append(self, name: Hashable, labels: Iterable[Hashable], factor: Single) -> None:
+        self._store.append(name, factor)
+
+    def _extend(self, names: Sequence[Hashable], batch: Batch, groups: Mapping[Hashable, int]) -> None:
+        self._store.extend(names, batch, groups)
+
+    def _remove(self, names: Sequence[Hashable], group: Hashable) -> None:
+        self._store.remove(names, group)
 
     def _add_single(
-        self, kind: Kind, labels: Any, rows: Floats, variances: Floats, constant: float, name: Hashable
+        self, kind: Kind, labels: Iterable[Hashable], rows: Floats, variances: Floats, constant: float, name: Hashable
     ) -> Hashable:
-        name, scope = self._new_name(name), list(map(self._store.positions.__getitem__, labels))
-        self._store.append(name, Single(kind, scope, rows, variances, constant))
+        store, positions, unnamed = self._store, self._store.positions, name is None
+        if unnamed:
+            name = store.default_name()
+        else:
+            store.require_new(name)
+        self._append(name, labels, Single(kind, [positions[label] for label in labels], rows, variances, constant))
+        if unnamed:
+            store.use_default_name()
         return name
+
+    def _add_batch(self, batch: Batch, name: Hashable, *, grouped: bool) -> list[Hashable]:
+        require_hashable(name)
+        stem, count = self._store.default_name() if name is None else name, len(batch.kinds)
+        names: list[Hashable] = list(zip(repeat(stem), range(count))) if grouped else [stem]
+        self._extend(names, batch, {stem: count} if grouped else {})
+        if name is None:
+            self._store.use_default_name()
+        return names
 
     def add_measurement(
         self,
@@ -111,20 +137,24 @@ class FactorBuilder:
         rows, variances, constant = measurements.independent_rows(terms, z, cov, precision, self.dim, "z")
         return self._add_single(Kind.MEASUREMENT, terms, rows, variances, constant, name)
 
-    def _scope(self, labels: Any, name: str) -> tuple[list[Hashable], int]:
+    def _listed(self, labels: Any, name: str) -> tuple[list[Hashable], int]:
         """One label or a list of them as a list, and their total dimension."""
-        single = isinstance(labels, str) or not isinstance(labels, Iterable)
-        labels = [labels] if single or (isinstance(labels, Hashable) and labels in self) else as_labels(labels, name)
+        if type(labels) in (int, str) or not isinstance(labels, Iterable) or _is_among(labels, self):
+            return [labels], self.dim(labels)
+        labels = as_labels(labels, name)
+        return labels, sum(map(self.dim, index_labels(labels, name)))
+
+    def _scope(self, labels: Any, name: str) -> tuple[list[Hashable], int]:
+        labels, size = self._listed(labels, name)
         if not labels:
             raise ModelError(f"{name} is empty; a factor needs at least one variable")
-        return labels, sum(map(self.dim, index_labels(labels, name)))
+        return labels, size
 
     def _add_sparse(self, labels: list[Hashable], problem: Problem, name: Hashable) -> Hashable:
         """Add a factor whose rows, or whose potential, are over these variables."""
+        nodes = self._store.nodes()
         scope = np.fromiter(map(self._store.positions.__getitem__, labels), np.int64, len(labels))
-        name = self._new_name(name)
-        self._store.extend([name], one_factor(scope, self._store.nodes().rows(scope), problem), {})
-        return name
+        return self._add_batch(one_factor(scope, nodes.rows(scope), problem), name, grouped=False)[0]
 
     def add_prior(
         self,
@@ -243,22 +273,18 @@ class FactorBuilder:
                 f"{kind} has shape {noise.shape}; expected a scalar, a vector of length {len(z)} "
                 f"or a stack (k, m, m) with k * m = {len(z)}"
             )
-        require_hashable(name)
         count, height = noise.shape[:2]
         parts = measurements.independent(noise, kind)
         rows, z = parts.applied_to_sparse(rows, z)
         batch = sparse_batch(nodes, rows, z, parts.variances.ravel(), np.full(count, height), parts.constants)
-        name = self._store.default_name() if name is None else name
-        names: list[Hashable] = list(zip(repeat(name), range(count)))
-        self._store.extend(names, batch, {name: count})
-        return names
+        return self._add_batch(batch, name, grouped=True)
 
     def remove_factor(self, name: Hashable) -> None:
         """Remove one factor, or all that `add_measurements` added under this name."""
         names = addressed(name, self._store.names, self._store.groups)
         if not names:
             raise KeyError(f"no factor is named {name!r}")
-        self._store.remove(names, name)
+        self._remove(names, name)
 
     # Reading
 

@@ -20,6 +20,8 @@ from gaussgm.sparse.problem import Potential, Problem
 
 # A message from one factor costs the cube of its size. Past this many variables, a sparse one is read as its edges.
 JOINT_MESSAGE_LIMIT = 32
+# The factors that marginalising makes are named (MARGINAL, 0), (MARGINAL, 1), ...
+MARGINAL = "marginal"
 
 
 def addressed(name: Hashable, names: Mapping[Hashable, int], groups: Mapping[Hashable, int]) -> list[Hashable]:

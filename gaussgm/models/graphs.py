@@ -1,5 +1,6 @@
 """The two kinds of graph, and the ways to make one model from another."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
 from typing import Any, Self
@@ -8,18 +9,30 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm.core import checks
-from gaussgm.core.errors import ModelError
+from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import GaussGMError, ModelError
 from gaussgm.core.labels import align, index_labels
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.dense import small
-from gaussgm.models import measurements, operations, priors, tables
+from gaussgm.models import factor_operations, measurements, operations, priors, tables
 from gaussgm.models.batches import pairwise_batch
 from gaussgm.models.factor_builder import FactorBuilder
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.pairwise import PairwiseGraph
+from gaussgm.models.validity import solved
+from gaussgm.sparse.posterior import Job
 from gaussgm.sparse.problem import Potential
+
+
+def _centre(model: Information) -> Floats:
+    """A point near the mean, if the model knows that better than h does. About it, potentials keep its digits."""
+    problem = model.problem
+    if len(problem.z):
+        with suppress(GaussGMError):
+            return solved(model, Job(progress=False)).mean
+    return np.zeros(model.nodes.size) if problem.potential is None else problem.potential.centre
 
 
 class GaussianGraph(PairwiseGraph):
@@ -114,11 +127,11 @@ class GaussianGraph(PairwiseGraph):
         """The same model as a `FactorGraph`, with potentials named ("node", label) and ("edge", u, v)."""
         model = self._snapshot()
         nodes, upper = model.nodes, sparse.triu(model.adjacency, format="coo")
-        origin = np.zeros(nodes.size)
-        batch = pairwise_batch(nodes, upper.row, upper.col, Potential(model.J, model.h, origin))
+        centre = _centre(model)
+        batch = pairwise_batch(nodes, upper.row, upper.col, Potential(model.J, model.gradient(centre), centre))
         ends = nodes.labels_at(upper.row), nodes.labels_at(upper.col)
         names = index_labels([*zip(repeat("node"), nodes.labels), *zip(repeat("edge"), *ends)], "names")
-        return FactorGraph._of(FactorRows(nodes, names, batch, constant=model.log_density(origin)))
+        return FactorGraph._of(FactorRows(nodes, names, batch, constant=model.log_density(centre)))
 
     def condition(self, values: Values) -> Self:
         """The graph of the other nodes, given `{label: value}`."""
@@ -166,3 +179,29 @@ class FactorGraph(FactorBuilder):
     def to_graph(self) -> GaussianGraph:
         """The same density as a pairwise graph, in which each factor's variables form a clique."""
         return GaussianGraph._of(self._snapshot())
+
+    def condition(self, values: Values) -> Self:
+        """Hold variables at `{label: value}`.
+
+        Returns:
+            The factor graph of the other variables. Every factor that has one of them keeps its name. Its
+            `log_evidence` is the log density of the data together with these values.
+
+        Raises:
+            ModelError: If an exact factor over these variables alone rules the values out.
+        """
+        factors = self._rows()
+        return self._of(factor_operations.conditioned(factors, *operations.given_values(factors.nodes, values)))
+
+    def marginal(self, keep: Label | Labels) -> Self:
+        """Integrate out every variable but these.
+
+        Returns:
+            The factor graph of these variables, in this order, with the same `log_evidence`. Factors over them alone
+            keep their names. The others give way to new ones, named ("marginal", 0), ("marginal", 1), ...
+
+        Raises:
+            NotPositiveDefiniteError: If these variables would not determine the others, even if they were known.
+        """
+        factors = self._rows()
+        return self._of(factor_operations.marginalised(factors, factors.nodes.positions(keep, "keep")))

@@ -1,5 +1,6 @@
 """Linear measurements z = A x + noise. Every way of adding one ends in independent rows with their variances."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from gaussgm.core.tolerances import CANCELLED
 from gaussgm.dense import whitening
 
 _PLAIN = {float, int, np.float64}
+FLOAT64 = np.dtype(np.float64)
+# Up to this many rows, checking a measurement costs more than its arithmetic, so the usual forms have short cuts.
+SMALL = 16
 
 
 class Noise(NamedTuple):
@@ -80,22 +84,37 @@ def independent(stack: Floats, name: str) -> Noise:
         return Noise(transforms, 1 / np.abs(pivots), constants)
 
 
+@functools.lru_cache(maxsize=64)
+def _scaled_identity(scale: float, size: int) -> Floats:
+    return scale * np.eye(size)
+
+
 def measurement_rows(terms: Any, z: Floats, dim_of: Callable[[Any], int], name: str) -> Floats:
     """[A_1 ... A_k z] for terms {label: A}."""
     if type(terms) is not dict and not isinstance(terms, Mapping):
         raise ModelError(f"{name} is a {type(terms).__name__}; expected a dict from labels to matrices")
     # In a loop, or over a million terms, checking each block would take most of the time.
-    if len(z) == 1 and _PLAIN.issuperset(map(type, terms.values())) and sum(map(dim_of, terms)) == len(terms):
-        rows = checks.as_floats([[*terms.values(), z[0]]], name)
+    height, blocks = len(z), []
+    if height == 1 and _PLAIN.issuperset(map(type, terms.values())) and sum(map(dim_of, terms)) == len(terms):
+        try:
+            rows = np.array([[*terms.values(), z[0]]], np.float64)
+        except OverflowError as error:
+            raise ModelError(f"{name} must hold real numbers: {error}") from None
     else:
-        blocks = [
-            A if checks.is_ready(A, (len(z), dim_of(label))) else _block(label, A, len(z), dim_of(label))
-            for label, A in terms.items()
-        ]
-        rows = np.ascontiguousarray(np.concatenate([*blocks, z[:, None]], axis=1))
+        for label, A in terms.items():
+            width = dim_of(label)
+            if type(A) is np.ndarray and A.dtype is FLOAT64 and A.shape == (height, width):
+                blocks.append(A)
+            elif type(A) in _PLAIN and height == width <= SMALL and -1e308 < A < 1e308:
+                blocks.append(_scaled_identity(A, width))
+            else:
+                blocks.append(_block(label, A, height, width))
+        blocks.append(z[:, None])
+        rows = np.ascontiguousarray(np.concatenate(blocks, 1))
     if not checks.all_finite(rows):
         for label, A in terms.items():
-            _block(label, A, len(z), dim_of(label))
+            _block(label, A, height, dim_of(label))
+        checks.require_finite(z, "z")
     return rows
 
 
@@ -106,7 +125,7 @@ def _block(label: Any, A: Any, height: int, width: int) -> Floats:
 def diagonal_variances(noise: Any, name: str, size: int) -> Floats | None:
     """The variances, if a noise is given as a scalar or a diagonal."""
     if type(noise) in _PLAIN and 0 < noise < 1e308:
-        return np.full(size, float(noise) if name == "cov" else 1 / float(noise))
+        return np.array([float(noise) if name == "cov" else 1 / float(noise)] * size)
     if sparse.issparse(noise):
         return None
     values = checks.as_array(noise, name)
@@ -120,15 +139,27 @@ def independent_rows(
     terms: Any, z: Any, cov: Any, precision: Any, dim_of: Callable[[Any], int], z_name: str
 ) -> tuple[Floats, Floats, float]:
     """One measurement's independent rows [A z], their variances, and its log constant."""
-    rows = measurement_rows(terms, checks.as_vector(z, z_name), dim_of, "terms")
+    if type(z) in (float, np.float64) and -1e308 < z < 1e308:
+        z = np.array([z])
+    elif not (type(z) is np.ndarray and z.ndim == 1 and z.dtype is FLOAT64 and z_name == "z"):
+        z = checks.as_vector(z, z_name)
+    rows = measurement_rows(terms, z, dim_of, "terms")
     if not terms or not len(rows):
         raise ModelError(f"a measurement needs at least one variable, and at least one number in {z_name}")
     return decorrelated(rows, *noise_argument(cov, precision))
 
 
 def decorrelated(rows: Floats, given: Any, name: str) -> tuple[Floats, Floats, float]:
-    variances = None if checks.is_ready(given, (len(rows), len(rows))) else diagonal_variances(given, name, len(rows))
-    if variances is not None:
+    """`rows` may be overwritten."""
+    size = len(rows)
+    if type(given) is np.ndarray and given.dtype is FLOAT64 and given.shape == (size, size):
+        if size <= SMALL:
+            scratch, pivots = np.empty((3 * size, size)), np.empty(size)
+            scratch[:size] = given
+            decorrelate = whitening.decorrelate_rows.for_work(rows.size * size)
+            if decorrelate(scratch, name == "precision", rows, pivots, np.empty(size, np.int64)):
+                return rows, pivots, 0.0
+    elif (variances := diagonal_variances(given, name, size)) is not None:
         return rows, variances, 0.0
-    noise = independent(checks.as_square(given, name, len(rows))[None], name)
+    noise = independent(checks.as_square(given, name, size)[None], name)
     return noise.applied(rows[None])[0], noise.variances[0], float(noise.constants[0])

@@ -7,13 +7,18 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm.core import checks
-from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, run_numbers
+from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Sparse, pointers, run_numbers
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.core.tolerances import ROUNDING
+from gaussgm.models import factor_operations, pieces
+from gaussgm.models.batches import of_problem
+from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import factorise
 from gaussgm.sparse import densities, forests, patterns
-from gaussgm.sparse.problem import Problem
+from gaussgm.sparse.cliques.potentials import cancelled_share
+from gaussgm.sparse.problem import Potential, Problem
 
 SOLVE_ENTRIES = 2**24
 MAX_FILL = 200_000_000
@@ -42,17 +47,37 @@ def conditioned(model: Information, values: Any) -> Information:
 
 
 def marginalised(model: Information, kept: Ints) -> Information:
-    """The Schur complement. Each connected piece that goes joins the kept rows that it touches in a clique."""
-    nodes, result = model.nodes, model.restricted(kept)
-    gone = nodes.others(kept)
-    if not len(gone):
-        return result
-    inner = model.restricted(gone)
+    """Each connected piece that goes joins the kept rows that it touches in a clique."""
+    nodes, problem = model.nodes, model.problem
+    if len(kept) == len(nodes):
+        return model.rearranged(nodes.take(kept), nodes.rows(kept))
+    if problem.potential is not None and not len(problem.z):
+        return Information.of(nodes.take(kept), _schur_complement(nodes, problem.potential, problem.constant, kept))
+    parts = pieces.apart(nodes, of_problem(nodes, problem))
+    left, constant = factor_operations.integrated(nodes, parts, nodes.others(kept))
+    left = left.renumbered(nodes, kept)
+    return Information.of(
+        nodes.take(kept), FactorRows(nodes.take(kept), {}, left, {}, problem.constant + constant).problem
+    )
+
+
+def _schur_complement(nodes: Nodes, potential: Potential, constant: float, kept: Ints) -> Problem:
+    """Each diagonal entry is first lowered in its last bits, so that rounding cannot make a singular model definite."""
+    (J, h, centre), gone = potential, nodes.others(kept)
+    rows, inner_rows = nodes.rows(kept), nodes.rows(gone)
+    inner = Information(nodes.take(gone), h[inner_rows], patterns.submatrix(J, inner_rows))
+    inner.J.data[inner.J.indices == run_numbers(inner.J.indptr)] *= 1 - ROUNDING
     factor, inner_mean = factorise(inner)
-    coupling = checks.canonical(model.J[nodes.rows(kept)][:, nodes.rows(gone)])
-    fill = _fill_in(coupling, forests.components(inner.J), factor.solve)
-    J = checks.canonical(result.J - (fill + fill.T) / 2)
-    return Information(result.nodes, result.h - coupling @ inner_mean, J)
+    own, coupling = patterns.submatrix(J, rows), checks.canonical(J[rows][:, inner_rows])
+    piece = forests.components(inner.J)
+    fill = _fill_in(coupling, piece, factor.solve)
+    left, eliminated = own - (fill + fill.T) / 2, abs(coupling.sign()) @ np.bincount(piece)[piece]
+    flat = np.abs(left.diagonal()) <= cancelled_share(2 * eliminated) * np.abs(own.diagonal())
+    left.setdiag(np.where(flat, 0.0, left.diagonal()))
+    constant += (float(inner.h @ inner_mean) + len(inner_rows) * LOG_2PI - factor.logdet()) / 2
+    return densities.of_potential(
+        h[rows] - coupling @ inner_mean, checks.canonical(left), centre[rows], float(constant)
+    )
 
 
 def _fill_in(coupling: Sparse, piece: Ints, solve: Any) -> Sparse:
