@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import direct, first_wait, fitting, propagation, state_space, stiff, timing, tracking
+from benchmarks import direct, first_wait, fitting, online_graph, propagation, state_space, stiff, timing, tracking
 
 GROUPS = {
     group.__name__: group
@@ -10,6 +10,7 @@ GROUPS = {
         direct.solids,
         direct.solves,
         direct.poses,
+        online_graph.online_graph,
         stiff.stiff_grids,
         stiff.stiff_poses,
         stiff.sum_to_zero,

@@ -16,6 +16,7 @@ from gaussgm.engines.convergent import convergent_gabp
 from gaussgm.engines.exact import exact
 from gaussgm.engines.feedback import fmp
 from gaussgm.engines.marginals import Marginals
+from gaussgm.engines.online import OnlineFactorGraph
 from gaussgm.files.persistence import load, save
 from gaussgm.gaussian import Gaussian
 from gaussgm.kalman.estimates import forecast, kalman_filter, kalman_smoother
@@ -39,6 +40,7 @@ __all__ = [
     "Marginals",
     "ModelError",
     "NotPositiveDefiniteError",
+    "OnlineFactorGraph",
     "OnlineKalmanFilter",
     "clustering",
     "compare",

@@ -17,6 +17,7 @@ import gaussgm as gm
 
 computes_nothing("GaussianGraph.copy", "GaussianGraph.dim", "GaussianGraph.nodes")
 computes_nothing(*(f"FactorGraph.{name}" for name in ("copy", "dim", "factors", "scope", "variables", "add_variables")))
+computes_nothing("OnlineFactorGraph.add_variable", "OnlineFactorGraph.add_variables")
 # These take no data: their numbers are fixed, or are correlations.
 computes_nothing("chain", "cycle", "grid", "diabetes", "random_precision")
 
@@ -149,3 +150,31 @@ def test_tight_factors(change):
 def test_evidence_survives_conversion(change):
     graph, _, log_scale = factor_graph(change)
     return {"log_evidence": gm.exact(graph.to_graph().to_factors()).log_evidence + log_scale}
+
+
+@equivalent()
+def test_factor_operations(change):
+    graph, x, log_scale = factor_graph(change)
+    given, kept = graph.condition({x.labels[2]: x.part(2).point([1, 2, 3])}), graph.marginal(x.named([4, 0, 1]))
+    return {
+        "condition": solved(given, x, [0, 1, 3, 4, 5]),
+        "marginal": solved(kept, x, [0, 1, 4]),
+        "log_evidence": log_scale
+        + np.add([gm.exact(given).log_evidence, gm.exact(kept).log_evidence], [x.part(2).log_scale, 0]),
+    }
+
+
+@equivalent()
+def test_online_factors(change):
+    answers = {}
+    for tightness in (1.0, 2.0**-40, 0.0):
+        graph, x, _ = factor_graph(change, scopes=LOOPS[:5], tightness=tightness)
+        live, (terms, value, cov, z) = gm.OnlineFactorGraph(graph), measurement(change, x, [0, 5])
+        live.add_measurement(terms, value, cov=cov)
+        live.remove_factor((1, 3))
+        live.forget(x.named([1, 5]))
+        joint = x.part(4, 0).law_back(live.joint(x.named([4, 0]))).ravel()
+        graph.remove_factor((1, 3))
+        gain = live.log_evidence - gm.exact(graph).log_evidence + z.log_scale
+        answers[tightness] = [*marginals_back(live, x, [2, 3]), *joint, gain]
+    return answers
