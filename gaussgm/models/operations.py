@@ -17,11 +17,12 @@ from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import factorise
 from gaussgm.sparse import densities, forests, patterns
-from gaussgm.sparse.cliques.potentials import cancelled_share
 from gaussgm.sparse.problem import Potential, Problem
 
 SOLVE_ENTRIES = 2**24
 MAX_FILL = 200_000_000
+# A diagonal entry that marginalising divides by this much may be nothing but rounding.
+FAINT = 1e6
 
 
 def given_values(nodes: Nodes, values: Any) -> tuple[Ints, Floats]:
@@ -71,9 +72,12 @@ def _schur_complement(nodes: Nodes, potential: Potential, constant: float, kept:
     own, coupling = patterns.submatrix(J, rows), checks.canonical(J[rows][:, inner_rows])
     piece = forests.components(inner.J)
     fill = _fill_in(coupling, piece, factor.solve)
-    left, eliminated = own - (fill + fill.T) / 2, abs(coupling.sign()) @ np.bincount(piece)[piece]
-    flat = np.abs(left.diagonal()) <= cancelled_share(2 * eliminated) * np.abs(own.diagonal())
-    left.setdiag(np.where(flat, 0.0, left.diagonal()))
+    left = own - (fill + fill.T) / 2
+    # A row that nothing determines has its pieces to itself. Moving it by 1 moves them by v, and rounds v' diag(J) v.
+    faint = np.abs(left.diagonal()) <= np.abs(own.diagonal()) / FAINT
+    moved = factor.solve((faint @ coupling)[None])[0]
+    weights = np.abs(own.diagonal()) + abs(coupling.sign()) @ np.bincount(piece, inner.diagonal * moved**2)[piece]
+    left.setdiag(np.where(faint & (np.abs(left.diagonal()) <= 4 * ROUNDING * weights), 0.0, left.diagonal()))
     constant += (float(inner.h @ inner_mean) + len(inner_rows) * LOG_2PI - factor.logdet()) / 2
     return densities.of_potential(
         h[rows] - coupling @ inner_mean, checks.canonical(left), centre[rows], float(constant)

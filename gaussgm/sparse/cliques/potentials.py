@@ -12,7 +12,6 @@ and integrating it out adds c k uu' - c (up' + pu') - V pp' to their J.
 """
 
 import math
-from typing import TypeVar
 
 from gaussgm.core.arrays import LOG_2PI, Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, ROUNDING
@@ -22,16 +21,15 @@ from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import map_columns, place_columns, potential_of, rows_of, variances_start
 from gaussgm.sparse.cliques.elimination import BUDGET, add_noisy, fill_carefully, sum_up, work_rows
 
-Count = TypeVar("Count", float, Floats)
 
 # Dividing by a diagonal entry that has kept this share of its weight magnifies little.
 FIRM = 1e-3
 
 
 @inline
-def cancelled_share(eliminated: Count) -> Count:
+def _cancelled_share(eliminated: int) -> float:
     """What rounding may leave of a diagonal entry of J, against its weight, after this many pivots."""
-    return CANCELLED + ROUNDING * eliminated
+    return CANCELLED + 2 * ROUNDING * eliminated
 
 
 @helper
@@ -128,7 +126,7 @@ def eliminate_with_potentials(cells: Ints, numbers: Floats, variables: Ints) -> 
             evidence = _assemble(cells, numbers, variables, front, cells[cells[b.END] :])
             potential, triangle = potential_of(cells, numbers, front), rows_of(cells, numbers, front)
             variances, work = numbers[variances_start(cells, front) :], work_rows(cells, numbers, front)
-            tolerance = cancelled_share(2.0 * (cells[front + b.DETERMINED] + cells[front + b.WIDTH]))
+            tolerance = _cancelled_share(cells[front + b.DETERMINED] + cells[front + b.WIDTH])
             for i in range(cells[front + b.WIDTH]):
                 # Lowered in its last bits, so that rounding cannot make what is left of a singular model definite.
                 k, weight = potential[i, i] - ROUNDING * abs(potential[i, i]), potential[i, len(potential) + 2]
