@@ -26,6 +26,7 @@ nav:
   - concepts.md
   - Graphs:
       - models.md
+      - online.md
       - engines.md
       - belief-propagation.md
       - analysis.md

@@ -11,6 +11,7 @@ from gaussgm.engines.bp.calls import gabp, gabp_m
 from gaussgm.engines.convergent import convergent_gabp
 from gaussgm.engines.exact import exact
 from gaussgm.engines.feedback import fmp
+from gaussgm.engines.online import OnlineFactorGraph
 from gaussgm.kalman.estimates import kalman_filter, kalman_smoother
 from gaussgm.models.graphs import GaussianGraph
 from gaussgm.runtime import compiling_everything
@@ -42,10 +43,25 @@ def _kalman() -> object:
     return kalman_filter(system, y), kalman_smoother(system, y)
 
 
+def _online_graph() -> object:
+    live = OnlineFactorGraph()
+    live.add_variables(range(3), 2)
+    live.add_measurements(np.eye(6), 0, cov=1)
+    for _ in range(40):
+        live.add_measurement({0: 1, 1: -1}, np.ones(2), cov=np.eye(2) + 0.5)
+        live[1]
+    live.forget(0)
+    live.forget(2)
+    live.add_prior(1, 0, cov=0)
+    live.add_potential(1, J=1)
+    return live.log_evidence
+
+
 JOBS: dict[str, Callable[[], object]] = {
     "exact inference": _exact,
     "belief propagation": _scalar_messages,
     "supernodes and vector nodes": _block_messages,
+    "online factor graphs": _online_graph,
     "Kalman filtering and smoothing": _kalman,
 }
 
