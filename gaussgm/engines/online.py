@@ -186,6 +186,8 @@ class OnlineFactorGraph(FactorGraph):
                 self._hold(store.copy(factor_operations.marginalised(factors, kept, proper=False)))
 
     def _forget_in_tree(self, tree: FactorTree, labels: list[Hashable]) -> bool:
+        if len(labels) == 1 and tree.prune(labels[0], self._store):
+            return True
         forgotten, store = tree.forget(labels), self._store
         if forgotten is None:
             return False

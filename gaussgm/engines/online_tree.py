@@ -4,12 +4,13 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, gather_runs, pointers
+from gaussgm.core.arrays import Floats, Ints, gather_runs, pointers
 from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.models import pieces
-from gaussgm.models.batches import Batch, Kind, Single
+from gaussgm.models.batches import MEASUREMENT, Batch, Single
 from gaussgm.models.factor_operations import not_definite
 from gaussgm.models.factor_rows import FactorRows
+from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse.cliques.tree import CliqueTree, Indefinite, Leftover, Undetermined
 
@@ -28,6 +29,7 @@ class FactorTree:
         self._labels: dict[int, Hashable] = {}
         self._pieces: dict[Hashable, int | list[int]] = {}
         self._names: dict[int, Hashable] = {}
+        self._has_split = False
         self.add_variables(factors.nodes.labels, factors.nodes.dims)
         self.extend(factors.nodes, list(factors.names), factors.batch)
 
@@ -35,7 +37,7 @@ class FactorTree:
         number = self._numbers[label] = self.cliques.add_variable(dim)
         self._labels[number] = label
 
-    def add_variables(self, labels: Sequence[Hashable], dims: np.ndarray) -> None:
+    def add_variables(self, labels: Sequence[Hashable], dims: Ints) -> None:
         numbers = self.cliques.add_variables(dims).tolist()
         self._numbers.update(zip(labels, numbers))
         self._labels.update(zip(numbers, labels))
@@ -45,7 +47,7 @@ class FactorTree:
         if rows.shape[1] > pieces.WIDE and pieces.is_wide(len(rows), rows.shape[1] - 1):
             self.wide[name] = set(labels)
             return
-        if is_potential := kind is Kind.POTENTIAL:
+        if is_potential := kind is not MEASUREMENT:
             extra = np.zeros(len(rows)) if centre is None else centre
         scope = [self._numbers[label] for label in labels]
         piece = self._pieces[name] = self.cliques.add_piece(scope, rows, extra, is_potential, constant)
@@ -70,7 +72,7 @@ class FactorTree:
         counts = np.bincount(owners, minlength=len(names))
         starts = pointers(counts)
         for k in np.flatnonzero(counts > 1).tolist():
-            self._pieces[names[k]] = planted[starts[k] : starts[k + 1]]
+            self._pieces[names[k]], self._has_split = planted[starts[k] : starts[k + 1]], True
 
     def _pieces_of(self, names: Iterable[Hashable]) -> list[int]:
         held = [self._pieces[name] for name in names if name not in self.wide]
@@ -108,6 +110,21 @@ class FactorTree:
             return self.cliques.log_evidence()
         except (Undetermined, Indefinite) as error:
             raise self._failure((), indefinite=isinstance(error, Indefinite)) from None
+
+    def prune(self, label: Hashable, store: FactorStore) -> bool:
+        """Forget one variable here and in the store, if that takes no elimination."""
+        pruned = None if self.wide or self._has_split else self.cliques.prune(self._numbers[label])
+        if pruned is None:
+            return False
+        piece, gone, scope, rows, variances, constant = pruned
+        names, name = list(map(self._names.pop, gone)), store.marginal_name()
+        for old in names:
+            del self._pieces[old]
+        del self._labels[self._numbers.pop(label)]
+        self._pieces[name], self._names[piece] = piece, name
+        scope = [store.positions[self._labels[v]] for v in scope]
+        store.replace((label,), names, {name: Single(MEASUREMENT, scope, rows, variances, constant)}, store.constant)
+        return True
 
     def forget(self, labels: Sequence[Hashable]) -> tuple[list[Hashable], list[tuple[list[Hashable], Leftover]]] | None:
         """Drop variables and their factors. Returns the names of those, and what they leave over which variables.

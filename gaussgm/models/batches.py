@@ -25,6 +25,9 @@ class Kind(IntEnum):
     POTENTIAL = 1
 
 
+MEASUREMENT = Kind.MEASUREMENT  # for loops, in which looking it up on the class would show
+
+
 class Batch(NamedTuple):
     """Consecutive factors."""
 

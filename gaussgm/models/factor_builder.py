@@ -13,7 +13,7 @@ from gaussgm.core.labels import align, align_measurements, align_to, as_labels, 
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import measurements, priors
-from gaussgm.models.batches import EMPTY, Batch, Kind, Single, one_factor, sparse_batch
+from gaussgm.models.batches import EMPTY, MEASUREMENT, Batch, Kind, Single, one_factor, sparse_batch
 from gaussgm.models.factor_rows import FactorRows, Residuals, addressed
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.information import Information
@@ -135,7 +135,7 @@ class FactorBuilder:
             The factor's name.
         """
         rows, variances, constant = measurements.independent_rows(terms, z, cov, precision, self.dim, "z")
-        return self._add_single(Kind.MEASUREMENT, terms, rows, variances, constant, name)
+        return self._add_single(MEASUREMENT, terms, rows, variances, constant, name)
 
     def _listed(self, labels: Any, name: str) -> tuple[list[Hashable], int]:
         """One label or a list of them as a list, and their total dimension."""

@@ -62,13 +62,18 @@ class FactorStore:
             if self._rows is None:
                 names, positions, dims = self.names, self.positions, self.dims
                 nodes = Nodes(range(len(dims)), dims)
-                parts = [part for part in (*self._log, self._singles) if part]
+                singles, numbers = self._singles, np.fromiter(names.values(), np.int64)
+                if len(names) < self._logged + len(singles):  # most of a sliding window's are not worth converting
+                    late = numbers >= self._logged
+                    singles = [singles[k] for k in (numbers[late] - self._logged).tolist()]
+                    numbers[late] = self._logged + np.arange(len(singles))
+                    names = index_labels(list(names), "names")
+                parts = [part for part in (*self._log, singles) if part]
                 batch = Batch.joined(
                     [part if isinstance(part, Batch) else batch_of_singles(nodes, part) for part in parts]
                 )
                 if len(names) < len(batch.kinds):
-                    batch = batch.take(np.fromiter(names.values(), np.int64))
-                    names = index_labels(list(names), "names")
+                    batch = batch.take(numbers)
                 if len(positions) < len(dims):
                     kept = np.fromiter(positions.values(), np.int64)
                     batch, dims = batch.renumbered(nodes, kept), nodes.dims[kept].tolist()

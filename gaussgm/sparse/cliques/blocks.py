@@ -21,6 +21,7 @@ CAREFUL = 10  # whether fronts have low parts and shadows
 FORGETTING = 11  # whether any variable is GONE
 CONTRADICTED = 12  # the SERIAL of the latest exact row that earlier ones rule out
 WORK = 13  # the steps that the planned fronts will take
+FORGOTTEN = 14  # how many of the DETERMINED pivots live on only in pieces
 FREE = 16  # a list of free blocks for each class of size
 BINS, BIN_COUNT = 256, 256  # for sorting blocks by their variables
 FIRST_BLOCK = BINS + 3 * BIN_COUNT

@@ -81,6 +81,11 @@ def sum_up(cells: Ints, numbers: Floats, front: int) -> None:
     cells[front + b.DETERMINED], cells[front + b.INDEFINITE] = determined, indefinite
 
 
+@inline
+def _is_vague(variance: float, weight: float) -> bool:
+    return variance < math.inf and variance * weight * DOUBTFUL_SHARE > 1.0
+
+
 @kernel
 def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
     """For a tree with no exact rows. After its variances, each front keeps the diagonal of its subtree's J."""
@@ -113,13 +118,52 @@ def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
         # All that a forgotten front knows is about to become a factor, so all of it must be sure.
         final = size if cells[front + b.LEVEL] == b.GONE else cells[front + b.WIDTH]
         for i in range(size):
-            vague = i < final and math.inf > variances[i] > 1 / (weights[i] * DOUBTFUL_SHARE)
-            if vague or triangle[i, size] ** 2 > FAR**2 * variances[i]:
+            if (i < final and _is_vague(variances[i], weights[i])) or triangle[i, size] ** 2 > FAR**2 * variances[i]:
                 return b.IN_DOUBT
         numbers[front + b.OWN_EVIDENCE] = evidence
         sum_up(cells, numbers, front)
         cells[b.FIRST_PLANNED] = cells[front + b.NEXT]
     return b.DONE
+
+
+@kernel
+def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, report: Ints) -> int:
+    """Forget v, if it is the one pivot of a front of `eliminate` that has only pieces under it. Returns that, or 0.
+
+    The front turns into a piece that holds the rows which it passed up, so nothing above it changes. `report` gets how
+    many entries it has, and then the pieces that have gone.
+    """
+    front, count = variables[v, b.FRONT], 1
+    if not front or cells[front + b.STATE] != b.LIVE or cells[front + b.PIVOTS] > 1 or cells[front + b.COUNT] < 2:
+        return 0
+    size, width, stride = cells[front + b.SIZE], cells[front + b.WIDTH], cells[front + b.STRIDE]
+    start, old, child, height = cells[front + b.ROWS], variances_start(cells, front), cells[front + b.CHILD], 0
+    for i in range(size):
+        if _is_vague(numbers[old + i], numbers[old + size + i]) or (i < width and numbers[old + i] == math.inf):
+            return 0
+        height += i >= width and numbers[old + i] < math.inf
+    while child and cells[child + b.SERIAL] and count < len(report):
+        report[count], count, child = child, count + 1, cells[child + b.SIBLING]
+    if child or not height:
+        return 0
+    report[0], end = count, start
+    for k in range(1, count):
+        b.push(cells, b.FREE + cells[report[k] + b.CLASS], report[k], b.NEXT)
+    for k in range(1, cells[front + b.COUNT]):
+        cells[member(front, k - 1)] = cells[member(front, k)]
+    for i in range(width, size):
+        for j in range(width, size + 1 if numbers[old + i] < math.inf else 0):
+            numbers[end], end = numbers[start + i * stride + j], end + 1
+    for i in range(width, size):
+        if numbers[old + i] < math.inf:
+            numbers[end], end = numbers[old + i], end + 1
+    cells[front + b.CHILD] = cells[front + b.PIVOTS] = cells[front + b.WIDTH] = 0
+    cells[front + b.SIZE], cells[front + b.STRIDE], cells[front + b.HEIGHT] = size - width, size - width + 1, height
+    cells[front + b.COUNT] -= 1
+    cells[front + b.SERIAL], variables[v, b.FRONT], variables[v, b.DIM] = cells[b.CLOCK] + 1, 0, 0
+    cells[b.CLOCK] += height
+    cells[b.FORGOTTEN] += width
+    return int(front)
 
 
 @inline

@@ -48,6 +48,8 @@ def _dismantle(cells: Ints, variables: Ints) -> int:
         cells[b.OPENED], dead = cells[front + b.NEXT], cells[front + b.STATE] == b.DEAD
         if cells[front + b.PARENT] == b.ROOT:
             _unroot(cells, front)
+        if cells[front + b.SERIAL]:
+            cells[b.FORGOTTEN] -= cells[front + b.DETERMINED]
         for k in range(0 if dead else cells[front + b.PIVOTS]):
             loosen(cells, variables, cells[member(front, k)])
         following = cells[front + b.CHILD]

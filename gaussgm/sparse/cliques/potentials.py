@@ -21,7 +21,6 @@ from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import map_columns, place_columns, potential_of, rows_of, variances_start
 from gaussgm.sparse.cliques.elimination import BUDGET, add_noisy, fill_carefully, sum_up, work_rows
 
-
 # Dividing by a diagonal entry that has kept this share of its weight magnifies little.
 FIRM = 1e-3
 

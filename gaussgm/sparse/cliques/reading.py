@@ -97,7 +97,7 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: Ints, out: Float
 @kernel
 def totals(cells: Ints, numbers: Floats) -> tuple[float, int, int]:
     """The log evidence, and how many pivots are determined and how many indefinite."""
-    evidence, determined, indefinite, root = 0.0, 0, 0, cells[b.ROOTS]
+    evidence, determined, indefinite, root = 0.0, -cells[b.FORGOTTEN], 0, cells[b.ROOTS]
     while root:
         evidence += numbers[root + b.EVIDENCE]
         determined, indefinite = determined + cells[root + b.DETERMINED], indefinite + cells[root + b.INDEFINITE]

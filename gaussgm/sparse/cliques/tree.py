@@ -16,6 +16,8 @@ STEPS_A_CHANGE = 300
 # Reading through this many fronts is quick. Once longer paths have been walked several times over, for about what
 # eliminating one costs, the variables that were read move to the root.
 SHORT_PATH, WALKS_BEFORE_MOVING = 32, 8
+# A leaf with more pieces than this is forgotten in the general way.
+PRUNED_PIECES = 15
 
 
 class InDoubt(Exception):
@@ -57,6 +59,7 @@ class CliqueTree:
         self._variables = np.zeros((64, b.VARIABLE_FIELDS), np.int64)
         self._unused, self._free = NOTHING + 1, list[int]()
         self._changes = self._walked = 0
+        self._report = np.zeros(PRUNED_PIECES + 1, np.int64)
         self._eliminate = elimination.eliminate_carefully if careful else elimination.eliminate
 
     def _hold(self, cells: Ints) -> None:
@@ -192,7 +195,8 @@ class CliqueTree:
     # Forgetting
 
     def _members(self, block: int) -> list[int]:
-        return self._cell[b.member(block, 0) : b.member(block, self._cell[block + b.COUNT]) : b.MEMBER].tolist()
+        start = block + b.HEADER
+        return self._cell[start : start + b.MEMBER * self._cell[block + b.COUNT] : b.MEMBER].tolist()
 
     def eliminate_first(self, gone: list[int], *, only: bool = False) -> list[Leftover]:
         """Put these variables below all others. With `only` the others are left out, and the tree is of no more use."""
@@ -206,6 +210,30 @@ class CliqueTree:
             for front in dict.fromkeys(self._variables[chosen, b.FRONT].tolist())
             if cell[front + b.PARENT] <= 0 or cell[cell[front + b.PARENT] + b.LEVEL] != b.GONE
         ]
+
+    def prune(self, v: int) -> tuple[int, list[int], list[int], Floats, Floats, float] | None:
+        """Forget a variable at a leaf, as the oldest of a sliding window is, with no elimination. None if it is not.
+
+        Returns:
+            The new piece, the pieces that it replaces, and its scope, rows, variances and log constant.
+        """
+        cell, dim = self._cell, self._variables.item(v, b.DIM)
+        prune = elimination.prune.for_work(STEPS_A_CHANGE)
+        if self.careful or not (piece := prune(self._cells, self._numbers, self._variables, v, self._report)):
+            return None
+        self.size -= dim
+        self._free.append(v)
+        height, stride, start = cell[piece + b.HEIGHT : piece + b.ROWS + 1]
+        rows, report = self._numbers[start : start + height * (stride + 1)].copy(), self._report.tolist()
+        constant = self._numbers.item(piece + b.EVIDENCE)
+        return (
+            piece,
+            report[1 : report[0]],
+            self._members(piece),
+            rows[:-height].reshape(height, stride),
+            rows[-height:],
+            constant,
+        )
 
     def _rows_left(self, front: int, start: int) -> tuple[Floats, Floats]:
         """Of the triangle at `start`, and the numbers that follow it."""
