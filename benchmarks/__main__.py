@@ -9,6 +9,7 @@ GROUPS = {
         direct.means,
         direct.solids,
         direct.solves,
+        direct.refactoring,
         direct.poses,
         online_graph.online_graph,
         stiff.stiff_grids,

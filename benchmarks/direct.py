@@ -107,6 +107,24 @@ def solves():
     return (row(*named) for named in matrices(("300x300 grid", *USUAL[1:])))
 
 
+def refactoring():
+    from sksparse.cholmod import cholesky
+
+    def row(name, J):
+        h, earlier = np.ones(J.shape[0]), gm.exact(gm.GaussianGraph.from_information(0, J))
+        changed = sparse.csr_array(J + sparse.diags_array(J.diagonal() / 10))
+        columns, factor = sparse.csc_matrix(changed), cholesky(sparse.csc_matrix(J))
+
+        def cholmod():
+            factor.cholesky_inplace(columns)
+            return [factor(h)]
+
+        work = f"Exact means for new values, with `init=`, {name}"
+        return Row(work, lambda: exact_mean(h, changed, init=earlier), {"CHOLMOD's refactorisation": cholmod}, 1)
+
+    return (row(*named) for named in matrices(("100x100 grid", "300x300 grid", "1000x1000 grid", USUAL[3], "bodyy4")))
+
+
 def poses():
     import gtsam
 
