@@ -55,13 +55,29 @@ def product(out: Floats, a: Floats, b: Floats, alpha: float, how: int) -> None:
 
 
 @inline
-def _finish_row(b: Floats, i: int, lower: Floats, start: int, stop: int, scale: float, first_column: int) -> None:
-    """b[i] = scale * (b[i] - lower[i, start:stop] @ b[start:stop])."""
-    for j in range(first_column, b.shape[1], LANES):
-        total = load(b, i, j)
-        for k in range(start, stop):
-            total = total - load(b, k, j) * lower[i, k]
-        store(b, i, j, total * scale)
+def _finish_rows(x: Floats, triangle: Floats, known: int, first: int, last: int, step: int) -> None:
+    """Substitution for up to four rows of x, first..last by `step`, given the rows from `known` up to the first.
+
+    They stay in registers. With fewer than four, the last is also computed wrongly, but that is stored first.
+    """
+    more = (last - first) * step
+    i0, i1, i2, i3 = first, first + step * min(1, more), first + step * min(2, more), last
+    scale0, scale1 = 1.0 / triangle[i0, i0], 1.0 / triangle[i1, i1]
+    scale2, scale3 = 1.0 / triangle[i2, i2], 1.0 / triangle[i3, i3]
+    for j in range(0, x.shape[1], LANES):
+        x0, x1, x2, x3 = load(x, i0, j), load(x, i1, j), load(x, i2, j), load(x, i3, j)
+        for done in range((first - known) * step):
+            k = known + done * step
+            lanes = load(x, k, j)
+            x0, x1 = x0 - lanes * triangle[i0, k], x1 - lanes * triangle[i1, k]
+            x2, x3 = x2 - lanes * triangle[i2, k], x3 - lanes * triangle[i3, k]
+        x0 = x0 * scale0
+        x1 = (x1 - x0 * triangle[i1, i0]) * scale1
+        x2 = (x2 - x0 * triangle[i2, i0] - x1 * triangle[i2, i1]) * scale2
+        store(x, i3, j, (x3 - x0 * triangle[i3, i0] - x1 * triangle[i3, i1] - x2 * triangle[i3, i2]) * scale3)
+        store(x, i2, j, x2)
+        store(x, i1, j, x1)
+        store(x, i0, j, x0)
 
 
 @inline
@@ -74,18 +90,19 @@ def factor_rows(panel: Floats) -> int:
         failed = fortran("dpotrf", (LOWER, len(panel), panel, _stride(panel), 0)) - 1
         solve_by_blas(panel, panel[:, len(panel) :], True)
         return failed
-    for start in range(0, len(panel), LANES):
-        stop = min(start + LANES, len(panel))
+    for start in range(0, len(panel), 4):
+        stop = min(start + 4, len(panel))
         if start:
             product(panel[start:stop, start:], panel[:start, start:stop].T, panel[:start, start:], -1.0, ADD)
-        for i in range(start, stop):
-            pivot = panel[i, i]
-            for k in range(start, i):
-                pivot -= panel[k, i] * panel[k, i]
-            if not pivot > 0.0:
-                return i
-            _finish_row(panel, i, panel.T, start, i, 1.0 / math.sqrt(pivot), start)
-            panel[i, i] = math.sqrt(pivot)
+        for k in range(start, stop):
+            if not panel[k, k] > 0.0:
+                return k
+            root = panel[k, k] = math.sqrt(panel[k, k])
+            for j in range(k + 1, stop):
+                panel[k, j] /= root
+                for i in range(k + 1, j + 1):
+                    panel[i, j] -= panel[k, i] * panel[k, j]
+        _finish_rows(panel[:, stop:], panel.T, start, start, stop - 1, 1)
     return -1
 
 
@@ -107,12 +124,12 @@ def solve_rows(panel: Floats, x: Floats, transpose: bool) -> None:
         start = done if transpose else width - done - count
         stop = start + count
         own, rest, coupling = x[start:stop, :], x[stop:, :], panel[start:stop, stop:]
-        if not transpose:
+        if len(rest) and not transpose:
             product(own, coupling, rest, -1.0, ADD)
         if interpreted():
             solve_by_blas(panel[start:, start:], own, transpose)
-        for step in range(0 if interpreted() else count):
-            i, after = (start + step, start) if transpose else (stop - 1 - step, stop - step)
-            _finish_row(x, i, triangle, after, after + step, 1.0 / panel[i, i], 0)
-        if transpose:
+        known, step = (start, 1) if transpose else (stop - 1, -1)
+        for k in range(0, 0 if interpreted() else count, 4):
+            _finish_rows(x, triangle, known, known + step * k, known + step * min(k + 3, count - 1), step)
+        if len(rest) and transpose:
             product(rest, coupling.T, own, -1.0, ADD)
