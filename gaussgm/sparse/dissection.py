@@ -108,7 +108,9 @@ class Dissection:
     def _components(self) -> list[Piece]:
         count = len(self._order)
         # Balanced cuts need log2(count / LEAF_SIZE) rounds. A graph that takes many more has no good cuts.
-        return self._divide(Piece(self._whole, 0, 2 * (count // LEAF_SIZE).bit_length()), np.zeros(count, np.int8))
+        whole, indptr = Piece(self._whole, 0, 2 * (count // LEAF_SIZE).bit_length()), self._pattern.indptr
+        dense = np.diff(indptr) > minimum_degree.dense_length(indptr)  # such as an effect on every node
+        return self._divide(whole, dense * np.int8(SEPARATOR))
 
     def _divide(self, piece: Piece, side: Ints) -> list[Piece]:
         """Put the separator after the components that it leaves, and return the large ones.

@@ -59,7 +59,7 @@ def eliminate_in_order(pattern: Sparse, order: Ints) -> Elimination:
 def find_supernodes(elimination: Elimination) -> Supernodes:
     order, parent, counts = elimination
     width = np.ones(len(order), np.int32)
-    symbolic.merge_columns.for_work(2 * len(order))(parent, counts, width)
+    symbolic.merge_columns.for_work(2 * len(order))(parent, counts, width, np.zeros(len(order), np.int64))
     place, moved, size = _postorder(parent, width)
     last = np.flatnonzero(width.take(moved) > 0)
     tops, first = moved[last], np.zeros(len(last) + 1, np.int32)

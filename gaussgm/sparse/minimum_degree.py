@@ -29,6 +29,8 @@ VERTEX = np.dtype(
 # Fields of the array that carries a run from one call to the next.
 PLACED, WANTED, POOL_END, CLOCK, LOWEST, LARGEST_CLIQUE, FREE = range(7)
 MEMBERS_AT_ONCE = 1_000_000
+# For `dense_length`: times the average length; rows for each entry of a row; squared lengths for each entry in all.
+LONG_ROW, ROWS_FOR_LENGTH, SLOW_SQUARES = 16, 4, 150
 
 
 @inline
@@ -236,6 +238,21 @@ def eliminate_some(
     run[PLACED], run[POOL_END], run[CLOCK], run[LOWEST] = placed, end, clock, lowest
 
 
+def dense_length(indptr: Ints) -> int:
+    """The length above which a row is left to the end. Ordering it takes time as the square of its length.
+
+    Besides the usual 10 sqrt(n), rows far above the average are left if they would take most of the time, so long as
+    they are few enough for their length that a dense block of them costs less.
+    """
+    lengths, entries = np.diff(indptr), int(indptr[-1])
+    usual, long = max(16, int(10 * math.sqrt(len(lengths)))), LONG_ROW * entries // max(len(lengths), 1)
+    longest = np.sort(lengths[lengths > long]).astype(np.int64)[::-1]
+    few = longest[np.arange(len(longest)) < ROWS_FOR_LENGTH * longest]
+    if few @ few < SLOW_SQUARES * entries:
+        return usual
+    return min(usual, int(longest[len(few)]) if len(few) < len(longest) else long)
+
+
 def eliminate(
     indptr: Ints, indices: Ints, free: int, steps: float, affordable: Callable[[int], bool] = lambda clique: True
 ) -> tuple[Ints, bool]:
@@ -249,7 +266,7 @@ def eliminate(
     queues, chains = np.full(count + 1, -1, np.int32), np.full(4 * count + 4, -1, np.int32)
     marks, run, tree = np.zeros(count, np.int64), np.zeros(7, np.int64), np.empty((3, free), np.int32)
     run[FREE] = free
-    prepare.for_work(steps / 10)(indptr, indices, max(16, int(10 * math.sqrt(count))), vertices, pool, queues, run)
+    prepare.for_work(steps / 10)(indptr, indices, dense_length(indptr), vertices, pool, queues, run)
     while run[PLACED] < run[WANTED] and affordable(int(run[LARGEST_CLIQUE])):
         if run[POOL_END] + count > len(pool):
             pool = np.concatenate([pool, np.empty_like(pool)])

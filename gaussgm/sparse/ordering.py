@@ -5,7 +5,7 @@ from threading import Event
 
 import numpy as np
 
-from gaussgm.core.arrays import Sparse
+from gaussgm.core.arrays import Ints, Sparse
 from gaussgm.core.errors import ModelError
 from gaussgm.runtime import Team
 from gaussgm.sparse import minimum_degree, symbolic, traversal
@@ -46,15 +46,26 @@ def by_minimum_degree(pattern: Sparse) -> Elimination:
 def by_levels(pattern: Sparse) -> Elimination:
     """Nested dissection on the levels of breadth-first searches, which cut a lattice along its diagonals."""
     count = pattern.shape[0]
-    order, depth, queue = np.arange(count, dtype=np.int32), np.zeros(count, np.int32), np.empty(count, np.int32)
-    stack, pending = np.empty((count // LEAF_SIZE + 2, 2), np.int64), 1
-    stack[0] = 0, count
+    dense = np.diff(pattern.indptr) > minimum_degree.dense_length(pattern.indptr)
+    order, depth = np.argsort(dense, kind="stable").astype(np.int32), np.full(count, traversal.SEPARATOR, np.int32)
+    queue, stack, pending = (
+        np.empty(count, np.int32),
+        np.empty((count // LEAF_SIZE + 2, 2), np.int64),
+        int(not dense.all()),
+    )
+    stack[0] = 0, count - np.count_nonzero(dense)
     dissect = traversal.dissect.for_work(20 * pattern.nnz)
     indptr, indices = pattern.indptr, pattern.indices
     # Balanced cuts need log2(count) rounds. A graph that takes many more has no good cuts, and this order will lose.
     for _ in range(2 * count.bit_length()):
         pending = dissect(indptr, indices, order, depth, queue, stack, pending, LEAF_SIZE, count)
     return eliminate_in_order(pattern, order)
+
+
+def _mesh_lengths(pattern: Sparse) -> Ints:
+    """How many rows have each length, dense rows apart. None is counted if hubs rule out a mesh, as in a power law."""
+    tally = np.bincount(np.diff(pattern.indptr))[: minimum_degree.dense_length(pattern.indptr) + 1]
+    return tally * (not tally[minimum_degree.LONG_ROW * pattern.nnz // pattern.shape[0] + 1 :].any())
 
 
 def _first_candidates(pattern: Sparse, dissection: Dissection, team: Team) -> list[Elimination]:
@@ -68,10 +79,12 @@ def _first_candidates(pattern: Sparse, dissection: Dissection, team: Team) -> li
             done.set()
 
     methods: list[Callable[[], Elimination | None]] = [first]
-    if count >= SECOND_METHOD_ROWS and pattern.nnz > 4 * count:
-        if np.bincount(np.diff(pattern.indptr)).max() >= LATTICE_SHARE * count:
+    if count >= SECOND_METHOD_ROWS:
+        tally = _mesh_lengths(pattern)
+        entries = tally @ np.arange(len(tally))
+        if entries > 4 * count and tally.max() >= LATTICE_SHARE * count:
             methods.append(lambda: by_levels(pattern))
-        elif pattern.nnz > SOLID_ROW * count:
+        elif entries > SOLID_ROW * count:
             methods.append(lambda: dissection.begin(done))
     return list(filter(None, team.map(lambda method: method(), methods)))
 
@@ -85,7 +98,10 @@ def choose_elimination(pattern: Sparse, team: Team) -> Elimination:
     candidates = _first_candidates(pattern, dissection, team)
     operations = [candidate.operations for candidate in candidates]
     # Where levels halve the work of minimum degree, they are as good as any separators.
-    if min(operations) > max(HEAVY, HEAVY_FOR_AN_ENTRY * pattern.nnz, operations[0] / 2):
+    if (
+        min(operations) > max(HEAVY, HEAVY_FOR_AN_ENTRY * pattern.nnz, operations[0] / 2)
+        and _mesh_lengths(pattern).any()
+    ):
         order = dissection.order(team, min(operations))
         if order is not None:
             candidates.append(eliminate_in_order(pattern, order))

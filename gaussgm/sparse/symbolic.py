@@ -5,9 +5,9 @@ from gaussgm.runtime import kernel
 
 # Wider supernodes are cut, so that the serial part of a front stays small. So are those that are wide for their height,
 # since a panel stores, and inversion computes, both triangles of its square part.
-MAX_WIDTH, NARROW, ROWS_A_COLUMN = 384, 32, 4
+MAX_WIDTH, NARROW, ROWS_A_COLUMN = 384, 32, 5
 # What storing a zero, multiplying by it, and visiting a front cost, against passing one entry to a parent.
-ZERO_COST, PRODUCT_COST, FRONT_COST = 6.0, 0.15, 400.0
+ZERO_COST, PRODUCT_COST, FRONT_COST = 6.0, 0.06, 600.0
 # Stacks 0 and 1 are the trunk's. This one holds what the subtrees pass to the trunk, and the tasks' own follow it.
 ROOTS = 2
 
@@ -85,16 +85,18 @@ def column_counts(
 
 
 @kernel
-def merge_columns(parent: Ints, counts: Ints, width: Ints) -> None:
+def merge_columns(parent: Ints, counts: Ints, width: Ints, zeros: Ints) -> None:
     """Merge each supernode into its parent if the zeros that it must then store cost less than a front of its own.
 
-    `width` comes in as ones, and leaves as `postorder` takes it.
+    `width` comes in as ones, and leaves as `postorder` takes it. `zeros` comes in as zeros.
     """
     for k in range(len(parent)):
         above = parent[k]
         if above >= 0 and width[k] + width[above] <= min(MAX_WIDTH, NARROW + counts[above] // ROWS_A_COLUMN):
-            height, size = float(counts[k] - 1), float(width[above] + counts[above] - 1)
-            if width[k] * (size - height) * (ZERO_COST + size * PRODUCT_COST) <= height * height + FRONT_COST:
+            height, size = int(counts[k]) - 1, int(width[above]) + int(counts[above]) - 1
+            stored = zeros[k] + width[k] * (size - height)
+            if size == height or stored * (ZERO_COST + size * PRODUCT_COST) <= height * height + FRONT_COST:
+                zeros[above] += stored
                 width[above] += width[k]
                 width[k] = 0
 

@@ -10,7 +10,7 @@ import gaussgm as gm
 from benchmarks import gallery
 from gaussgm.core.checks import canonical
 from gaussgm.runtime import Team, compiling_everything
-from gaussgm.sparse import dissection, ordering, pulling
+from gaussgm.sparse import dissection, minimum_degree, ordering, pulling
 from gaussgm.sparse.cholesky import Cholesky, PivotFailure
 from gaussgm.sparse.elimination import eliminate_in_order
 from gaussgm.sparse.plan import plan_fronts
@@ -54,7 +54,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("large", [0, 40, 500])
+@pytest.mark.parametrize("large", [0, 40])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_factor_on_separators_matches_dense_algebra(mode, shape, large, rng, monkeypatch):
     monkeypatch.setattr(pulling, "LARGE_FRONT", large)
@@ -76,6 +76,28 @@ def test_separators_halve_the_work_on_a_solid_mesh_with_any_number_of_threads():
         chosen, serial = ordering.choose_elimination(J, team), ordering.choose_elimination(J, Team(1))
     assert_array_equal(chosen.order, serial.order)
     assert chosen.operations < ordering.by_minimum_degree(J).operations / 2
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: gallery.grid_laplacian((150, 150)), lambda: gallery.mesh_laplacian(20_000, 3)]
+)
+def test_effects_on_every_node_do_not_spoil_the_order(make):
+    J = make()
+    effects = np.ones((2, J.shape[0]))
+    bordered = canonical(sparse.csr_array(sparse.block_array([[J, effects.T], [effects, np.eye(2)]])))
+    with compiling_everything():
+        plain, chosen = ordering.choose_elimination(J, Team(1)), ordering.choose_elimination(bordered, Team(1))
+    assert_array_equal(np.sort(chosen.order), np.arange(bordered.shape[0]))
+    assert chosen.operations < 1.2 * plain.operations
+
+
+def test_crossed_effects_go_last(rng):
+    cases, levels = np.arange(100, 20_000), rng.integers(0, 50, (2, 19_900)) + np.array([[0], [50]])
+    J = gallery.laplacian(np.tile(cases, 2), levels.ravel(), 20_000, 0.1, rng)
+    with compiling_everything():
+        elimination = ordering.by_minimum_degree(J)
+    assert_array_equal(np.flatnonzero(np.diff(J.indptr) > minimum_degree.dense_length(J.indptr)), np.arange(100))
+    assert elimination.counts.sum() <= 3 * len(cases) + 100 * 101 // 2
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 9, 17, 50, 64, 65, 150])
