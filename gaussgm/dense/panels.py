@@ -14,7 +14,8 @@ from gaussgm.runtime import LANES, fortran, helper, inline, interpreted, load, s
 PRODUCT_LIMIT, TRIANGLE_LIMIT = 20_000, 64
 # Above this order, BLAS is quicker on one triangle of a symmetric product than on the whole.
 SYMMETRIC_ORDER = 128
-BAND = 16
+# A solve takes a panel in tiles this small, which BLAS multiplies without first copying them.
+BAND, STRETCH = 24, 512
 # How a product is stored. With UPPER, a is b', and what lands below the diagonal is undefined.
 SET, ADD, UPPER = 0, 1, 2
 
@@ -123,13 +124,13 @@ def solve_rows(panel: Floats, x: Floats, transpose: bool) -> None:
         count = min(BAND, width - done)
         start = done if transpose else width - done - count
         stop = start + count
-        own, rest, coupling = x[start:stop, :], x[stop:, :], panel[start:stop, stop:]
-        if len(rest) and not transpose:
-            product(own, coupling, rest, -1.0, ADD)
+        own = x[start:stop, :]
+        for j in range(stop, 0 if transpose else len(x), STRETCH):
+            product(own, panel[start:stop, j : j + STRETCH], x[j : j + STRETCH, :], -1.0, ADD)
         if interpreted():
             solve_by_blas(panel[start:, start:], own, transpose)
         known, step = (start, 1) if transpose else (stop - 1, -1)
         for k in range(0, 0 if interpreted() else count, 4):
             _finish_rows(x, triangle, known, known + step * k, known + step * min(k + 3, count - 1), step)
-        if len(rest) and transpose:
-            product(rest, coupling.T, own, -1.0, ADD)
+        for j in range(stop, len(x) if transpose else 0, STRETCH):
+            product(x[j : j + STRETCH, :], triangle[j : j + STRETCH, start:stop], own, -1.0, ADD)

@@ -7,12 +7,13 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints, Sparse, run_numbers
 from gaussgm.runtime import LANES, Progress, Team
 from gaussgm.runtime.lanes import aligned_rows
-from gaussgm.sparse import multifrontal
+from gaussgm.sparse import multifrontal, substitution
 from gaussgm.sparse.plan import Plan, Task, analyse
 from gaussgm.sparse.pulling import TILE_ENTRIES
 
 STEPS_PER_WORK, STEPS_PER_ROW = 0.007, 8
 THREADED_PRODUCTS = 6_000_000
+FEW_VECTORS = 2  # which would leave most lanes empty
 # Vectors that go through the factor together: enough for BLAS, and few enough for the cache and for Ctrl-C.
 VECTORS_AT_ONCE, ENTRIES_AT_ONCE = 64, 100_000
 
@@ -65,11 +66,14 @@ class Cholesky:
         columns = vectors.T
         source = np.require(columns, np.float64, ("C", "W"))
         target = np.empty_like(source) if source is columns else source
-        substitute = multifrontal.substitute.for_work(
-            -(-count // LANES) * STEPS_PER_ROW * (size + len(plan.fronts.rows))
-        )
-        step = _padded(min(count, max(VECTORS_AT_ONCE, ENTRIES_AT_ONCE // (1 + size))))
-        arena = aligned_rows(plan.slots.size, step)
+        if few := count <= FEW_VECTORS:
+            substitute = substitution.few.for_work(count * (len(self._panels) // 2 + STEPS_PER_ROW * size))
+            step, arena = LANES, np.empty((count, plan.slots.size))
+        else:
+            rows = size + len(plan.fronts.rows)
+            substitute = substitution.many.for_work(-(-count // LANES) * STEPS_PER_ROW * rows)
+            step = _padded(min(count, max(VECTORS_AT_ONCE, ENTRIES_AT_ONCE // (1 + size))))
+            arena = aligned_rows(plan.slots.size, step)
 
         def run(source: Floats, up: bool, tasks: list[Task], span: tuple[int, int]) -> None:
             for task in tasks if up else reversed(tasks):
@@ -81,10 +85,10 @@ class Cholesky:
         large = step * len(self._panels) > THREADED_PRODUCTS
         total = (1 + forward) * count * plan.work
         with Team(self._workers, large=large) as team, Progress("solving", total, show=self._progress) as bar:
-            for start in range(0, count, step or 1):
+            for start in range(0, count, step):
                 # Threads share the subtrees, and then the trunk by halves of the vectors.
                 stop = min(start + step, count)
-                middle = start + _padded((stop - start) // 2)
+                middle = start + (count // 2 if few else _padded((stop - start) // 2))
                 halves = [(start, middle), (middle, stop)] if start < middle < stop else [(start, stop)]
                 subtrees = [[task] for task in plan.subtrees]
                 if forward:

@@ -1,4 +1,4 @@
-"""Multifrontal Cholesky, selected inversion and triangular solves, over a range of supernodes.
+"""Multifrontal Cholesky and selected inversion, over a range of supernodes.
 
 The work on a large front is a sequence of stages, and each stage is `parts` pieces that can run at once.
 """
@@ -6,7 +6,7 @@ The work on a large front is a sequence of stages, and each stage is `parts` pie
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.dense.blocks import set_diagonal
 from gaussgm.dense.panels import ADD, SET, TRIANGLE_LIMIT, UPPER, factor_rows, product, solve_by_blas, solve_rows
-from gaussgm.runtime import LANES, inline, kernel, load, matrix_at, splat, store
+from gaussgm.runtime import inline, kernel, matrix_at
 from gaussgm.sparse.fronts import ALL_STAGES, Fronts, exchange_entries, exchange_squares, front_shape, number_columns
 from gaussgm.sparse.pulling import Pulls, pull
 
@@ -127,57 +127,3 @@ def invert(
             exchange_squares(fronts, arena, s, left, width, 0, start, stop, False)
             exchange_squares(fronts, arena, s, square, width, width, start, stop, False)
     return -1
-
-
-@kernel
-def substitute(
-    fronts: Fronts,
-    slots: Ints,
-    panels: Floats,
-    source: Floats,
-    target: Floats,
-    arena: Floats,
-    begin: int,
-    end: int,
-    start: int,
-    stop: int,
-    forward: bool,
-) -> None:
-    """Columns start..stop of `target` become inv(U') `source` going forward, else inv(U) `source`.
-
-    Their rows are in the matrix's own order, and they may be one array. Each front has rows of the arena from its slot
-    on, through which it passes sums up to its parent, or is handed the solution so far. So subtrees share nothing.
-    """
-    source, target, offset = source[:, start:stop], target[:, start:stop], start % arena.shape[1]
-    work = arena[:, offset : offset + ((stop - start + LANES - 1) & -LANES)]
-    for step in range(end - begin):
-        s = begin + step if forward else end - 1 - step
-        width, height = front_shape(fronts, s)
-        x, rows = work[slots[s] : slots[s] + width + height, :], fronts.order[fronts.first[s] :]
-        for k in range(width + height * forward):
-            for j in range(0, x.shape[1], LANES):
-                store(x, k, j, load(source, rows[k], j) if k < width else splat(0.0))
-        if forward:
-            _exchange_rows(fronts, slots, work, s, True)
-        solve_rows(matrix_at(panels, fronts.panel_start[s], width, width + height)[:, :], x, forward)
-        if not forward:
-            _exchange_rows(fronts, slots, work, s, False)
-        for k in range(width):
-            for j in range(0, x.shape[1], LANES):
-                store(target, rows[k], j, load(x, k, j))
-
-
-@inline
-def _exchange_rows(fronts: Fronts, slots: Ints, work: Floats, s: int, inward: bool) -> None:
-    """Add the rows below each child to the front's, or else copy them from the front's."""
-    c = fronts.child[s]
-    while c >= 0:
-        width, height = front_shape(fronts, c)
-        for k in range(height):
-            childs, own = slots[c] + width + k, slots[s] + fronts.in_parent[fronts.row_start[c] + k]
-            for j in range(0, work.shape[1], LANES):
-                if inward:
-                    store(work, own, j, load(work, own, j) + load(work, childs, j))
-                else:
-                    store(work, childs, j, load(work, own, j))
-        c = fronts.sibling[c]

@@ -11,13 +11,13 @@ from gaussgm.runtime import Progress, Team
 from gaussgm.sparse import patterns, symbolic
 from gaussgm.sparse.elimination import Elimination, find_supernodes, inverse_permutation
 from gaussgm.sparse.fronts import ALL_STAGES, Fronts
-from gaussgm.sparse.ordering import choose_elimination
+from gaussgm.sparse.ordering import SECOND_METHOD_ROWS, choose_elimination
 from gaussgm.sparse.pulling import Pulls, plan_pulls
 
 # Work is counted in multiply-adds, plus a charge for each entry that a front moves and for the front itself.
 ENTRY_WORK, FRONT_WORK = 30, 2000
 # Smaller subtrees suit more threads, but leave a longer trunk above them, where only a large front is shared.
-FEW_TASKS, MANY_TASKS, MIDDLING_TASK = 4, 24, 250_000_000
+FEW_TASKS, MANY_TASKS, MIDDLING_TASK = 2, 24, 250_000_000
 TASK_WORK = (10_000_000, 10_000_000_000)  # enough to repay a thread; little enough to hear Ctrl-C
 SHARED_FRONT_WORK = 40_000_000
 TILE_ROWS = 768
@@ -92,7 +92,7 @@ class Plan(NamedTuple):
 
 def analyse(pattern: Sparse, workers: int | None = None) -> Plan:
     """Plan for any values on a canonical symmetric pattern with a full diagonal. Stored zeros count as entries."""
-    with Team(workers, large=pattern.nnz > THREADED_ENTRIES) as team:
+    with Team(workers, large=pattern.shape[0] >= SECOND_METHOD_ROWS) as team:
         return plan_fronts(pattern, choose_elimination(pattern, team))
 
 

@@ -64,7 +64,7 @@ def test_a_factor_on_separators_matches_dense_algebra(mode, shape, large, rng, m
     order = dissection.Dissection(J).order(Team(1))
     assert_array_equal(np.sort(order), np.arange(J.shape[0]))
     factor, cov = Cholesky(J, plan=plan_fronts(J, eliminate_in_order(J, order))), np.linalg.inv(J.toarray())
-    sides = rng.standard_normal((2, len(cov)))
+    sides = rng.standard_normal((2 + large // 5, len(cov)))
     assert_allclose(factor.solve(sides), sides @ cov, atol=1e-11)
     half = sparse.csr_array((factor.selected_inverse(), J.indices, J.indptr)).toarray()
     assert_allclose(half + half.T - np.diag(np.diag(half)), cov * (J.toarray() != 0), atol=1e-11)
@@ -100,7 +100,7 @@ def test_crossed_effects_go_last(rng):
     assert elimination.counts.sum() <= 3 * len(cases) + 100 * 101 // 2
 
 
-@pytest.mark.parametrize("count", [0, 1, 7, 9, 17, 50, 64, 65, 150])
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 9, 17, 50, 64, 65, 150])
 def test_any_number_of_vectors_in_any_layout(count, rng):
     J = gallery.grid_laplacian((17, 17, 17))
     sides = rng.standard_normal((count, J.shape[0]))
