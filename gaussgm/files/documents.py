@@ -5,6 +5,7 @@ from typing import Any
 
 from gaussgm.core import checks
 from gaussgm.core.errors import ModelError
+from gaussgm.engines.online import OnlineFactorGraph
 from gaussgm.files import factor_documents, graph_documents, system_documents
 from gaussgm.files.source import excerpt
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
@@ -19,7 +20,8 @@ def encode(model: AnyModel, *, compact: bool) -> dict[str, Any]:
     if isinstance(model, GaussianGraph):
         kind, body = "graph", graph_documents.encode(model)
     elif isinstance(model, FactorGraph):
-        kind, body = "factor_graph", factor_documents.encode(model, compact=compact)
+        kind = "online_factor_graph" if isinstance(model, OnlineFactorGraph) else "factor_graph"
+        body = factor_documents.encode(model, compact=compact)
     elif isinstance(model, LinearDynamicalSystem):
         kind, body = "dynamical_system", system_documents.encode(model, compact=compact)
     else:
@@ -48,6 +50,7 @@ def decode(document: Any, file_bytes: int) -> AnyModel:
     decoders: dict[str, Callable[[dict[str, Any]], AnyModel]] = {
         "graph": graph_documents.decode,
         "factor_graph": lambda body: factor_documents.decode(body, version, file_bytes),
+        "online_factor_graph": lambda body: OnlineFactorGraph(factor_documents.decode(body, version, file_bytes)),
         "dynamical_system": system_documents.decode,
     }
     if type(kind) is not str or kind not in decoders:

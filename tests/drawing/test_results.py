@@ -65,6 +65,13 @@ def test_a_variable_that_is_known_exactly():
         gm.explore(graph)
 
 
+def test_an_online_graph_is_drawn_as_its_factors():
+    live = gm.OnlineFactorGraph(templates.kalman_factors(LEVEL, [10, 10, 10]))
+    live.forget(0)
+    assert {"1", "2", "transition 1", "observation 2"} < {text for text, _ in texts(live)}
+    assert "9.231 ± 0.784" in [text for text, _ in texts(gm.gabp(live))]
+
+
 def test_supernodes_are_vertices_with_messages_and_boxes_without():
     result = gm.gabp_m(templates.diabetes(), CLUSTERS)
     assert [text for text, _ in texts(result)[:3]] == ["0 {0, 1}", "1 {2, 3}", "2 {4, 5}"]

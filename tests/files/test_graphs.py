@@ -52,6 +52,12 @@ def constrained():
     return graph
 
 
+def window():
+    live = gm.OnlineFactorGraph(far_chain())
+    live.forget(range(20))
+    return live
+
+
 def moments():
     return gm.GaussianGraph.from_moments([5e9, -3], [[2, 1], [1, 3]], labels=["a", "b"])
 
@@ -64,6 +70,9 @@ MODELS = {
     "singular": singular,
     "intrinsic": intrinsic,
     "constrained": constrained,
+    "marginal factors": lambda: constrained().marginal(range(2, 30)),
+    "conditioned factors": lambda: constrained().condition({1: 5e6, 3: 5e6 + 1}),
+    "online": window,
     "moments": moments,
     "moments as factors": lambda: moments().to_factors(),
 }
@@ -88,6 +97,14 @@ def test_exact_and_silent_rows_stay_so(saved):
         loaded.to_graph()
     loaded.remove_factor("half exact")
     assert_allclose(loaded.to_graph().block("b", "b"), [[2, 0], [0, 0]])
+
+
+def test_a_saved_online_graph_carries_on(saved):
+    live = saved(window())
+    live.add_variable(30)
+    live.add_measurement({29: -1, 30: 1}, 1, cov=2)
+    live.forget(range(20, 30))
+    assert_allclose([live[30].mean[0] - 1.7e9, live[30].var[0]], [30, 3 + 29e-8], rtol=1e-8)
 
 
 def test_a_bulk_name_still_addresses_its_factors(saved):
