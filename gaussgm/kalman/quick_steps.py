@@ -19,7 +19,7 @@ from gaussgm.kalman.steps import TRUSTED, Law, Map, take_map
 from gaussgm.kalman.vectors import assign
 from gaussgm.kalman.workspace import Memory, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
+from gaussgm.runtime import helper, kernel, matrix_at, vectorised, viewer
 
 REFUSED = -1
 # The product of two variances that are above this does not underflow.
@@ -46,7 +46,7 @@ def take_work(memory: Memory, at: int, d: int, p: int, correlated: int) -> tuple
     return Work(transition, sizes, spread, gain, spare, readings), at
 
 
-@inline
+@vectorised
 def _is_finite(array: Floats) -> bool:
     flat, total = matrix_at(array, 0, 1, array.size), 0.0
     for i in range(array.size):

@@ -16,6 +16,8 @@ from gaussgm.models.system_parts import MOVING, OBSERVING, REQUIRED, STEP_AXES
 from gaussgm.templates.discretisation import as_duration
 from gaussgm.templates.timed import Timed
 
+FLOAT64 = np.dtype(np.float64)
+
 
 class Schedule:
     """It brings overrides to full shape, in arrays of their own. `Stepper` checks their entries."""
@@ -51,7 +53,10 @@ class Schedule:
         for name, value in overrides.items():
             if name not in usual:
                 raise TypeError(f"unexpected keyword {name!r}; this step takes {', '.join(usual)}")
-            keywords[name] = None if value is None and name not in REQUIRED else checks.as_floats(value, name)
+            if type(value) is np.ndarray and value.dtype is FLOAT64:
+                keywords[name] = value.copy()
+            else:
+                keywords[name] = None if value is None and name not in REQUIRED else checks.as_floats(value, name)
         return keywords
 
     def _matrix(self, value: Floats, name: str, rows: int | None, columns: int | None) -> Floats:
