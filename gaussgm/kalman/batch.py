@@ -60,6 +60,7 @@ class Job(NamedTuple):
     plan: Plan
     uses: int  # how many batches like this the caller expects to run
     advance: Callable[[int], None] | None
+    resumed: tuple[Floats, Fields] | None
 
 
 class Batch:
@@ -133,6 +134,8 @@ class Batch:
             ahead = np.minimum(cursors["earliest_switch"], cursors["length"]) - cursors["at"]
             steps += int(ahead.clip(0) @ (cursors["stage"] == records.FILTERING_ROWS))
         free = self._make_room()[:]
+        if job.resumed and cursors["at"][0] == 0:
+            self._beliefs[0][:], self.tallies[:] = job.resumed
         state = job.start, job.noise_roots, self._units, self._beliefs, self.tallies, self._weights, free, self._what
         self._repeat(
             filter_rows, steps, job.plan.row_cost, self._laws, self._record, *state, self._memory, job.plan.sizes[2]

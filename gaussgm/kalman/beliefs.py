@@ -5,8 +5,6 @@ covariance form while `quick_steps` accepts that, and in row form otherwise.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +15,8 @@ from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.dense import small
 from gaussgm.gaussian import Gaussian
 from gaussgm.kalman import quick_steps
-from gaussgm.kalman.running import Running
+from gaussgm.kalman.passes import EMPTY
+from gaussgm.kalman.running import Rows, memory_for_rows
 from gaussgm.kalman.start import Start
 from gaussgm.kalman.workspace import memory_for
 from gaussgm.models import system_parts
@@ -38,39 +37,24 @@ class RuledOut(ModelError):
     """An observation is infinitely far from its prediction."""
 
 
-@dataclass
-class Rows:
-    """A belief in row form.
-
-    Attributes:
-        running: Nothing moves it on; each step works on a copy.
-        earlier: The log-likelihood from before it began.
-        age: The steps since then.
-    """
-
-    running: Running
-    earlier: float
-    age: int
-
-    @cached_property
-    def law(self) -> tuple[Floats, Floats]:
-        return self.running.law()
-
-
 Belief: TypeAlias = Floats | Rows
 
 
 def moments_of(belief: Belief) -> tuple[Floats, Floats]:
-    return belief.law if isinstance(belief, Rows) else (belief[0], belief[1:-1])
+    return belief.law() if isinstance(belief, Rows) else (belief[0], belief[1:-1])
 
 
 def log_likelihood_of(belief: Belief) -> float:
-    return belief.earlier + belief.running.log_likelihood if isinstance(belief, Rows) else float(belief[-1, 0])
+    return belief.log_likelihood if isinstance(belief, Rows) else float(belief[-1, 0])
+
+
+def is_lost(belief: Belief) -> bool:
+    return isinstance(belief, Rows) and belief.is_lost
 
 
 def start_of(belief: Belief) -> Start:
     if isinstance(belief, Rows):
-        return belief.running.start()
+        return belief.start()
     return Start(belief[0], np.asarray(np.linalg.cholesky(belief[1:-1])), np.zeros(belief.shape[1], bool))
 
 
@@ -78,7 +62,7 @@ def seen_through(belief: Belief, view: Equation) -> tuple[Floats, Floats]:
     """The mean and cov of an observation."""
     C, offset, R = view
     if isinstance(belief, Rows):
-        mean, cov = belief.running.moments().through(C[None], offset[None], R[None])
+        mean, cov = belief.moments().through(C[None], offset[None], R[None])
         return mean[0], cov[0]
     return C @ belief[0] + offset, small.symmetric_part(C @ belief[1:-1] @ C.T + R)
 
@@ -103,11 +87,11 @@ class Stepper:
 
     def _make_room(self, sensors: int) -> None:
         self._floats, self._indices = memory_for(quick_steps.take_work, self._shape[1], sensors, sensors)
-        self._sensors = sensors
+        self._row_memory, self._sensors = memory_for_rows(self._shape[1], sensors), sensors
 
     def begin(self, start: Start, log_likelihood: float = 0.0) -> Belief:
         law = None if start.diffuse.any() else self._if_sound(start.mean, start.root @ start.root.T, log_likelihood)
-        return Rows(Running(start, self._typical), log_likelihood, 0) if law is None else law
+        return Rows.of(start, self._typical, log_likelihood, self._row_memory) if law is None else law
 
     def begin_from(self, law: Gaussian, log_likelihood: float) -> Belief:
         """A component of infinite variance, or a direction of no precision, is diffuse."""
@@ -135,9 +119,11 @@ class Stepper:
         y = np.asarray(np.linalg.lstsq((C / scale).T, h / scale, rcond=None)[0])
         if (np.abs(y @ C - h) > OUT_OF_RANGE * scale * np.linalg.norm(y)).any():
             raise ModelError("the h of state pulls in a direction in which its J is zero, so it is no law")
-        running = Running(Start(np.zeros(d), np.zeros((d, 0)), np.ones(d, bool)), self._typical)
-        running.update(C[None], np.zeros((1, d)), np.eye(d)[None], y)
-        return Rows(running, log_likelihood - running.log_likelihood, 0)
+        flat = self.begin(Start(np.zeros(d), np.zeros((d, 0)), np.ones(d, bool)))
+        rows = self.update(flat, (C, np.zeros(d), np.eye(d)), y)[0]
+        assert isinstance(rows, Rows)
+        rows.earlier = log_likelihood - rows.log_likelihood
+        return rows
 
     def _if_sound(self, mean: Floats, cov: Floats, log_likelihood: float) -> Floats | None:
         law = np.zeros(self._shape)
@@ -151,13 +137,12 @@ class Stepper:
                 system_parts.converted(overrides)
 
     def _in_rows(self, belief: Belief) -> Rows:
-        """A copy to move on."""
         if isinstance(belief, Rows):
-            return Rows(belief.running.copy(), belief.earlier, belief.age + 1)
-        return Rows(Running(start_of(belief), self._typical), log_likelihood_of(belief), 1)
+            return belief
+        return Rows.of(start_of(belief), self._typical, log_likelihood_of(belief), self._row_memory)
 
     def _handed_back(self, rows: Rows) -> Belief:
-        law = None if rows.age % STEPS_IN_ROWS else self._if_sound(*rows.law, 0.0)
+        law = None if rows.age % STEPS_IN_ROWS or not rows.is_determined else self._if_sound(*rows.law(), 0.0)
         if law is None:
             return rows
         law[-1, 0] = log_likelihood_of(rows)
@@ -170,9 +155,7 @@ class Stepper:
             if run(belief, after, A, shift, Q, bool(overrides), self._floats, self._indices):
                 return after
         self.require_valid(move, overrides)
-        rows = self._in_rows(belief)
-        rows.running.predict(A[None], shift[None], Q[None])
-        return self._handed_back(rows)
+        return self._handed_back(self._in_rows(belief).predicted(A, shift, Q, EMPTY, self._row_memory))
 
     def update(
         self, belief: Belief, view: Equation, y: Floats, overrides: Mapping[str, Any] = NO_OVERRIDES
@@ -192,13 +175,10 @@ class Stepper:
                 return after, count, squares
         checks.require_finite(y, "y", allow_nan=True)
         self.require_valid(view, overrides)
-        rows = self._in_rows(belief)
-        count, squares = rows.running.count, rows.running.squares
-        try:
-            rows.running.update(C[None], offset[None], R[None], y)
-        except ModelError:
+        rows, count, squares = self._in_rows(belief).updated(C, offset, R, y, self._row_memory)
+        if rows is None:
             raise RuledOut(
                 "y is impossible: the system has no noise there and predicts another value exactly, or y is so far "
                 "off that its distance overflows float64. Give it some observation_cov, or pass gate= to ignore it"
-            ) from None
-        return self._handed_back(rows), rows.running.count - count, rows.running.squares - squares
+            )
+        return self._handed_back(rows), count, squares

@@ -52,6 +52,7 @@ TALLY = np.dtype(
         ("doubtful", np.bool_),  # whether rounding could be hiding what the data say of the free ones
         ("rounded", np.bool_),  # whether a transition that is not of whole numbers has moved them
         ("shaken", np.bool_),  # whether they have ever been doubtful
+        ("resumed", np.bool_),  # whether a pass was handed this belief, in place of a start
         ("clarity", np.float64),  # if so, the last reading's deviation over the size of its terms; otherwise 1
         ("blurred", np.int64),  # how many steps lead up to the last reading whose clarity was under BLURRED
         ("lost", np.int64),  # the same for LOST

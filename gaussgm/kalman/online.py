@@ -237,7 +237,10 @@ class OnlineKalmanFilter:
     @property
     def smoothed(self) -> Trajectory:
         """The last `lag` + 1 states, oldest first, given every observation so far. At first there are fewer."""
-        if self._past:
+        if self._past and beliefs.is_lost(self._belief):
+            d, steps = self._system.state_dim, len(self._past) + 1
+            mean, cov = np.zeros((steps, d)), np.full((steps, d, d), np.inf)
+        elif self._past:
             moments, rows = window.smoothed(self._last(len(self._past)))
             mean, cov = moments.mean[rows], moments.cov[rows]
         else:

@@ -148,7 +148,9 @@ class Passes:
         y = y if y.flags.c_contiguous and y.flags.writeable else y.copy()
         (_, p, d), sets, cursors = self.parts.observation.shape, y.shape[1], self._cursors(origin)
         plan = plan_for(d, p, correlated_sensors(self.parts.observation_cov), sets)
-        job = Job(self.parts[:], self.start.for_kernels(), self.noise_roots, plan, self.repeats, None)
+        job = Job(
+            self.parts[:], self.start.for_kernels(), self.noise_roots, plan, self.repeats, None, self.start.resumed
+        )
         steps = 0 if what == records.NOTHING else len(y) - sum(cursors["origin"].tolist())
         record = np.empty((steps, sets, d)), np.empty((steps, d, d)), np.zeros((steps, d, d)) if cross else EMPTY
         if len(y) * plan.step_work < WORK_PER_BATCH and d < THREADED_STATES and len(cursors):

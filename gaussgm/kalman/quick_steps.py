@@ -19,7 +19,7 @@ from gaussgm.kalman.steps import TRUSTED, Law, Map, take_map
 from gaussgm.kalman.vectors import assign
 from gaussgm.kalman.workspace import Memory, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import helper, kernel, matrix_at, vectorised, viewer
+from gaussgm.runtime import helper, kernel, matrix_at, on_lanes, vectorised, viewer
 
 REFUSED = -1
 # The product of two variances that are above this does not underflow.
@@ -72,18 +72,21 @@ def _is_sound(law: Floats, sizes: Floats, spare: Floats) -> bool:
 
 
 @kernel
+@on_lanes
 def is_plain(matrix: Floats, vector: Floats, noise: Floats, spare: Floats) -> bool:
     """Whether the parts of an equation are valid beyond doubt."""
     return _is_plain(matrix, vector, noise, spare)
 
 
 @kernel
+@on_lanes
 def is_sound(law: Floats, sizes: Floats, spare: Floats) -> bool:
     """Whether a law keeps its digits when it is held as a covariance."""
     return _is_sound(law, sizes, spare)
 
 
 @kernel
+@on_lanes
 def predict(
     before: Floats, after: Floats, A: Floats, shift: Floats, Q: Floats, unchecked: bool, floats: Floats, indices: Ints
 ) -> bool:
@@ -105,6 +108,7 @@ def predict(
 
 
 @kernel
+@on_lanes
 def update(
     before: Floats,
     after: Floats,

@@ -116,7 +116,7 @@ def filter_rows(
             continue
         at = series * (len(beliefs[0]) // len(cursors))
         belief, _ = take_belief(beliefs, at, d, free.sources.shape[2], sets + SHADOWS)
-        if cursor["at"] == 0:
+        if cursor["at"] == 0 and not tally["resumed"]:
             assign(belief.sources.units, units)
             load_start(belief, tally, start, motion.shift)
         for t in range(cursor["at"], cursor["length"]):

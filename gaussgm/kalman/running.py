@@ -1,193 +1,213 @@
-"""A belief that is moved on one step at a time, always in row form."""
-
-import copy
-from typing import Any, Self
+"""One step of the tracker in row form, which is right whatever the variances."""
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats
+from gaussgm.core.arrays import Floats, Ints
 from gaussgm.kalman import row_steps
 from gaussgm.kalman.diffuse import SHADOWS, TALLY, is_lost, take_belief
-from gaussgm.kalman.moments import Moments, Undetermined
-from gaussgm.kalman.passes import error_for, log_likelihoods_of, undecided
+from gaussgm.kalman.moments import Moments, Undetermined, overflow
+from gaussgm.kalman.passes import EMPTY, log_likelihoods_of, undecided
 from gaussgm.kalman.readings import UNSET
 from gaussgm.kalman.row_filter import take_row_work, write_cov
-from gaussgm.kalman.row_steps import FINE, OVERFLOW
+from gaussgm.kalman.row_steps import FINE
 from gaussgm.kalman.start import UNSEEN, Start, load_start, measure_units
 from gaussgm.kalman.vectors import fill
-from gaussgm.kalman.workspace import Fields, Memory, size_for
+from gaussgm.kalman.weighted import Stack
+from gaussgm.kalman.workspace import Fields, Memory, new_memory, size_for
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import (
-    kernel,
-    matrix_at,
-    on_lanes,
-)
-
-PREDICT, UPDATE, READ = range(3)
-NO_READING = np.full((1, 1), np.nan)
+from gaussgm.runtime import inline, kernel, matrix_at, on_lanes
 
 
-@kernel
-@on_lanes
-def advance(
-    part_arrays: tuple[Floats, ...],
-    data: Floats,
-    beliefs: Memory,
-    tallies: Fields,
-    memory: Memory,
-    action: int,
-    diffuse: int,
-    t: int,
-) -> int:
-    """Move the first of two beliefs on, by way of the second, so that a fault changes nothing. Returns the fault.
-
-    `data` is y, as one row, for an UPDATE. A READ fills its rows with the mean, the cov and a root of that.
-    """
-    parts, half, fault = Parts(*part_arrays), len(beliefs[0]) // 2, FINE
-    d, p = parts.transition.shape[2], data.shape[1] if action == UPDATE else 1
-    (readings, motion), end = take_row_work(memory, 0, d, p, p * (p > 1), 1)
-    belief, _ = take_belief(beliefs, half, d, diffuse, 1 + SHADOWS)
-    tallies[1] = tallies[0]
-    tally = tallies[1]
-    for i in range(half):
-        beliefs[0][half + i], beliefs[1][half + i] = beliefs[0][i], beliefs[1][i]
-    if action == READ:
-        write_cov(belief.sources, matrix_at(data, 0, 1, d), matrix_at(data, d, d, d), matrix_at(data, d + d * d, d, d))
-        return FINE
-    measure_units(belief.sources.units, parts, motion.matrix)
-    if action == UPDATE:
-        readings.seen[0] = UNSET
-        fault = row_steps.update(
-            belief, tally, readings, parts, t, data, matrix_at(memory[0], end, 1, p)[0], motion.mean
-        )
-    else:
-        row_steps.split_noise(motion.noise, parts.process_cov, parts.process_cov[:0], 0, belief.sources.units)
-        row_steps.predict(belief, tally, parts.transition[0], parts.shift, motion)
-        fault = FINE if row_steps.is_finite(belief.sources, tally["free"]) else OVERFLOW
-    if fault == FINE:
-        tallies[0] = tallies[1]
-        for i in range(half):
-            beliefs[0][i], beliefs[1][i] = beliefs[0][half + i], beliefs[1][half + i]
-    return fault
+@inline
+def _write(sources: Stack, law: Floats) -> None:
+    """The rows of `law` are the mean, the cov and a root of that, without the directions that are not determined."""
+    d = law.shape[1]
+    write_cov(sources, matrix_at(law, 0, 1, d), matrix_at(law, d, d, d), matrix_at(law, d + d * d, d, d))
 
 
 @kernel
 @on_lanes
 def begin(
-    part_arrays: tuple[Floats, ...],
-    start: tuple[Floats, Floats, Floats],
-    beliefs: Memory,
+    belief_floats: Floats,
     tallies: Fields,
-    memory: Memory,
+    law: Floats,
+    start: tuple[Floats, Floats, Floats],
+    typical: tuple[Floats, ...],
+    floats: Floats,
+    indices: Ints,
 ) -> None:
-    d = start[0].shape[1]
-    (_, motion), _ = take_row_work(memory, 0, d, 1, 0, 1)
-    belief, _ = take_belief(beliefs, 0, d, len(start[2]), 1 + SHADOWS)
+    d = law.shape[1]
+    (_, motion), end = take_row_work((floats, indices), 0, d, 1, 0, 1)
+    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, len(start[2]), 1 + SHADOWS)
     fill(belief.sources.units, UNSEEN)
-    measure_units(belief.sources.units, Parts(*part_arrays), motion.matrix)
+    measure_units(belief.sources.units, Parts(*typical), motion.matrix)
     load_start(belief, tallies[0], start, motion.shift)
+    _write(belief.sources, law)
 
 
-class Running:
-    """The law of the current state. Arguments are not checked, and are as in `Parts`, with one entry each.
+@kernel
+@on_lanes
+def predict(
+    belief_floats: Floats,
+    before: Fields,
+    after: Fields,
+    law: Floats,
+    A: Floats,
+    shift: Floats,
+    Q: Floats,
+    root: Floats,
+    floats: Floats,
+    indices: Ints,
+    diffuse: int,
+) -> bool:
+    """Move a belief on in place, from the tally `before` to `after`. Returns whether it is still finite."""
+    d, after[0] = law.shape[1], before[0]
+    (_, motion), end = take_row_work((floats, indices), 0, d, 1, 0, 1)
+    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1 + SHADOWS)
+    measure_units(belief.sources.units, Parts(A, shift, Q, A[:0], shift[:0], Q[:0]), motion.matrix)
+    row_steps.split_noise(motion.noise, Q, root, 0, belief.sources.units)
+    row_steps.predict(belief, after[0], matrix_at(A, 0, d, d), shift, motion)
+    _write(belief.sources, law)
+    return row_steps.is_finite(belief.sources, after[0]["free"])
+
+
+@kernel
+@on_lanes
+def update(
+    belief_floats: Floats,
+    before: Fields,
+    after: Fields,
+    law: Floats,
+    A: Floats,
+    Q: Floats,
+    C: Floats,
+    offset: Floats,
+    R: Floats,
+    y: Floats,
+    floats: Floats,
+    indices: Ints,
+    diffuse: int,
+    t: int,
+) -> tuple[int, int, float]:
+    """As `predict`, where A and Q are the latest move's. Returns the fault, and y's own count and squares."""
+    d, p, after[0] = law.shape[1], len(y), before[0]
+    (readings, motion), end = take_row_work((floats, indices), 0, d, p, p * (p > 1), 1)
+    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1 + SHADOWS)
+    parts, tally, precisions = Parts(A, offset[:0], Q, C, offset, R), after[0], matrix_at(floats, end, 1, p)[0]
+    measure_units(belief.sources.units, parts, motion.matrix)
+    readings.seen[0], tally["squares"] = UNSET, 0.0
+    fault = row_steps.update(belief, tally, readings, parts, t, matrix_at(y, 0, 1, p), precisions, motion.mean)
+    squares = tally["squares"]
+    tally["squares"] += before[0]["squares"]
+    _write(belief.sources, law)
+    return fault, tally["count"] - before[0]["count"], squares
+
+
+def memory_for_rows(d: int, p: int) -> Memory:
+    return new_memory(size_for(take_row_work, d, p, p, 1) + p + size_for(take_belief, d, d, 1 + SHADOWS))
+
+
+class Rows:
+    """A belief in row form. A step makes another, and leaves this one as it is.
 
     Attributes:
-        time: How many predictions have been made.
+        earlier: The log-likelihood from before the row form began.
+        age: The steps since then.
     """
 
-    def __init__(self, start: Start, parts: Parts | None = None) -> None:
-        """`parts` are typical ones, if any are known. They set the scales on which pivots are chosen."""
+    __slots__ = ("_diffuse", "_floats", "_law", "_move", "_tallies", "age", "earlier")
+
+    def __init__(
+        self, floats: Floats, d: int, diffuse: int, move: tuple[Floats, Floats], earlier: float, age: int
+    ) -> None:
+        """A kernel must then fill its tally and its law."""
+        self._floats, self._tallies, self._law = floats, np.empty(1, TALLY), np.empty((2 * d + 1, d))
+        self._diffuse, self._move, self.earlier, self.age = diffuse, move, earlier, age
+
+    @classmethod
+    def of(cls, start: Start, typical: Parts, earlier: float, memory: Memory) -> "Rows":
+        """`typical` parts set the scales on which pivots are chosen."""
         d, arrays = len(start.mean), start.for_kernels()
-        nothing = np.zeros((0, d, d)), np.zeros((0, d)), np.zeros((0, d, d))
-        self._moving, self._unseen = nothing if parts is None else parts[:3], nothing
-        self._size, self._diffuse, self.time = d, len(arrays[2]), 0
-        size = 2 * size_for(take_belief, d, self._diffuse, 1 + SHADOWS)
-        self._beliefs, self._tallies = (np.zeros(size), np.zeros(size, np.int64)), np.zeros(2, TALLY)
-        self._memories: dict[int, Memory] = {}
-        first = nothing * 2 if parts is None else parts[:]
-        begin.for_work(d**3)(first, arrays, self._beliefs, self._tallies, self._memory(1))
+        floats = np.zeros(size_for(take_belief, d, len(arrays[2]), 1 + SHADOWS))
+        rows = cls(floats, d, len(arrays[2]), (typical.transition, typical.process_cov), earlier, 0)
+        rows._tallies = np.zeros(1, TALLY)
+        begin.for_work(_cost(d, 0))(floats, rows._tallies, rows._law, arrays, typical[:], *memory)
+        return rows
 
-    def _memory(self, p: int) -> Memory:
-        if p not in self._memories:
-            size = size_for(take_row_work, self._size, p, p * (p > 1), 1) + p
-            self._memories = {1: self._memories[1]} if self._memories else {}
-            self._memories[p] = np.empty(size), np.empty(size, np.int64)
-        return self._memories[p]
+    def predicted(self, A: Floats, shift: Floats, Q: Floats, root: Floats, memory: Memory) -> "Rows":
+        """`root` is as one entry of `Passes.noise_roots`, with its leading axis, or else empty."""
+        d, (floats, indices), A, Q = len(A), memory, A[None], Q[None]
+        new = Rows(self._floats.copy(), d, self._diffuse, (A, Q), self.earlier, self.age + 1)
+        run = predict.for_work(_cost(d, 0))
+        if not run(
+            new._floats, self._tallies, new._tallies, new._law, A, shift[None], Q, root, floats, indices, self._diffuse
+        ):
+            raise overflow()
+        return new
 
-    def __getstate__(self) -> dict[str, Any]:
-        beliefs = self._beliefs[0].copy(), self._beliefs[1].copy()
-        return vars(self) | {"_beliefs": beliefs, "_tallies": self._tallies.copy(), "_memories": {}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._memory(1)
-
-    def copy(self) -> Self:
-        return copy.copy(self)
-
-    def _advance(self, action: int, parts: tuple[Floats, ...], data: Floats, p: int) -> None:
-        run = advance.for_work(1000 + 10 * (self._size + p) ** 2 * self._size)
-        fault = run(parts, data, self._beliefs, self._tallies, self._memory(p), action, self._diffuse, self.time)
-        if fault:
-            raise error_for(fault, self.time)
-
-    def predict(self, A: Floats, shift: Floats, Q: Floats) -> None:
-        self._advance(PREDICT, (A, shift, Q, *self._unseen), NO_READING, 1)
-        self._moving, self.time = (A, shift, Q), self.time + 1
-
-    def update(self, C: Floats, offset: Floats, R: Floats, y: Floats) -> None:
-        self._advance(UPDATE, (*self._moving, C, offset, R), y[None], len(y))
-
-    def _read(self) -> tuple[Floats, Floats, Floats]:
-        """The mean, the cov and its root, without the directions that are not determined."""
-        d = self._size
-        out = np.empty((2 * d + 1, d))
-        self._advance(READ, self._unseen * 2, out, 1)
-        return out[0], out[1 : d + 1], out[d + 1 :]
+    def updated(
+        self, C: Floats, offset: Floats, R: Floats, y: Floats, memory: Memory
+    ) -> "tuple[Rows | None, int, float]":
+        """None if y is impossible. Also how many readings had a finite variance above 0, and their squared distance."""
+        (p, d), view = C.shape, (C[None], offset[None], R[None], y)
+        new = Rows(self._floats.copy(), d, self._diffuse, self._move, self.earlier, self.age + 1)
+        fault, count, squares = update.for_work(_cost(d, p))(
+            new._floats, self._tallies, new._tallies, new._law, *self._move, *view, *memory, self._diffuse, self.age
+        )
+        return new if fault == FINE else None, int(count), float(squares)
 
     def _free(self) -> Floats:
-        """The free sources, each with its shadows."""
-        belief, _ = take_belief(self._beliefs, 0, self._size, self._diffuse, 1 + SHADOWS)
-        free = self._tallies["free"][0]
-        shadows = belief.shadows[: SHADOWS * free].reshape(free, SHADOWS, self._size)
-        return np.concatenate([belief.sources.vectors[:free, None], shadows], 1)
+        """The free sources, each with its shadows, and then zeros for the other diffuse states."""
+        d, count = self._law.shape[1], self._tallies["free"][0]
+        belief, _ = take_belief((self._floats, np.empty(0, np.int64)), 0, d, self._diffuse, 1 + SHADOWS)
+        free = np.zeros((self._diffuse, 1 + SHADOWS, d))
+        free[:count, 0], free[:count, 1:] = (
+            belief.sources.vectors[:count],
+            belief.shadows.reshape(-1, SHADOWS, d)[:count],
+        )
+        return free
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether rounding has left it no digits."""
+        return is_lost(self._tallies[0])
 
     def moments(self) -> Moments:
         """Of this one step. Its log-likelihood is left empty."""
-        (mean, _, root), steps = self._read(), np.zeros(1, np.int64)
-        free = (
-            Undetermined(steps, self._free()[None], self._tallies["doubtful"][:1]) if self._tallies["free"][0] else None
-        )
-        moments = Moments(np.zeros(0), mean[None], root[None], np.zeros((0, 0, 0)), steps, free, None)
-        if is_lost(self._tallies[0]):
+        steps, root, free = np.zeros(1, np.int64), self._law[None, -self._law.shape[1] :].copy(), None
+        if self._tallies["free"][0]:
+            free = Undetermined(steps, self._free()[None], self._tallies["doubtful"])
+        moments = Moments(np.zeros(0), self._law[:1].copy(), root, EMPTY, steps, free, None)
+        if self.is_lost:
             moments.give_up(steps)
         return moments
 
     def law(self) -> tuple[Floats, Floats]:
         """The mean and the cov, with inf where it is not determined."""
-        if self._tallies["free"][0] or is_lost(self._tallies[0]):
+        if self._diffuse and (self._tallies["free"][0] or self.is_lost):
             moments = self.moments()
             return moments.mean[0], moments.cov[0]
-        return self._read()[:2]
+        return self._law[0], self._law[1 : self._law.shape[1] + 1]
+
+    @property
+    def is_determined(self) -> bool:
+        return not (self._diffuse and self._tallies["free"][0])
 
     def start(self) -> Start:
-        """This law, for a pass that starts here."""
-        mean, _, root = self._read()
-        return Start(mean, root.T, np.zeros(self._size, bool), self._free())
+        """For a pass that goes on from here."""
+        d, tallies = self._law.shape[1], self._tallies.copy()
+        tallies["count"] = tallies["blurred"] = tallies["lost"] = 0
+        tallies["resumed"] = True
+        return Start(self._law[0], self._law[-d:].T, np.zeros(d, bool), self._free(), (self._floats, tallies))
 
     @property
     def log_likelihood(self) -> float:
-        tally = self._tallies[:1]
-        if tally["doubtful"][0] or is_lost(self._tallies[0]):
+        tally = self._tallies[0]
+        if tally["doubtful"] or self.is_lost:
             raise undecided(0)
-        return float(log_likelihoods_of(tally)[0] - tally["log_volume"][0])
+        return self.earlier + float(log_likelihoods_of(tally) - tally["log_volume"])
 
-    @property
-    def count(self) -> int:
-        """How many readings had a prediction whose variance was finite and not 0."""
-        return int(self._tallies["count"][0])
 
-    @property
-    def squares(self) -> float:
-        """The sum of their squared errors over those variances."""
-        return float(self._tallies["squares"][0])
+def _cost(d: int, p: int) -> int:
+    """The microseconds that a step takes as Python."""
+    return 300 + 20 * d * (d + 2 * p) * (1 + d // 8)

@@ -29,6 +29,8 @@ class Start(NamedTuple):
     root: Floats  # (d, at most d), with rows of zeros for the diffuse states
     diffuse: Bools
     free: Floats | None = None  # flat directions in their place, each with its shadows: (k, 1 + SHADOWS, d)
+    # The same law as a tracker's belief and tally, which keep the mean's digits and its rounding. For one series.
+    resumed: tuple[Floats, Fields] | None = None
 
     @classmethod
     def of(cls, system: LinearDynamicalSystem) -> Self:

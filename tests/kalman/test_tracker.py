@@ -159,6 +159,34 @@ def test_a_sensor_without_noise_beside_an_unstable_state(mode, rng):
     assert_allclose(tracker.state.var, precise.system(y, **keywords, smooth=False).filtered.var[-1], rtol=1e-9)
 
 
+def test_the_window_keeps_the_digits_of_a_mean_that_grew_over_a_gap(mode, rng):
+    keywords = {
+        "transition": [[1.3, 0.4], [0.1, 0.5]],
+        "observation": [1, 1],
+        "process_cov": 1,
+        "observation_cov": 1,
+        "initial_cov": 1,
+    }
+    y = np.concatenate([[3.0], np.full(120, np.nan), rng.normal(size=3)])
+    truth = precise.system(y, **keywords).smoothed
+    assert_same_law(followed(gm.LinearDynamicalSystem(**keywords), y, 5).smoothed, truth.mean[-6:], truth.cov[-6:])
+
+
+def test_the_window_knows_the_rounding_in_an_exact_prediction(mode):
+    system, y = templates.seasonal(7, 1), np.sin(2 * np.pi * (np.arange(200) % 7) / 7)
+    assert_allclose(followed(system, y, 2).smoothed.mean[:, 0], y[-3:], atol=1e-12)
+
+
+@pytest.mark.parametrize("mode", ["compiled"], indirect=True)
+@pytest.mark.parametrize(("days", "variance"), [(21, 176_678), (30, 6952.6), (45, 692.95)])
+def test_slow_cycles_give_the_right_variance_or_inf(mode, days, variance):
+    system = templates.local_linear_trend(0.1, 1e-6, observation_cov=9) + templates.seasonal(365.25, 6, 1e-3)
+    tracker = followed(system, np.zeros(days))
+    tracker.predict()
+    found = tracker.innovation(0).cov.item()
+    assert found == pytest.approx(variance, rel=1e-3) or (found == np.inf and days < 45)
+
+
 def test_an_ordinary_system_leaves_the_row_form(rng):
     tracker = gm.OnlineKalmanFilter(templates.constant_velocity(2, 1, 1, observation_cov=1))
     for _ in range(10):
