@@ -1,6 +1,8 @@
 """Conditioning and marginalising factors, row by row, so that stiff and exact ones keep their digits."""
 
 from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
 from itertools import count, islice, repeat
 
 import numpy as np
@@ -11,13 +13,13 @@ from gaussgm.core.arrays import Bools, Floats, Ints, pointers, run_numbers
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.core.labels import index_labels
 from gaussgm.core.tolerances import CANCELLED
-from gaussgm.models import pieces
+from gaussgm.models import pieces, schur
 from gaussgm.models.batches import EMPTY, Batch, Kind, Single, batch_of_singles, of_problem
 from gaussgm.models.factor_rows import MARGINAL, FactorRows, addressed
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import contradiction
 from gaussgm.sparse import densities, solving
-from gaussgm.sparse.cliques.tree import NOTHING, CliqueTree, InDoubt, Leftover
+from gaussgm.sparse.cliques.tree import NOTHING, CliqueTree, InDoubt, Leftover, TooLarge
 from gaussgm.sparse.constraints import Contradiction
 from gaussgm.sparse.determinacy import balance
 from gaussgm.sparse.posterior import Job
@@ -25,6 +27,8 @@ from gaussgm.sparse.problem import Problem
 
 # A dense front over more columns than this takes gigabytes, and hours.
 WIDEST_FRONT = 4096
+# Past about this many numbers, Cholesky is far quicker than the row rule. It is used if the model is mild enough.
+TREE_NUMBERS = 2**24
 
 
 def _counts(chosen: Bools, lengths: Ints) -> Ints:
@@ -98,11 +102,16 @@ def not_definite(labels: list[Hashable], *, indefinite: bool) -> NotPositiveDefi
     return NotPositiveDefiniteError(cause, labels)
 
 
-def _eliminated(nodes: Nodes, touched: Batch, gone: Ints, careful: bool, proper: bool) -> tuple[Batch, float]:
-    tree, first = CliqueTree(careful=careful), NOTHING + 1
+def _eliminated(
+    nodes: Nodes, touched: Batch, gone: Ints, careful: bool, proper: bool, limit: float
+) -> tuple[Batch, float]:
+    tree, first = CliqueTree(careful=careful, limit=limit), NOTHING + 1
     numbers = tree.add_variables(nodes.dims)
     pieces.plant(tree, nodes, numbers, touched)
-    leftovers = tree.eliminate_first(numbers[gone].tolist(), only=True)
+    try:
+        leftovers = tree.eliminate_first(numbers[gone].tolist(), only=True)
+    except InDoubt:
+        return _eliminated(nodes, touched, gone, True, proper, limit)
     indefinite = any(leftover.indefinite for leftover in leftovers)
     if indefinite or (proper and sum(leftover.determined for leftover in leftovers) < nodes.dims[gone].sum()):
         raise not_definite(
@@ -110,6 +119,13 @@ def _eliminated(nodes: Nodes, touched: Batch, gone: Ints, careful: bool, proper:
         )
     singles = [single for left in leftovers for single in factors_left(left, [v - first for v in left.scope])]
     return batch_of_singles(nodes, singles) if singles else EMPTY, sum(leftover.constant for leftover in leftovers)
+
+
+def _through_J(nodes: Nodes, touched: Batch, gone: Ints) -> tuple[Batch, float] | None:
+    used = np.union1d(touched.scopes, gone)
+    own, kept = nodes.take(used), np.flatnonzero(~np.isin(used, gone))
+    left = schur.of_mild_rows(own, FactorRows(own, {}, touched.renumbered(nodes, used)).problem, kept)
+    return left and (of_problem(nodes, densities.widened(left, nodes.rows(used[kept]), nodes.size)), left.constant)
 
 
 def _touching(nodes: Nodes, batch: Batch, gone: Ints) -> Bools:
@@ -127,10 +143,10 @@ def integrated(nodes: Nodes, parts: Batch, gone: Ints, *, proper: bool = True) -
             f"a factor joins {widest:,} components, so marginalising would fill a dense matrix of that size. "
             "Read exact(model).joint(labels) instead"
         )
-    try:
-        left, evidence = _eliminated(nodes, used, gone, pieces.need_care(used), proper)
-    except InDoubt:
-        left, evidence = _eliminated(nodes, used, gone, True, proper)
+    by_rows, made = partial(_eliminated, nodes, used, gone, pieces.need_care(used), proper), None
+    with suppress(TooLarge):
+        made = by_rows(TREE_NUMBERS)
+    left, evidence = made or _through_J(nodes, used, gone) or by_rows(np.inf)
     return Batch.joined([left, of_problem(nodes, rest)]), evidence + rest.constant
 
 

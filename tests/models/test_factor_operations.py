@@ -8,6 +8,7 @@ from scipy import sparse
 
 import gaussgm as gm
 from benchmarks import gallery
+from gaussgm.models import factor_operations
 
 DIMS = [2, 1, 3, 1, 2]
 COLUMNS = np.split(np.arange(sum(DIMS)), np.cumsum(DIMS)[:-1])
@@ -121,6 +122,20 @@ def test_part_of_a_large_sparse_prior_goes():
     result = gm.exact(graph.marginal(range(5, 64)))
     assert_allclose([result.mean, result.var], [np.arange(5, 64), np.linalg.inv(Q.toarray()).diagonal()[5:]])
     assert abs(result.log_evidence) < 1e-11
+
+
+@pytest.mark.parametrize(("noise", "origin"), [(1, 5e6), (1e-14, 0)])
+def test_a_large_marginal_goes_through_J_only_if_that_keeps_its_digits(monkeypatch, noise, origin):
+    monkeypatch.setattr(factor_operations, "TREE_NUMBERS", 0)
+    graph, steps = gm.FactorGraph(), sparse.eye_array(99, 100, k=1) - sparse.eye_array(99, 100)
+    graph.add_variables(range(100))
+    graph.add_prior(1, origin + 1, cov=4)
+    graph.add_measurements(steps, 1, cov=noise)
+    kept = graph.marginal([99, 98, 0])
+    result = gm.exact(kept)
+    assert (("marginal", 0) in kept.residuals(result)) == (noise < 1)
+    assert_allclose(result.mean - origin, [99, 98, 0], atol=1e-8)
+    assert_allclose([*result.var, result.log_evidence], [*(4 + noise * np.array([98, 97, 1])), 0], 1e-9, 1e-9)
 
 
 def test_refusals_name_their_cause():

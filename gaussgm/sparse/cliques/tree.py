@@ -24,6 +24,10 @@ class InDoubt(Exception):
     """The tree cannot tell a pivot from rounding, and is of no further use. A careful one can."""
 
 
+class TooLarge(Exception):
+    """The tree would outgrow its limit."""
+
+
 class Undetermined(Exception):
     """Nothing determines a variable that was read."""
 
@@ -50,10 +54,11 @@ class CliqueTree:
 
     Args:
         careful: Whether to work in double-double with shadows, as exact rows, potentials and stiff models need.
+        limit: On the numbers that it may hold.
     """
 
-    def __init__(self, *, careful: bool) -> None:
-        self.careful, self.size = careful, 0
+    def __init__(self, *, careful: bool, limit: float = np.inf) -> None:
+        self.careful, self.size, self._limit = careful, 0, limit
         self._hold(np.zeros(4 * b.FIRST_BLOCK, np.int64))
         self._cells[b.END], self._cells[b.CAREFUL] = b.FIRST_BLOCK, careful
         self._variables = np.zeros((64, b.VARIABLE_FIELDS), np.int64)
@@ -67,6 +72,8 @@ class CliqueTree:
         self._cell = cells.data  # gives Python's own integers, and is quicker
 
     def _grow(self) -> None:
+        if len(self._cells) > self._limit:
+            raise TooLarge
         cells, end = np.empty(2 * len(self._cells), np.int64), self._cell[b.END]
         cells[:end] = self._cells[:end]
         self._hold(cells)
