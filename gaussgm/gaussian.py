@@ -239,7 +239,7 @@ class Gaussian:
     def _whitener(self) -> Floats:
         return small.inverse_root(self._finite_cov(), "cov", "this Gaussian has no density")
 
-    def logpdf(self, x: ArrayLike) -> Any:
+    def logpdf(self, x: ArrayLike) -> float | Floats:
         """The log density at a point, or at each row of an array of points."""
         points = checks.as_array(x, "x")
         if self.dim == 1 and points.shape[-1:] != (1,):
@@ -250,7 +250,8 @@ class Gaussian:
             raise ModelError(f"x has shape {points.shape}; expected {self.dim} entries along the last axis")
         whitener = self._whitener()
         squares = np.square((points - self.mean) @ whitener.T).sum(-1)
-        return -(squares + self.dim * LOG_2PI + small.root_logdet(whitener)) / 2
+        densities: Floats = -(squares + self.dim * LOG_2PI + small.root_logdet(whitener)) / 2
+        return densities
 
     def entropy(self) -> float:
         """The differential entropy, in nats."""

@@ -129,7 +129,14 @@ class FactorBuilder:
         precision: MatrixLike | None = None,
         name: Hashable = None,
     ) -> Hashable:
-        """Add z = sum of A x + noise, for `terms` `{label: A}`. With `cov=0` it is a constraint.
+        """Add z = sum of A x + noise.
+
+        Args:
+            terms: `{label: A}`. A scalar A is a multiple of the identity.
+            z: A number or a vector.
+            cov: The noise's covariance. It may be singular, and `cov=0` makes a constraint.
+            precision: In place of `cov`. Where it is singular, the factor says nothing.
+            name: The factor's name.
 
         Returns:
             The factor's name.

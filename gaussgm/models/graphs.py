@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +24,9 @@ from gaussgm.models.pairwise import PairwiseGraph
 from gaussgm.models.validity import solved
 from gaussgm.sparse.posterior import Job
 from gaussgm.sparse.problem import Potential
+
+if TYPE_CHECKING:
+    import networkx
 
 
 def _centre(model: Information) -> Floats:
@@ -59,6 +62,13 @@ class GaussianGraph(PairwiseGraph):
             J: A symmetric matrix.
             labels: One for each node. By default those of a pandas `h` or `J`, or else 0..n-1.
             dims: Each node's dimension, or one dimension for all. By default 1.
+
+        Returns:
+            The graph, with an edge wherever J has a non-zero block.
+
+        Examples:
+            >>> GaussianGraph.from_information([1, 0], [[2, -1], [-1, 2]], labels=["a", "b"]).edges
+            [('a', 'b')]
         """
         vector, matrix, labels = align(h, J, labels, dims, ("h", "J"))
         vector = vector if sparse.issparse(vector) else checks.as_floats(vector, "h")
@@ -81,7 +91,11 @@ class GaussianGraph(PairwiseGraph):
         dims: ArrayLike | None = None,
         tol: float = 1e-12,
     ) -> Self:
-        """From a mean and a positive-definite covariance. Partial correlations below `tol` are no edge."""
+        """From a mean and a positive-definite covariance. `labels` and `dims` are as in `from_information`.
+
+        Returns:
+            The graph, in which partial correlations below `tol` are no edge.
+        """
         mean, cov, labels = align(mean, cov, labels, dims, ("mean", "cov"))
         mean, cov = checks.as_vector_and_symmetric(mean, cov, ("mean", "cov"))
         J = small.inverse(cov, "cov", "there is no precision matrix. Drop a variable that the others determine")
@@ -92,18 +106,25 @@ class GaussianGraph(PairwiseGraph):
 
     @classmethod
     def from_data(cls, table: ArrayLike, ddof: int = 1) -> Self:
-        """From the sample mean and covariance of a table with a row for each case and a column for each variable."""
+        """From a table with a row for each case and a column for each variable.
+
+        Returns:
+            The graph of its sample mean and covariance, labelled by a pandas table's columns.
+        """
         mean, cov, cases, labels = tables.sample_moments(table, ddof)
         if cases <= len(mean):
             raise ModelError(f"table has {cases} rows for {len(mean)} columns; expected more rows than columns")
         return cls.from_moments(mean, cov, labels=labels)
 
     @classmethod
-    def from_networkx(cls, G: Any) -> Self:
+    def from_networkx(cls, G: "networkx.Graph[Any]") -> Self:
         """From an undirected graph whose nodes have attributes "J" and, optionally, "h", and whose edges have "J".
 
         An edge's block has the rows of whichever of its nodes comes first in `G`, unless the edge's attribute "rows"
         names the other. A graph from `to_networkx` may be relabelled and reordered.
+
+        Returns:
+            The graph, with its nodes in the order of `G`.
         """
         if not hasattr(G, "is_directed") or G.is_directed() or G.is_multigraph():
             raise ModelError(f"G is a {type(G).__name__}; expected an undirected networkx.Graph")
@@ -134,18 +155,38 @@ class GaussianGraph(PairwiseGraph):
         return FactorGraph._of(FactorRows(nodes, names, batch, constant=model.log_density(centre)))
 
     def condition(self, values: Values) -> Self:
-        """The graph of the other nodes, given `{label: value}`."""
+        """Hold nodes at `{label: value}`.
+
+        Returns:
+            The graph of the other nodes. Its `log_evidence` includes the density of these values.
+
+        Examples:
+            >>> GaussianGraph.from_information(0, [[2, -1], [-1, 2]]).condition({0: 3.0}).h
+            array([3.])
+        """
         return self._of(operations.conditioned(self._snapshot(), values))
 
     def marginal(self, keep: Label | Labels) -> Self:
-        """The graph of these nodes, in this order, with the others integrated out. Fill-in appears as edges."""
+        """Integrate out every node but these.
+
+        Returns:
+            The graph of these nodes, in this order, with the same `log_evidence`. Fill-in appears as edges.
+
+        Examples:
+            >>> GaussianGraph.from_information(0, [[2, -1], [-1, 2]]).marginal([0]).J.toarray()
+            array([[1.5]])
+        """
         model = self._snapshot()
         return self._of(operations.marginalised(model, model.nodes.positions(keep, "keep")))
 
     def observe(
         self, terms: Terms, y: ArrayLike, *, cov: MatrixLike | None = None, precision: MatrixLike | None = None
     ) -> Self:
-        """The posterior graph after seeing y = sum of C x + noise, for `terms` `{label: C}`."""
+        """See y = sum of C x + noise, for `terms` `{label: C}`.
+
+        Returns:
+            The posterior graph. Its `log_evidence` includes the density of y.
+        """
         seen = measurements.independent_rows(terms, y, cov, precision, self.dim, "y")
         model = self._snapshot()
         return self._of(operations.observed(model, model.nodes.positions(list(terms), "terms"), *seen))

@@ -51,7 +51,7 @@ class Nodes:
         if len(labels) != count:
             raise ModelError(f"labels has {len(labels)} entries; expected {count}, one for each node (see dims=)")
         nodes = cls(labels, dims)
-        nodes._positions = index_labels(labels, "labels")
+        _ = nodes._positions  # indexing the labels refuses any that repeat
         return nodes
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """Building and reading a pairwise Markov graph."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,9 @@ from gaussgm.models import operations
 from gaussgm.models.information import SNAPSHOT_LOCK, Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
+
+if TYPE_CHECKING:
+    import networkx
 
 _PLAIN = (float, int)
 _NO_EDGES = np.zeros((0, 2), np.int64)
@@ -182,7 +185,7 @@ class PairwiseGraph:
         model = self._snapshot()
         return model.block(model.nodes.position(u), model.nodes.position(v))
 
-    def to_networkx(self) -> Any:
+    def to_networkx(self) -> "networkx.Graph[Any]":
         """A `networkx.Graph` with attributes "h" and "J": floats for scalar nodes, and otherwise arrays.
 
         An edge with an array also has "rows", the node that the block's rows belong to. Relabelling leaves attributes
