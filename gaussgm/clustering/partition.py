@@ -34,7 +34,7 @@ class Partition(Nodes):
                 f"clusters is {clusters!r}; expected a list of lists of labels, or a dict of them. "
                 "For clusters of some size, see gaussgm.clustering.by_coupling"
             )
-        groups = dict(clusters if isinstance(clusters, Mapping) else enumerate(clusters))
+        groups: dict[Hashable, Any] = dict(clusters if isinstance(clusters, Mapping) else enumerate(clusters))
         for name, group in groups.items():
             if isinstance(group, set | frozenset):
                 groups[name] = sorted(group, key=nodes.position)
@@ -73,7 +73,7 @@ class Partition(Nodes):
     def spelled_out(self, position: int) -> str:
         return f"{self.labels[position]!r} = [{checks.listing(self.members_at(position))}]"
 
-    def position(self, label: Any) -> int:
+    def position(self, label: Hashable) -> int:
         if (position := self.find(label)) is not None:
             return position
         shown = "; ".join(map(self.spelled_out, range(min(len(self), LISTED_SUPERNODES))))

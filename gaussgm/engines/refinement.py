@@ -57,6 +57,12 @@ def _about(problem: Problem, origin: Floats) -> Problem:
     return problem._replace(z=precise_residual(problem.z, problem.A, origin), potential=potential)
 
 
+def is_accurate(model: Information, mean: Floats, curvature: float, residual: float) -> bool:
+    """Whether the largest entry of J mean - h, free of units, shows at once that `mean` needs no correction."""
+    worst = residual + ROUNDING * np.abs(mean / model.scale).max(initial=0)
+    return model.source is None and bool(worst * math.sqrt(len(mean)) <= ACCURACY * math.sqrt(curvature))
+
+
 def correction(
     model: Information, mean: Floats, curvature: float, solve: Callable[[Floats], Floats], slack: float = 0.0
 ) -> Floats:

@@ -1,3 +1,4 @@
+import pickle
 from itertools import islice
 
 import naive
@@ -11,6 +12,8 @@ import gaussgm as gm
 from benchmarks import gallery
 from gaussgm.dense import blocks as dense
 from gaussgm.engines.bp import block_messages, driver
+from gaussgm.engines.bp.driver import Propagation
+from gaussgm.engines.bp.wiring import Wiring
 
 
 def assert_same_iterate(result, reference):
@@ -333,3 +336,30 @@ def test_a_run_that_ends_sooner_than_expected_goes_back(monkeypatch):
     assert result.iterations == expected.iterations
     assert_array_equal(result.mean, expected.mean)
     assert_array_equal(result.message(0, 1).h, expected.message(0, 1).h)
+
+
+def test_residuals_that_a_large_run_skips_change_nothing(rng):
+    J = gallery.grid_laplacian((150, 140), 0.2)
+    h = rng.standard_normal(J.shape[0])
+    result = pickle.loads(pickle.dumps(gm.gabp(gm.GaussianGraph.from_information(h, J))))
+    assert result._repetition is not None
+    residuals = [residual for *_, residual in islice(scalar_iterates(h, J, 0), 1, result.iterations + 1)]
+    assert residuals[-1] <= 1e-9 < min(residuals[:-1])
+    assert_allclose(result.history.residual, residuals, rtol=1e-6, atol=1e-13)
+
+
+def test_a_residual_that_drops_suddenly_is_not_skipped():
+    J = sparse.kron(sparse.eye_array(400), gm.templates.chain(120, 0.4).J, format="csr")
+    h = np.tile(1e5 * (np.arange(120) == 0), 400)
+    graph = gm.GaussianGraph.from_information(h, J)
+    with Propagation(Wiring(graph._snapshot())) as run:
+        run.begin()
+        while not run.settled:
+            run.step()
+        run.skip_residuals_above(target := run.residuals[-1] / 100)
+        for _ in range(10):
+            run.step(100)
+    expected = [residual for *_, residual in islice(scalar_iterates(h, J, 0), run.iteration + 1)]
+    assert expected[-1] < target
+    assert_allclose(run.residuals, expected, rtol=1e-4, atol=1e-10)
+    assert_array_equal(run.messages.view().mean[0], gm.gabp(graph, iterations=run.iteration).mean)

@@ -18,7 +18,7 @@ from gaussgm.engines.bp.results import BeliefMarginals, engine_name
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.engines.definiteness import LEAST_CURVATURE, require_definite
 from gaussgm.engines.marginals import Marginals
-from gaussgm.engines.refinement import correction
+from gaussgm.engines.refinement import correction, is_accurate
 from gaussgm.models.information import Information, Model, snapshot
 from gaussgm.runtime import Progress
 
@@ -42,6 +42,7 @@ def _iterate(model: Information, original: Information, options: Options) -> Bel
     count = checks.as_count(options["iterations"], "iterations")
     with new_run(model, options) as run, Progress("GaBP", count, show=options.get("progress", True)) as bar:
         run.begin()
+        run.skip_residuals_above(0.0)
         _require_usable(run, original)
         for left in range(count, 0, -1):
             run.step(left)
@@ -58,9 +59,11 @@ def _curvature_of_forest(run: Propagation) -> float:
 
 def _refine(run: Propagation, rule: Rule) -> None:
     """Correct the run's messages, unless a tolerance looser than the default says that they will do."""
-    model = run.wiring.model
+    model, mean = run.wiring.model, run.messages.view().mean[0]
+    if is_accurate(model, mean, rule.curvature, run.residuals[-1]):
+        return
     slack = rule.tol * math.sqrt(model.nodes.size) if rule.tol > Rule.tol else 0.0
-    correction(model, run.messages.view().mean[0].copy(), rule.curvature, partial(run.solve_also, rule=rule), slack)
+    correction(model, mean.copy(), rule.curvature, partial(run.solve_also, rule=rule), slack)
 
 
 def _explained(cause: str, last: Marginals, run: Propagation, rule: Rule) -> tuple[str, Marginals, tuple[Remedy, ...]]:

@@ -31,6 +31,7 @@ class ClusteredMarginals(IterativeMarginals):
         assert isinstance(partition, Partition)
         self.clusters, self._partition, self._model = clusters, partition, original
         self.converged, self.iterations, self._record = clusters.converged, clusters.iterations, clusters._record
+        self._repetition = clusters._repetition
         self._merged_row = inverse_permutation(partition.original_rows)
         super().__init__(partition.original, clusters._mean[self._merged_row], exact_variances=clusters.exact_variances)
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from gaussgm.core.errors import ConvergenceError, Remedy
 from gaussgm.core.tolerances import ROUNDING
 from gaussgm.dense.blocks import INDEFINITE, SINGULAR
 from gaussgm.engines.bp.factor_storage import FactorMessages
+from gaussgm.engines.bp.scalar_storage import ScalarMessages
 from gaussgm.engines.bp.schedules import Schedule, two_passes
 from gaussgm.engines.bp.senders import Senders
 from gaussgm.engines.bp.starts import Start
-from gaussgm.engines.bp.storage import THREADED_WORK, BlockMessages, ScalarMessages, Storage
+from gaussgm.engines.bp.storage import THREADED_WORK, BlockMessages, Storage
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.runtime import Progress, Team
 
@@ -102,6 +104,7 @@ class Propagation:
         self.residuals: list[float] = []  # from iterate 0
         self.changes: list[float] = []  # from iterate 1
         self.start: Start | None = None
+        self._repeatable, self._unsettled = h is None, 0
         self.sent: Ints | None = None  # the last iteration's ports, if it sent them in turn
         self.senders, self.precisions_tested = Senders(wiring), True
 
@@ -125,6 +128,18 @@ class Propagation:
         self.messages.begin(self.team)
         self._measure()
 
+    def skip_residuals_above(self, target: float) -> None:
+        """Let residuals that are far from the target be estimates, if the run can be repeated to find them."""
+        if isinstance(self.messages, ScalarMessages) and self._repeatable and self.start is None:
+            self.messages.skip_residuals_above(target)
+
+    @property
+    def repetition(self) -> "Repetition | None":
+        """How to find the residuals, if some are estimates."""
+        if isinstance(self.messages, ScalarMessages) and self.messages.interpolated:
+            return Repetition(self.wiring, self.damping, self.weight, self.workers, self._unsettled, self.iteration)
+        return None
+
     def _measure(self) -> None:
         if not self.settled:
             self.worst = int(self.messages.status.max(initial=0))
@@ -141,6 +156,7 @@ class Propagation:
         """One iteration. It is quicker for knowing that `expected` or more are to come."""
         if not self.settled:
             self.messages.status[:] = 0
+            self._unsettled += 1
         if self.schedule is None:
             change = self.messages.sweep(self.team, self.damping, self.settled, expected)
         elif self.schedule == "residual":
@@ -180,6 +196,7 @@ class Propagation:
         target = rule.residual_tol if rule.residual_tol is not None else rule.tol * min(size, 1)
         if size == 0 and rule.tol < math.inf:  # a warm start decays to zero, but never gets there
             target = max(target, rule.tol * min(self.residuals[0], 1))
+        self.skip_residuals_above(target)
         ceiling = math.inf
         residuals, changes = _Watch(), _Watch()
         with Progress("belief propagation", show=progress) as bar:
@@ -245,3 +262,22 @@ class Propagation:
         if self.residuals[-1] <= limit:
             return None
         return f"rounding leaves a residual of {self.residuals[-1]:.3g} (goal {limit:.3g})"
+
+
+class Repetition(NamedTuple):
+    """A synchronous run from zero messages, which gives the same bits each time."""
+
+    wiring: Wiring
+    damping: float
+    weight: Floats
+    workers: int | None
+    unsettled: int  # the iterations that updated the precisions
+    iterations: int
+
+    def residuals(self) -> list[float]:
+        with Propagation(self.wiring, damping=self.damping, weight=self.weight, workers=self.workers) as run:
+            run.begin()
+            for done in range(self.iterations):
+                run.settled = done >= self.unsettled
+                run.step(self.iterations - done)
+        return run.residuals

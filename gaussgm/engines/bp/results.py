@@ -13,7 +13,7 @@ from gaussgm.core.arrays import LOG_2PI, Floats, Ints, read_only
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.dense import small
 from gaussgm.dense.blocks import DEFINITE
-from gaussgm.engines.bp.driver import Propagation
+from gaussgm.engines.bp.driver import Propagation, Repetition
 from gaussgm.engines.bp.factor_beliefs import FactorBeliefs
 from gaussgm.engines.bp.messages import Messages
 from gaussgm.engines.bp.storage import Beliefs
@@ -50,10 +50,13 @@ class IterativeMarginals(Marginals):
     converged: bool
     iterations: int
     _record: tuple[Sequence[float], Sequence[float]]
+    _repetition: Repetition | None = None
 
     @property
     def history(self) -> History:
-        """The residual and the change in precision after each iteration."""
+        """The residual and the change in precision after each iteration. A large run is repeated to find them."""
+        if self._repetition is not None:
+            self._record, self._repetition = (self._repetition.residuals(), self._record[1]), None
         return History(
             *(read_only(np.array(values[len(values) - self.iterations :], float)) for values in self._record)
         )
@@ -75,7 +78,7 @@ class BeliefMarginals(IterativeMarginals):
         self._directory, self._ports_sent = run.senders, run.sent
         self._beliefs = deepcopy(beliefs) if copy else beliefs
         self.converged, self.iterations = converged, run.iteration
-        self._record = run.residuals[:], run.changes[:]
+        self._record, self._repetition = (run.residuals[:], run.changes[:]), run.repetition
         mean = self._beliefs.mean[0] if len(beliefs.mean) else np.zeros(run.wiring.nodes.size)
         exact = converged and not run.worst and run.precisions_tested and run.wiring.leaves_first is not None
         super().__init__(run.wiring.nodes, mean, exact_variances=exact)

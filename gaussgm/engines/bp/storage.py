@@ -6,15 +6,13 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, pointers
 from gaussgm.dense.blocks import spare_size
-from gaussgm.engines.bp import block_messages, scalar_messages
-from gaussgm.engines.bp.strips import TYPICAL_SWEEPS, StripRun
+from gaussgm.engines.bp import block_messages
+from gaussgm.engines.bp.strips import TYPICAL_SWEEPS
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.runtime import Size, Team, aligned_rows, fixed_size, split_evenly
 
 # Inner-loop steps in a sweep: those that repay threads, and those after which Ctrl-C should be heard.
 THREADED_WORK, WORK_PER_CALL = 150_000, 200_000_000
-# Iterations that scalar messages may do in one pass over memory.
-MOST_AHEAD = 12
 # What a node or a port costs as Python, however small it is.
 STEPS_PER_BLOCK = 50
 # Nodes of these sizes get a kernel of their own, given enough ports to repay compiling it.
@@ -57,85 +55,18 @@ class Storage(Protocol):
         """As `sweep`, but send these messages in turn."""
 
 
-def _pieces(cumulative_work: Ints, team: Team) -> list[tuple[int, int]]:
+def pieces_of(cumulative_work: Ints, team: Team) -> list[tuple[int, int]]:
     # Each node is computed alone, so the cut does not affect the result. A piece is short enough to hear Ctrl-C.
     return split_evenly(cumulative_work, team.size * (1 + int(cumulative_work[-1]) // WORK_PER_CALL))
 
 
-def _plain_residual(
+def plain_residual(
     wiring: Wiring, h: Floats, mean: Floats, weight: Floats, team: Team, pieces: list[tuple[int, int]]
 ) -> float:
     J, offsets = wiring.model.J, wiring.nodes.offsets
     residual = block_messages.residual.for_work(TYPICAL_SWEEPS * J.nnz * len(h))
     arrays = J.indptr, J.indices, J.data, h, mean, weight
     return max(team.map(lambda piece: residual(*arrays, offsets[piece[0]], offsets[piece[1]]), pieces))
-
-
-class ScalarMessages:
-    """The fast path. Once the precisions have settled it may run some iterations ahead, and keep their residuals."""
-
-    def __init__(self, wiring: Wiring, h: Floats, weight: Floats) -> None:
-        self._wiring, self._weight, ports = wiring, weight, wiring.ports
-        self._edges = scalar_messages.Edges(
-            ports.indptr, ports.indices, wiring.following, ports.data, wiring.model.node_blocks, h
-        )
-        self.status: Ints = np.zeros(ports.shape[0], np.int8)
-        vectors = np.zeros((len(h), ports.nnz)), np.zeros(h.shape), np.zeros(h.shape)
-        self._now = scalar_messages.Iterate(np.zeros(ports.nnz), np.zeros(ports.shape[0]), self.status, *vectors)
-        self._gain = np.empty(ports.nnz)
-        self.work, self.has_flat_belief = (ports.nnz + ports.shape[0]) * (1 + len(h)), False
-        self._strips: StripRun | None = None
-        self._stored = True  # whether `_now` is up to date
-        self._residuals: list[float] = []  # of this iterate, and of those that the strips are ahead by
-        self._saved: list[Floats] = []  # the strips' state when they first ran ahead,
-        self._since, self._damping = 0, 0.0  # and the iterations from there to this iterate
-
-    def view(self) -> Beliefs:
-        if self._strips is not None and not self._stored:
-            if len(self._residuals) > 1:
-                self._go_back(self._strips)
-            self._strips.store()
-            self._stored = True
-        with np.errstate(all="ignore"):
-            return Beliefs(*self._now, 1 / self._now.P)
-
-    def _go_back(self, strips: StripRun) -> None:
-        """The run has ended sooner than expected, which is rare. Repeating it gives the same bits."""
-        for array, saved in zip(strips.changing, self._saved):
-            array[:] = saved
-        left, self._residuals = self._since, self._residuals[:1]
-        while left:
-            left -= len(strips.advance_means(Team(1), self._damping, min(left, MOST_AHEAD)))
-
-    def begin(self, team: Team) -> None:
-        self._gather()
-
-    def _gather(self) -> None:
-        scalar_messages.gather.for_work(self.work)(self._edges, self._now)
-
-    def residual(self, team: Team) -> float:
-        if self._residuals:
-            return self._residuals[0]
-        pieces = _pieces(self._wiring.ports.indptr, team)
-        return _plain_residual(self._wiring, self._edges.h, self._now.mean, self._weight, team, pieces)
-
-    def sweep(self, team: Team, damping: float, settled: bool, expected: int) -> float:
-        strips = self._strips or StripRun(self._wiring, self._edges.h, self._weight, self._now, team.size)
-        self._strips = strips
-        change = 0.0 if settled else strips.advance_precisions(team, damping)
-        count = min(expected, MOST_AHEAD) if settled else 1
-        if count > 1 and not self._saved:
-            self._saved, self._since, self._damping = [array.copy() for array in strips.changing], 0, damping
-        self._residuals = self._residuals[1:] or strips.advance_means(team, damping, count)
-        self._stored, self._since = False, self._since + 1
-        return change
-
-    def send(self, team: Team, order: Ints, damping: float, settled: bool) -> float:
-        send, before = scalar_messages.send_in_order.for_work(3 * self.work), self._now.P.copy()
-        send(self._edges, self._now, self._gain, order, damping, settled)
-        self._gather()
-        with np.errstate(all="ignore"):
-            return 0.0 if settled else float(np.abs((self._now.P - before) / self._now.P).max(initial=0))
 
 
 class BlockMessages:
@@ -185,7 +116,7 @@ class BlockMessages:
         return Beliefs(*self._state[:7])
 
     def begin(self, team: Team) -> None:
-        self._cuts = _pieces(self._cumulative_work, team)
+        self._cuts = pieces_of(self._cumulative_work, team)
         self._gather(team, False)
 
     def _gather(self, team: Team, settled: bool) -> float:
@@ -196,7 +127,7 @@ class BlockMessages:
         )
 
     def residual(self, team: Team) -> float:
-        return _plain_residual(self._wiring, self._h, self._state.mean, self._weight, team, self._cuts)
+        return plain_residual(self._wiring, self._h, self._state.mean, self._weight, team, self._cuts)
 
     def sweep(self, team: Team, damping: float, settled: bool, expected: int) -> float:
         send = block_messages.send_all.for_work(self._steps)

@@ -115,6 +115,7 @@ class Task(NamedTuple):
     precisions: bool
     damping: float
     iterations: int
+    first_measured: int  # the first level whose residual is wanted
 
 
 @inline
@@ -134,9 +135,9 @@ def _send_potentials(strips: Strips, flow: Flow, damping: float, e: int, i: int,
 
 @inline
 def _send(strips: Strips, flow: Flow, nodes: Nodes, task: Task, level: int, s: int) -> None:
-    """The messages of a strip, and from level 1 on its terms of J mean."""
+    """The messages of a strip, and its terms of J mean."""
     sums, products, J, mean = nodes.sums[s & 1], nodes.sums[2 + (s & 1)], strips.coupling, nodes.mean
-    sending, loose = level < task.iterations, strips.run_start[s + 1] - 1
+    sending, measuring, loose = level < task.iterations, level >= task.first_measured, strips.run_start[s + 1] - 1
     for run in range(strips.run_start[s], loose):
         e, count, i, j = strips.runs[run, 0], strips.runs[run, 1], strips.runs[run, 2], strips.runs[run, 3]
         for k in range(count if task.precisions else 0):
@@ -147,7 +148,7 @@ def _send(strips: Strips, flow: Flow, nodes: Nodes, task: Task, level: int, s: i
         for message, here, there in ((flow.to_first, i, j), (flow.to_second, j, i)):
             for k in range(count if sending else 0):
                 sums[here + k] += message[e + k]
-            for k in range(count if level else 0):
+            for k in range(count if measuring else 0):
                 products[here + k] += J[e + k] * mean[there + k]
     for e in range(strips.runs[loose, 0], strips.runs[loose, 0] + strips.runs[loose, 1]):
         i, j = int(strips.first[e]), int(strips.second[e])
@@ -158,7 +159,7 @@ def _send(strips: Strips, flow: Flow, nodes: Nodes, task: Task, level: int, s: i
         if sending:
             sums[i] += flow.to_first[e]
             sums[j] += flow.to_second[e]
-        if level:
+        if measuring:
             products[i] += J[e] * mean[j]
             products[j] += J[e] * mean[i]
 
@@ -172,15 +173,16 @@ def _receive(flow: Flow, nodes: Nodes, task: Task, level: int, start: int, stop:
             total = flow.own[i] + (even[i] + odd[i])
             error[i], nodes.status[i] = abs((total - flow.belief[i]) / total), judge(total, flow.own[i])
             flow.belief[i], even[i], odd[i] = total, 0.0, 0.0
-    else:
-        for i in range(start, stop if level else start):
-            total = (product[i] + error[i]) + (nodes.diagonal[i] * nodes.mean[i] - flow.own[i])
-            product[i], error[i] = 0.0, abs(total * nodes.weight[i])
-        for i in range(start, stop if level < task.iterations else start):
-            total = flow.own[i] + (even[i] + odd[i])
-            flow.belief[i], nodes.mean[i], even[i], odd[i] = total, total / nodes.P[i], 0.0, 0.0
+    measuring, sending = level >= task.first_measured, level < task.iterations and not task.precisions
+    for i in range(start, stop if measuring else start):
+        total = (product[i] + error[i]) + (nodes.diagonal[i] * nodes.mean[i] - flow.own[i])
+        product[i], error[i] = 0.0, abs(total * nodes.weight[i])
+    for i in range(start, stop if sending else start):
+        flow.belief[i], even[i], odd[i] = flow.own[i] + (even[i] + odd[i]), 0.0, 0.0
+    for i in range(start, stop if sending and level + 1 >= task.first_measured else start):
+        nodes.mean[i] = flow.belief[i] / nodes.P[i]
     largest = 0
-    for i in range(start, stop):
+    for i in range(start, stop if measuring or task.precisions else start):
         largest = max(largest, nodes.error_bits[i])
         nodes.error_bits[i] = 0
     return largest

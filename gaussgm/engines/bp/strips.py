@@ -120,15 +120,15 @@ class StripRun:
 
     def advance_precisions(self, team: Team, damping: float) -> float:
         """One iteration. Returns the largest relative change."""
-        change = self._sweep(team, self._precisions, self._nodes, kernels.Task(True, damping, 1))
+        change = self._sweep(team, self._precisions, self._nodes, kernels.Task(True, damping, 1, 1))
         if self._nodes.status.any():
             self._iterate.status[self._order] = self._nodes.status
         return float(change[0])
 
-    def advance_means(self, team: Team, damping: float, most: int) -> list[float]:
-        """At least one iteration, with the gains as they stand. Returns the residual after each."""
+    def advance_means(self, team: Team, damping: float, most: int, *, measure_all: bool = True) -> list[float]:
+        """At least one iteration, with the gains as they stand. Returns the residual after each, or 0 if skipped."""
         count = min([most, *((stop - start) // 2 - 1 for start, stop in pairwise(self._cuts))])
-        task, residuals = kernels.Task(False, damping, count), np.zeros(count + 1)
+        task, residuals = kernels.Task(False, damping, count, 1 if measure_all else count), np.zeros(count + 1)
         for flow, nodes in zip(self._potentials, self._columns):
             residuals = np.maximum(residuals, self._sweep(team, flow, nodes, task))
         return list(map(float, residuals[1:]))
