@@ -7,7 +7,7 @@ a sweep, which looks along every parameter at every scale, and a fit has converg
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from gaussgm.dense import small
 from gaussgm.learning import lines
 from gaussgm.learning.charts import Chart, Piece
 from gaussgm.runtime import Progress
+from gaussgm.runtime.blas import one_blas_thread
 
 # All of these are changes of the log-likelihood, so none has units.
 NEGLIGIBLE = 1e-4  # a tenth of the gain that `converged` rules out
@@ -38,6 +39,13 @@ MOST_FOR_SLSQP = 150
 WALL = 1e3
 
 IMPOSSIBLE = (GaussGMError, ArithmeticError, ValueError)
+
+
+@contextlib.contextmanager
+def searching(show: bool = False) -> Iterator[Progress]:
+    """A search tries wild values, and its matrices are so small that BLAS's threads would only spin."""
+    with Progress("likelihood evaluations", show=show) as bar, np.errstate(all="ignore"), one_blas_thread():
+        yield bar
 
 
 class Surface(ABC):
@@ -259,25 +267,32 @@ class Ascent:
                 return flat or len(self.history) < max_iter
         return False
 
-    @np.errstate(all="ignore")
+    def _freedoms(self, frame: Frame) -> tuple[Bools, Bools]:
+        """The parameters that are on a boundary, and those on which nothing depends."""
+        bounded, idle = np.zeros((2, len(self.parameters)), bool)
+        for i, guess in enumerate(self._guesses(frame).tolist()):
+            line = partial(self._along_parameter, frame.chart, i)
+            distance, *changes = self._bend(line, guess)
+            idle[i] = not distance and all(abs(line(guess * far)) < NEGLIGIBLE for far in (0.1, 1, 10))
+            bounded[i] = not distance or max(changes) > -NEGLIGIBLE  # it could move one way at no cost, if at all
+        bounded[frame.chart.edges()] = True
+        return bounded & ~idle, idle
+
+    @searching()
     def covariance(self) -> Floats:
         """The inverse of the observed information: NaN for a parameter on a boundary, and inf for one undetermined."""
         fresh = self._measured and self.level - self._measured[0] < 100 * SETTLED
         frame = self._measured[1] if self._measured and fresh else self._whitened()
-        chart, count = frame.chart, len(self.parameters)
+        chart, (bounded, idle) = frame.chart, self._freedoms(frame)
         steps = frame.step * frame.basis.T
         moves = [chart.parameters(chart.origin + z) - chart.parameters(chart.origin - z) for z in steps]
-        root = np.reshape(moves, (-1, count)) / (2 * frame.step)
-        unknown = np.ones(len(root), bool) if frame.unknown is None else frame.unknown
-        cov: Floats = root[~unknown].T @ root[~unknown]
-        loose = np.flatnonzero(np.square(root[unknown]).sum(0) > cov.diagonal())
+        root = np.reshape(moves, (-1, len(bounded))) / (2 * frame.step)
+        flat = np.ones(len(root), bool) if frame.unknown is None else frame.unknown
+        cov: Floats = root[~flat].T @ root[~flat]
+        # A flat direction that leads to a boundary is held, like the parameter there.
+        shares = np.square(root[:, bounded])
+        open_ended = flat & ~(2 * shares > shares.sum(0)).any(1)
+        loose = np.flatnonzero(idle | (np.square(root[open_ended]).sum(0) > cov.diagonal()))
         cov[loose, loose] = math.inf
-        for i, guess in enumerate(self._guesses(frame).tolist()):
-            line = partial(self._along_parameter, chart, i)
-            distance, *changes = self._bend(line, guess)
-            if not distance and all(abs(line(guess * far)) < NEGLIGIBLE for far in (0.1, 1, 10)):
-                cov[i, i] = math.inf  # nothing depends on it
-            elif not distance or max(changes) > -NEGLIGIBLE:  # it could move one way at no cost, if at all
-                cov[i] = cov[:, i] = math.nan
-        cov[chart.edges()] = cov[:, chart.edges()] = math.nan
+        cov[bounded] = cov[:, bounded] = math.nan
         return cov

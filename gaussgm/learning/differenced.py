@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gaussgm.core.arrays import Floats
+from gaussgm.core.errors import ModelError
 from gaussgm.learning.arma import ArmaLikelihood
 from gaussgm.learning.charts import Numbers
 from gaussgm.learning.free_systems import FreeSystems, Problem
@@ -70,7 +71,9 @@ class Differenced(FreeSystems):
 
     def _evaluate(self, entries: Numbers, slopes: bool) -> tuple[float, Floats]:
         phi, theta = (self._product(entries, *polynomial) for polynomial in POLYNOMIALS)
-        return self._likelihood(phi, theta, entries[-1], slopes) if entries[-1] > 0 else (math.nan, np.zeros(0))
+        if not entries[-1] > 0:
+            raise ModelError("with no noise, y is impossible")
+        return self._likelihood(phi, theta, entries[-1], slopes)
 
     def value(self, parameters: Floats) -> float:
         value, _ = self._evaluate(self._filled(parameters), False)

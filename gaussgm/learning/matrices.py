@@ -146,9 +146,10 @@ class Matrices:
         gain, noise = gain[:, used], noise[used][:, used]
         key = A.tobytes() + gain.tobytes() + noise.tobytes()
         if key != self._settled[0]:
-            if not np.abs(np.linalg.eigvals(A)).max() < stationary.LARGEST_RADIUS:
+            root = stationary.plain_root(A, gain @ noise @ gain.T)
+            if root is None and not np.abs(np.linalg.eigvals(A)).max() < stationary.LARGEST_RADIUS:
                 raise ModelError("the transition is not stable, so there is no stationary start")
-            self._settled = key, stationary.root(A, gain @ small.square_root(noise))
+            self._settled = key, stationary.root(A, gain @ small.square_root(noise)) if root is None else root
         return self._settled[1]
 
     def moves(self, name: str) -> bool:

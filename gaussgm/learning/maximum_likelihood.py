@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-import numpy as np
-
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.types import ArrayLike
-from gaussgm.learning.ascent import Ascent
+from gaussgm.learning.ascent import Ascent, searching
 from gaussgm.learning.built_models import BuiltGraphs, BuiltSystems
 from gaussgm.learning.differenced import Differenced
 from gaussgm.learning.free_systems import FreeSystems, Problem
@@ -19,7 +17,6 @@ from gaussgm.learning.series import Data, SomeSystems, grouped, is_rounding
 from gaussgm.learning.starts import Start
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.panels import Systems
-from gaussgm.runtime import Progress
 
 Built = TypeVar("Built", bound=Systems | FactorGraph)
 
@@ -58,7 +55,7 @@ def fit(
     max_iter = checks.as_count(max_iter, "max_iter", 1)
     problem = Problem(system, grouped(system, y), learn, fixed, templates=True)
     surface = Differenced(problem) if Differenced.suits(problem) else FreeSystems(problem)
-    with Progress("likelihood evaluations", show=progress) as bar, np.errstate(all="ignore"):
+    with searching(progress) as bar:
         start = Start(surface)
         start.adapt()
         first, *others = sorted([start, *start.rivals()], key=lambda start: -start.level)
@@ -109,7 +106,7 @@ def fit_mle(
         raise ModelError("there is nothing to fit: start is empty")
     names = [str(name) for name in dict(given)] if named else [f"p[{i}]" for i in range(len(first))]
     max_iter, builder = checks.as_count(max_iter, "max_iter", 1), build
-    with Progress("likelihood evaluations", show=progress) as bar, np.errstate(all="ignore"):
+    with searching(progress) as bar:
         surface = BuiltGraphs(builder, first) if y is None else BuiltSystems(builder, first, y)  # type: ignore[arg-type]
         ascent = Ascent(surface, first, surface.value(first), surface.count, bar)
         converged = ascent.run(max_iter)
