@@ -65,6 +65,10 @@ class Surface(ABC):
         ahead, behind = ([self.value(chart.parameters(x + move)) for move in h * basis.T] for h in (step, -step))
         return self.value(chart.parameters(x)), np.subtract(ahead, behind) / (2 * step)
 
+    def rough_slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
+        """The same, where differences on one side are enough: in a climb that is near the coordinates' zero."""
+        return self.slopes(chart, x, basis, step)
+
     def chart(self, parameters: Floats) -> Chart:
         return Chart([(list(range(len(parameters))), Piece(parameters.tolist()))])
 
@@ -111,11 +115,12 @@ class Ascent:
             return -math.inf
         return value if math.isfinite(value) else -math.inf
 
-    def _slopes(self, frame: Frame, z: Floats) -> tuple[float, Floats]:
+    def _slopes(self, frame: Frame, z: Floats, rough: bool = False) -> tuple[float, Floats]:
         self._bar.advance()
         try:
             x = frame.chart.origin + frame.basis @ z
-            value, slopes = self._surface.slopes(frame.chart, x, frame.basis, frame.step)
+            find = self._surface.rough_slopes if rough else self._surface.slopes
+            value, slopes = find(frame.chart, x, frame.basis, frame.step)
         except IMPOSSIBLE:
             return -math.inf, z * math.nan
         return (value, slopes) if math.isfinite(value + slopes.sum()) else (-math.inf, z * math.nan)
@@ -184,7 +189,7 @@ class Ascent:
 
         def cost(z: Floats) -> tuple[float, Floats]:
             nonlocal top, best, slope, count
-            value, slopes = self._slopes(frame, z)
+            value, slopes = self._slopes(frame, z, rough=frame.remoteness * LEAST_STEP < 1)
             if value > top:
                 crawling = value - top < ROUGHLY
                 top, best, slope, count = value, z.copy(), np.abs(slopes).max(), self._surface.count
@@ -227,7 +232,7 @@ class Ascent:
             gains = lines.explored(line, guess, [-at, -2 * at], noise, max(near, 100 * noise))
             distance = max(gains, key=gains.__getitem__)
             if gains[distance] <= noise:  # but a maximum on a wall at zero is given as zero, and not as 1e-18
-                distance = -at * (gains[-2 * at] == -math.inf and gains[-at] >= -rounding)
+                distance = -at * (gains.get(-at, -1) >= -rounding and gains.get(-2 * at) == -math.inf)
             if distance:
                 self.parameters = self.parameters.copy()
                 self.parameters[i] += distance

@@ -24,10 +24,6 @@ from gaussgm.sparse.problem import Problem
 TRACE_ROUNDING = 1e-9
 
 
-def _sides(chart: Chart, x: Floats, basis: Floats, step: float) -> list[tuple[Floats, Floats]]:
-    return [(chart.parameters(x + move), chart.parameters(x - move)) for move in step * basis.T]
-
-
 def _arrays(group: Group) -> list[Floats]:
     """In the order of `Gradient`, with a time axis on each part."""
     return [*group.system._parts(group.steps), group.system.initial_mean, group.system._start[0]]
@@ -65,23 +61,36 @@ class BuiltSystems(Surface):
         return total
 
     def slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
-        runs = [self._passes(group) for group in self._built(chart.parameters(x))]
-        shapes = [[part.shape for part in run.parts] for run in runs]
+        return self._differenced(chart, x, basis, step, -step) or super().slopes(chart, x, basis, step)
+
+    def rough_slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
+        return self._differenced(chart, x, basis, step**2, 0.0) or super().slopes(chart, x, basis, step)
+
+    def _differenced(
+        self, chart: Chart, x: Floats, basis: Floats, ahead: float, behind: float
+    ) -> tuple[float, Floats] | None:
+        """With the arrays' change between two distances along each direction. None if their shapes change."""
+        groups = self._built(chart.parameters(x))
+        runs, here = [self._passes(group) for group in groups], [_arrays(group) for group in groups]
+        shapes = [[array.shape for array in arrays] for arrays in here]
         # For each group: (direction, array, change), where there is one.
         changes: list[list[tuple[int, int, Floats]]] = [[] for _ in runs]
-        for direction, sides in enumerate(_sides(chart, x, basis, step)):
-            ahead, behind = ([_arrays(group) for group in self._built(side)] for side in sides)
-            if any([[part.shape for part in arrays[:6]] for arrays in side] != shapes for side in (ahead, behind)):
-                return super().slopes(chart, x, basis, step)
-            for own, after, before in zip(changes, ahead, behind):
-                differences = (one - other for one, other in zip(after, before))
-                own += [(direction, k, change) for k, change in enumerate(differences) if change.any()]
+        for direction, move in enumerate(basis.T):
+            sides = [
+                [_arrays(group) for group in self._built(chart.parameters(x + far * move))] if far else here
+                for far in (ahead, behind)
+            ]
+            if any([[array.shape for array in arrays] for arrays in side] != shapes for side in sides):
+                return None
+            for own, after, before in zip(changes, *sides):
+                pairs = enumerate(zip(after, before))
+                own += [(direction, k, one - other) for k, (one, other) in pairs if one.tobytes() != other.tobytes()]
         total, slopes = 0.0, np.zeros(basis.shape[1])
         for run, own in zip(runs, changes):
             values, gradient = run.gradient({run.parts._fields[k] for _, k, _ in own if k < len(run.parts)})
             total += float(values.sum())
             for direction, k, change in own:
-                slopes[direction] += np.vdot(gradient[k], change) / (2 * step)
+                slopes[direction] += np.vdot(gradient[k], change) / (ahead - behind)
         self.count = sum(run.count for run in runs)
         return total, slopes
 
@@ -120,8 +129,8 @@ class BuiltGraphs(Surface):
     def slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
         graph = self._build(chart.parameters(x).copy())
         posterior, slopes = self._solved(graph), []
-        for sides in _sides(chart, x, basis, step):
-            ahead, behind = (self._build(side) for side in sides)
+        for move in step * basis.T:
+            ahead, behind = self._build(chart.parameters(x + move)), self._build(chart.parameters(x - move))
             change = None
             if ahead._rows().nodes.labels == behind._rows().nodes.labels == graph._rows().nodes.labels:
                 change = _expected_change(self._problem(ahead), self._problem(behind), posterior)

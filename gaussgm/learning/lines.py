@@ -40,7 +40,11 @@ def _walk(line: Line, guess: float, noise: float, near: float) -> dict[float, fl
     distance = distance_to(size, guess, noise, near)
     for _ in range(MOST_STEPS if distance else 0):
         wall = min((at for at, change in samples.items() if change == -math.inf and at > distance), default=math.inf)
-        ahead = min(STRIDE * distance, distance + (wall - distance) * (1 - 1 / STRIDE))
+        # On a parabola, one step goes just past DEEP.
+        loss = -samples[distance]
+        stride = min(max(math.sqrt(2 * DEEP / loss), STRIDE), 2 * STRIDE) if loss > DEEP / 30 else STRIDE
+        ahead = min(stride * distance, distance + (wall - distance) * (1 - 1 / STRIDE))
+        ahead = min(ahead, wall, *(at for at in samples if distance < at < wall))
         if ahead not in samples:
             samples[ahead] = line(ahead)
         if samples[ahead] > -math.inf:
@@ -56,13 +60,16 @@ def explored(line: Line, guess: float, landmarks: list[float], noise: float, nea
     Args:
         line: The change of the log-likelihood, which is 0 at 0.
         guess: A first distance to try.
-        landmarks: Further distances to try.
+        landmarks: Further distances to try, unless the line has fallen deep before them.
         noise: A change that counts as none.
         near: No peak is looked for between 0 and a loss as small as this.
     """
     samples = {0.0: 0.0} | _walk(line, guess, noise, near)
+    nearest = min((at for at in samples if -near < samples[at] < -near / 30), default=0)
+    guess = nearest * math.sqrt(-near / 3 / samples[nearest]) if nearest else guess  # as on a parabola
     samples |= {-at: change for at, change in _walk(lambda at: line(-at), guess, noise, near).items()}
-    samples |= {at: line(at) for at in landmarks if at not in samples}
+    deep = [at for at, change in samples.items() if -math.inf < change < max(samples.values()) - DEEP]
+    samples |= {at: line(at) for at in landmarks if at not in samples and not any(at / end > 1 for end in deep if end)}
     places, floor = sorted(at for at in samples if samples[at] > -math.inf), max(samples.values()) - PROMISING
     for left, peak, right in zip(places, places[1:], places[2:]):
         beside = samples[left], samples[right]

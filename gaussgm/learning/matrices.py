@@ -73,6 +73,14 @@ def _template_terms(freedom: Freedom, system: LinearDynamicalSystem, base: Any) 
                 yield from probe(set(one.keywords), *pair)
 
 
+def _stationary_root(A: Floats, gain: Floats, noise: Floats) -> Floats:
+    if (root := stationary.plain_root(A, gain @ noise @ gain.T)) is not None:
+        return root
+    if not np.abs(np.linalg.eigvals(A)).max() < stationary.LARGEST_RADIUS:
+        raise ModelError("the transition is not stable, so there is no stationary start")
+    return stationary.root(A, gain @ small.square_root(noise))
+
+
 def _adjoint_sum(A: Floats, G: Floats) -> Floats:
     """The sum of A'^k G A^k, by doubling."""
     for _ in range(stationary.MOST_DOUBLINGS):
@@ -115,7 +123,11 @@ class Matrices:
             self.wanted.append("observation_cov")
         self._start, self._settling = Start.of(system), np.flatnonzero(start.stationary)
         self._block = np.ix_(self._settling, self._settling)
-        self._settled: tuple[bytes, Floats] = b"", np.zeros(0)
+        # The last start is kept, as most parameters do not move it.
+        moving = ("initial_mean", "initial_cov", *system_parts.MOVING * bool(len(self._settling)))
+        places = [places for name in moving if name in found for places in self._terms[name][2:]]
+        self._starting = np.concatenate([[ONE], *places])
+        self._latest = b"", self._start
 
     def at(self, parameters: Floats) -> Arrays:
         values, factors = self._base.copy(), np.concatenate([parameters, [1.0]])
@@ -123,7 +135,10 @@ class Matrices:
             base = values[name]
             added = np.bincount(entries, weights * factors[first] * factors[second], base.size)
             values[name] = base + added.reshape(base.shape)
-        return Arrays(system_parts.sliced(values, self._moves, self._views), self._start_at(values), values)
+        key, start = self._latest
+        if (fresh := factors[self._starting].tobytes()) != key:
+            self._latest = _, start = fresh, self._start_at(values)
+        return Arrays(system_parts.sliced(values, self._moves, self._views), start, values)
 
     def _start_at(self, values: dict[str, Any]) -> Start:
         mean, root, diffuse = values["initial_mean"], self._start.root, self._start.diffuse
@@ -132,25 +147,16 @@ class Matrices:
         if len(own := self._settling):
             A, noise, shift = (_first(values, name) for name in ("transition", "process_cov", "transition_offset"))
             A, root = A[self._block], root.copy()
-            gain = np.eye(len(mean))[own] if values["noise_gain"] is None else _first(values, "noise_gain")[own]
-            root[own, -len(own) :] = self._stationary_root(A, gain, noise)
+            if values["noise_gain"] is None:
+                gain, noise = np.eye(len(own)), noise[self._block]
+            else:
+                gain = _first(values, "noise_gain")[own]
+            root[own, -len(own) :] = _stationary_root(A, gain, noise)
             if shift[own].any():
                 settled = np.zeros(len(mean))
                 settled[own] = stationary.mean(A, shift[own])
                 mean = np.where(self._given.has_mean | ~self._given.stationary, mean, settled)
         return Start(mean, root, diffuse)
-
-    def _stationary_root(self, A: Floats, gain: Floats, noise: Floats) -> Floats:
-        """The last is kept, as most parameters do not move it."""
-        used = gain.any(0)
-        gain, noise = gain[:, used], noise[used][:, used]
-        key = A.tobytes() + gain.tobytes() + noise.tobytes()
-        if key != self._settled[0]:
-            root = stationary.plain_root(A, gain @ noise @ gain.T)
-            if root is None and not np.abs(np.linalg.eigvals(A)).max() < stationary.LARGEST_RADIUS:
-                raise ModelError("the transition is not stable, so there is no stationary start")
-            self._settled = key, stationary.root(A, gain @ small.square_root(noise)) if root is None else root
-        return self._settled[1]
 
     def moves(self, name: str) -> bool:
         return name in self._terms
@@ -193,7 +199,8 @@ class Matrices:
 
     def _through_stationary_start(self, arrays: Arrays, slopes: dict[str, Floats]) -> None:
         """P = A P A' + Q and m = A m + shift pass their slopes on through L = A' L A + dP and l = A' l + dm."""
-        own, block, root = self._settling, self._block, self._settled[1]
+        own, block = self._settling, self._block
+        root = arrays.start.root[own, -len(own) :]
         A = _first(arrays.values, "transition")[block]
         adjoint = _adjoint_sum(A, slopes["initial_cov"][block])
         slopes["process_cov"][0][block] += adjoint

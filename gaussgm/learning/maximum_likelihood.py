@@ -8,6 +8,7 @@ from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.types import ArrayLike
 from gaussgm.learning.ascent import Ascent, searching
+from gaussgm.learning.banded import Banded
 from gaussgm.learning.built_models import BuiltGraphs, BuiltSystems
 from gaussgm.learning.differenced import Differenced
 from gaussgm.learning.free_systems import FreeSystems, Problem
@@ -54,8 +55,8 @@ def fit(
     """
     max_iter = checks.as_count(max_iter, "max_iter", 1)
     problem = Problem(system, grouped(system, y), learn, fixed, templates=True)
-    surface = Differenced(problem) if Differenced.suits(problem) else FreeSystems(problem)
     with searching(progress) as bar:
+        surface = next((kind for kind in (Differenced, Banded) if kind.suits(problem)), FreeSystems)(problem)
         start = Start(surface)
         start.adapt()
         first, *others = sorted([start, *start.rivals()], key=lambda start: -start.level)

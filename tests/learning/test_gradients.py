@@ -8,6 +8,7 @@ from precise import mp, numbers
 
 import gaussgm as gm
 from gaussgm import templates
+from gaussgm.learning.banded import Banded
 from gaussgm.learning.built_models import BuiltGraphs, BuiltSystems
 from gaussgm.learning.differenced import Differenced
 from gaussgm.learning.free_systems import FreeSystems, Problem
@@ -88,6 +89,29 @@ def test_arima_by_its_differences_and_by_the_filter(ma, rng, mode):
     assert Differenced.suits(problem)
     for surface in Differenced(problem), FreeSystems(problem):
         agree(surface.gradient(problem.freedom.hint), expected)
+
+
+@pytest.mark.parametrize("origin", [0, 2**30])
+def test_a_structural_model_by_its_differences(origin, rng, mode):
+    y = rng.integers(-9, 9, 16) / 4
+    system = templates.local_linear_trend(0.5, 0.1, observation_cov=2) + templates.seasonal(5, 1, 0.3)
+    problem = problem_of(system, y + origin)
+
+    def log_likelihood(p):
+        matrices = {"transition": system.transition, "observation": system.observation}
+        return reference(y, **matrices, process_cov=p[[0, 1, 2, 2]], observation_cov=p[3], initial_cov="diffuse")
+
+    assert Banded.suits(problem)
+    surface = Banded(problem)
+    surface.arrays = None  # the filter may not stand in
+    agree(surface.gradient(problem.freedom.hint), differences(log_likelihood, problem.freedom.hint))
+
+
+@pytest.mark.parametrize("other", [templates.local_level(1), templates.seasonal(365.25, 4, 1)])
+def test_the_filter_stands_in_for_differences_that_lose_digits(other, rng):
+    system, y = templates.local_linear_trend(1, 1, observation_cov=1) + other, rng.standard_normal(400)
+    problem = problem_of(system, y)
+    assert Banded(problem).value(problem.freedom.hint) == gm.kalman_filter(system, y).log_likelihood
 
 
 def test_arima_with_gaps_and_noise(rng):
