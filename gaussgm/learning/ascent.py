@@ -34,6 +34,8 @@ RELATIVE_NOISE = 1e-12
 # The least step, in standard errors, over which gradients are differenced.
 LEAST_STEP = 1e-3
 ROUNDS = 30
+# Quasi-Newton steps learn a curvature in about one step for each parameter. This many more must show a gain.
+PATIENCE = 20
 MOST_FOR_SLSQP = 150
 # The loss at an impossible point. A line search can back away from a finite one.
 WALL = 1e3
@@ -94,8 +96,8 @@ class Frame(NamedTuple):
         return max(LEAST_STEP, math.cbrt(EPSILON * self.remoteness))
 
 
-class _Outdone(Exception):
-    """A climb is nearing a peak that is no higher than one already found."""
+class _Enough(Exception):
+    """A climb is crawling along a ridge, or nearing a peak that is no higher than one already found."""
 
 
 class Ascent:
@@ -184,7 +186,7 @@ class Ascent:
         """Take quasi-Newton steps, but only rough ones below `rival`. Returns whether they ended at a slope of zero."""
         from scipy.optimize import minimize
 
-        base, size = self.level, frame.basis.shape[1]
+        base, size, first = self.level, frame.basis.shape[1], len(self.history)
         top, best, slope, count = -math.inf, np.zeros(size), math.inf, 0
 
         def cost(z: Floats) -> tuple[float, Floats]:
@@ -194,19 +196,22 @@ class Ascent:
                 crawling = value - top < ROUGHLY
                 top, best, slope, count = value, z.copy(), np.abs(slopes).max(), self._surface.count
                 if crawling and value < rival + ROUGHLY and slope**2 < ROUGHLY:
-                    raise _Outdone
+                    raise _Enough
             return (base - value, -slopes) if value > -math.inf else (WALL, np.zeros(size))
 
         def note(_: Floats) -> None:
             self.history.append(max(base, top))
+            patience = size + PATIENCE
+            if len(self.history) > first + patience and self.history[-1] < self.history[-1 - patience] + ROUGHLY:
+                raise _Enough
 
         if not size:
             return True
         # SLSQP's first step is Newton's, if the units are right, but its steps cost the cube of their number.
-        method, options = "SLSQP", {"maxiter": max_iter, "ftol": SETTLED}
+        method, options = "SLSQP", {"maxiter": max_iter, "ftol": max(SETTLED, RELATIVE_NOISE * abs(base) / 10)}
         if size > MOST_FOR_SLSQP:
             method, options = "L-BFGS-B", options | {"ftol": 0, "gtol": math.sqrt(SETTLED), "maxcor": 40}
-        with contextlib.suppress(_Outdone):
+        with contextlib.suppress(_Enough):
             if max_iter > 0:
                 minimize(cost, best, jac=True, method=method, options=options, callback=note)
         if top > base:
@@ -260,16 +265,18 @@ class Ascent:
 
     def _finish(self, frame: Frame, flat: bool, max_iter: int) -> bool:
         """After a climb, sweep and climb in turn until neither gains."""
+        stalled = False  # on a ridge that rises for ever, but by next to nothing
         for _ in range(ROUNDS):
             if len(self.history) >= max_iter and not flat:
                 return False
             gained = self._sweep(frame, NEAR_A_PEAK if flat else NEAR_ANYWHERE)
-            if flat and not gained:
+            if (flat or stalled) and not gained:
                 return True
             frame, before = self._whitened(), self.level
             flat = self._climb(frame, max_iter - len(self.history))
             if not gained and self.level < before + NEGLIGIBLE:
                 return flat or len(self.history) < max_iter
+            stalled = self.level < before + 10 * ROUGHLY and len(self.history) < max_iter
         return False
 
     def _freedoms(self, frame: Frame) -> tuple[Bools, Bools]:
