@@ -20,6 +20,8 @@ from gaussgm.learning.series import is_rounding
 MOST_SCALINGS = 8
 # With more AR and MA coefficients than this, peaks are many enough to repay a third start.
 FEW_COEFFICIENTS = 4
+# A trend or a noise can take what an autoregression beside it would explain better, so it also starts this much lower.
+QUIETER = 1e-2, 1e-5
 
 
 class Start:
@@ -56,14 +58,19 @@ class Start:
     def rivals(self) -> Iterator["Start"]:
         """Other starts, with each part's AR and MA coefficients taken from its own share of the data."""
         polynomials = [block for block in self._freedom.blocks if block.kind in ("stationary", "invertible")]
-        size = sum(block.value.size for block in polynomials)
-        for long in [True] * (size > 0) + [False] * (size > FEW_COEFFICIENTS):
+        if not polynomials:
+            return
+        parts = {block.part for block in polynomials}
+        others = [k for b in self._freedom.blocks if b.kind == "variance" and b.part not in parts for k in b.places]
+        ways = [(True, 1.0)] + [(False, 1.0)] * (sum(block.value.size for block in polynomials) > FEW_COEFFICIENTS)
+        for long, quiet in ways + [(True, quiet) for quiet in QUIETER if others]:
             parameters, rival = self.parameters.copy(), copy.copy(self)
-            rival.level = -math.inf
+            parameters[others] *= quiet
+            guess, rival.level = parameters.copy(), -math.inf
             with contextlib.suppress(*IMPOSSIBLE):
                 for name, (states, _, recipe) in self._freedom.system._recipe.components.items():
                     if blocks := [block for block in polynomials if block.part == name]:
-                        series = self._surface.state(self.parameters, states.start)
+                        series = self._surface.state(guess, states.start)
                         regress_on_lags(series, blocks, recipe.arguments.get("period") or 1, long, parameters)
                 if (parameters != self.parameters).any() and rival.offer(parameters):
                     rival._locate_and_scale()

@@ -7,10 +7,18 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gaussgm as gm
-from gaussgm.templates import arima, local_level, local_linear_trend, regression, seasonal
+from gaussgm.runtime.blas import one_blas_thread
+from gaussgm.templates import arima, autoregressive, local_level, local_linear_trend, regression, seasonal
 
 sm = pytest.importorskip("statsmodels.api")
 AHEAD = 6
+
+
+@pytest.fixture(autouse=True)
+def quick_peer():
+    """On small matrices, BLAS's threads slow statsmodels many times."""
+    with one_blas_thread():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +94,19 @@ def test_trend_and_seasonal(co2):
     seasons = [{"period": 12, "harmonics": 2}]
     model = sm.tsa.UnobservedComponents(y, "lltrend", freq_seasonal=seasons, use_exact_diffuse=True)
     compare(fit, y, model, [3, 0, 1, 2], 6, errors=0.02)
+
+
+def test_a_trend_does_not_take_what_an_autoregression_explains_better():
+    y = sm.datasets.elnino.load().data.iloc[:20, 1:].to_numpy().ravel()
+
+    def build(p):
+        return local_linear_trend(p[1], p[2], observation_cov=p[0]) + autoregressive(p[4:], p[3])
+
+    with warnings.catch_warnings(action="ignore"):
+        theirs = sm.tsa.UnobservedComponents(y, "lltrend", autoregressive=2).fit(disp=False, return_params=True)
+    assert (
+        gm.fit(build([1, 1, 1, 1, 0, 0]), y).log_likelihood > gm.kalman_filter(build(theirs), y).log_likelihood - 1e-6
+    )
 
 
 def test_a_dynamic_factor(macro):
