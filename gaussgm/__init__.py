@@ -28,7 +28,7 @@ from gaussgm.learning.maximum_likelihood import fit, fit_mle
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.graphs import FactorGraph, GaussianGraph
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceError",
