@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gaussgm.core.arrays import Floats, gather_runs, read_only
-from gaussgm.core.errors import ModelError
+from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.engines.marginals import Marginals
 from gaussgm.gaussian import divergences
 from gaussgm.models.nodes import Nodes
@@ -65,6 +65,8 @@ def compare(approximate: Marginals, exact: Marginals) -> Comparison:
     if not len(positions) == len(nodes) == len(other) or (other.dims[positions] != nodes.dims).any():
         raise ModelError("the results have different nodes or dimensions; expected results for the same model")
     mean, blocks = exact.mean[other.rows(positions)], exact._blocks[gather_runs(other.block_offsets, positions)]
+    if flat := nodes.labels_at(np.unique(nodes.owner[np.isnan(approximate.mean + mean)])):
+        raise NotPositiveDefiniteError(f"node {flat[0]!r} has no belief yet in this iterate; compare a later one", flat)
     kl = np.empty(len(nodes))
     for chosen, rows, entries in nodes.by_dimension():
         kl[chosen] = divergences(mean[rows], blocks[entries], approximate.mean[rows], approximate._blocks[entries])

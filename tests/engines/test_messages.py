@@ -107,6 +107,8 @@ def test_a_state_that_is_seen_in_part_starts_without_a_belief():
     y = [1.0, 2.5, 2.9, 4.2, 5.0]
     steps = gm.trace(gm.templates.kalman_factors(system, y), 4, init="priors")
     assert np.isnan(steps[0].mean).all()
+    with pytest.raises(gm.NotPositiveDefiniteError, match="no belief yet"):
+        gm.compare(steps[0], steps[4])
     assert_allclose(steps[4].mean, gm.kalman_smoother(system, y).mean.ravel())
     assert_allclose(steps[4].cavity(3, ("transition", 3)).cov, gm.kalman_filter(system, y).cov[3])
 

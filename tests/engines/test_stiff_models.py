@@ -18,7 +18,7 @@ ENGINES = cases.ENGINES | {
     "priors": partial(gm.gabp, init="priors", schedule="sequential"),
     "residual": partial(gm.gabp, schedule="residual"),
 }
-PASSING = [name for name in ENGINES if name != "exact"]
+PASSING = [name for name in cases.ENGINES if name != "exact"]
 
 
 def built(size, measurements):
@@ -98,7 +98,7 @@ def test_random_stiff_models(seed):
         measurements.append((list(map(int, scope)), A, A @ x[list(scope)] + rng.normal() * variance**0.5, variance))
     f, truth = built(size, measurements)
     refusals = []
-    for name in PASSING:
+    for name in [*PASSING, "priors", "residual"]:
         try:
             assert_right(ENGINES[name](f), truth)
         except gm.ConvergenceError as error:
