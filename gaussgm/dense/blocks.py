@@ -17,7 +17,6 @@ PRODUCT_LOOP_LIMIT = 200
 SOLVE_LOOP_LIMIT = 1000
 CHOLESKY_LOOP_ORDER, SOLVE_LOOP_ORDER = 16, 64
 PREFETCH_DISTANCE = 512
-GRAM_AS_PRODUCT_ORDER = 48
 
 # What a symmetric matrix turned out to be, from best to worst.
 DEFINITE, INDEFINITE, SINGULAR = 0, 1, 2
@@ -97,16 +96,6 @@ def apply_rows(out: Floats, x: Floats, a: Floats, alpha: float, beta: float) -> 
             prefetch(a, PREFETCH_DISTANCE + j * len(a) + k * LANES)
             total = total + load(a, k, j) * x[0, k]
         store(out, 0, j, total * alpha if beta == 0.0 else total * alpha + load(out, 0, j) * beta)
-
-
-@inline
-def negated_gram(out: Floats, a: Floats) -> None:
-    """The upper triangle of out = -a'a."""
-    inner, order = a.shape
-    if order > GRAM_AS_PRODUCT_ORDER:
-        fortran("dsyrk", (LOWER, NO, order, inner, -1.0, a, _leading(a), 0.0, out, _leading(out)))
-    else:  # twice the arithmetic, but BLAS has a quick path for small products
-        multiply(out, a.T, a, -1.0, 0.0)
 
 
 @inline

@@ -11,6 +11,7 @@ from gaussgm.sparse import multifrontal, substitution
 from gaussgm.sparse.plan import Plan, Task, analyse
 from gaussgm.sparse.pulling import TILE_ENTRIES
 
+# As Python: the steps for a unit of a plan's work, and for a row of a front in a solve.
 STEPS_PER_WORK, STEPS_PER_ROW = 0.007, 8
 THREADED_PRODUCTS = 6_000_000
 FEW_VECTORS = 2  # which would leave most lanes empty
@@ -105,18 +106,6 @@ class Cholesky:
     def colour(self, noise: Floats) -> Floats:
         """Turn rows of white noise into rows with covariance inv(A)."""
         return self._substitute(noise, forward=False)
-
-    def inverse_block(self, rows: Ints) -> Floats:
-        """inv(A) on any rows and the same columns."""
-        size = len(self.plan.fronts.order)
-        block = np.empty((len(rows), len(rows)))
-        batch = max(1, 2**24 // size)
-        for start in range(0, len(rows), batch):
-            chosen = rows[start : start + batch]
-            units = np.zeros((size, len(chosen))).T
-            units[np.arange(len(chosen)), chosen] = 1
-            block[start : start + batch] = self.solve(units)[:, rows]
-        return (block + block.T) / 2
 
     def selected_inverse(self) -> Floats:
         """inv(A) on A's pattern. One of each symmetric pair of entries is filled in, and the other is zero."""

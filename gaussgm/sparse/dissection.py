@@ -24,7 +24,7 @@ LEAF_SIZE, COARSEST, GROUP_SIZE, SEEDS, SWEEPS, LEAST_PATIENCE = 1000, 100, 4, 3
 LOT_ROWS = 3000
 # A graph that keeps more than this share of its vertices, such as a star, does not coarsen.
 STALLED = 0.8
-# Steps of each kernel over a whole dissection, for each entry of the pattern.
+# As Python: the steps of each kernel over a whole dissection, for each entry of the pattern.
 STEPS = 20
 
 

@@ -17,6 +17,8 @@ NATURAL_ORDER_LIMIT = 32
 SECOND_METHOD_ROWS = 20_000
 # In a lattice, this share of the rows have one length. In a solid mesh, a row has this many entries on average.
 LATTICE_SHARE, SOLID_ROW = 0.4, 10
+# In neither do rows far longer than the average hold more than this share of the entries.
+HUB_SHARE = 0.03
 LEAF_SIZE = 8
 # Finding separators can repay its time from this many operations, in all and for each entry of the pattern.
 HEAVY, HEAVY_FOR_AN_ENTRY = 2e9, 12_000
@@ -48,11 +50,8 @@ def by_levels(pattern: Sparse) -> Elimination:
     count = pattern.shape[0]
     dense = np.diff(pattern.indptr) > minimum_degree.dense_length(pattern.indptr)
     order, depth = np.argsort(dense, kind="stable").astype(np.int32), np.full(count, traversal.SEPARATOR, np.int32)
-    queue, stack, pending = (
-        np.empty(count, np.int32),
-        np.empty((count // LEAF_SIZE + 2, 2), np.int64),
-        int(not dense.all()),
-    )
+    queue, stack = np.empty(count, np.int32), np.empty((count // LEAF_SIZE + 2, 2), np.int64)
+    pending = 0 if dense.all() else 1
     stack[0] = 0, count - np.count_nonzero(dense)
     dissect = traversal.dissect.for_work(20 * pattern.nnz)
     indptr, indices = pattern.indptr, pattern.indices
@@ -65,7 +64,9 @@ def by_levels(pattern: Sparse) -> Elimination:
 def _mesh_lengths(pattern: Sparse) -> Ints:
     """How many rows have each length, dense rows apart. None is counted if hubs rule out a mesh, as in a power law."""
     tally = np.bincount(np.diff(pattern.indptr))[: minimum_degree.dense_length(pattern.indptr) + 1]
-    return tally * (not tally[minimum_degree.LONG_ROW * pattern.nnz // pattern.shape[0] + 1 :].any())
+    entries = tally * np.arange(len(tally))
+    in_hubs = entries[minimum_degree.LONG_ROW * pattern.nnz // pattern.shape[0] + 1 :].sum()
+    return tally if in_hubs <= HUB_SHARE * pattern.nnz else np.zeros_like(tally)
 
 
 def _first_candidates(pattern: Sparse, dissection: Dissection, team: Team) -> list[Elimination]:
@@ -98,10 +99,8 @@ def choose_elimination(pattern: Sparse, team: Team) -> Elimination:
     candidates = _first_candidates(pattern, dissection, team)
     operations = [candidate.operations for candidate in candidates]
     # Where levels halve the work of minimum degree, they are as good as any separators.
-    if (
-        min(operations) > max(HEAVY, HEAVY_FOR_AN_ENTRY * pattern.nnz, operations[0] / 2)
-        and _mesh_lengths(pattern).any()
-    ):
+    heavy = min(operations) > max(HEAVY, HEAVY_FOR_AN_ENTRY * pattern.nnz, operations[0] / 2)
+    if heavy and _mesh_lengths(pattern).any():
         order = dissection.order(team, min(operations))
         if order is not None:
             candidates.append(eliminate_in_order(pattern, order))

@@ -24,7 +24,7 @@ SPLIT_ROWS = 64
 
 
 class Pulls(NamedTuple):
-    large: Bools
+    large: Bools  # for each front, and a last for the parent of roots
     passed: Ints  # rows of its square that each front passes up
     start: Ints  # where each front's pulls start
     sources: Ints  # for each pull: a descendant, and the range of its rows below that are the front's own columns
@@ -34,16 +34,17 @@ def plan_pulls(parent: Ints, size: Ints, supernode: Ints, row_start: Ints, rows:
     """The pulls, and the multiply-adds of each front's."""
     count, height = len(parent), np.diff(row_start)
     large = np.zeros(count + 1, bool)
-    large[-1] = True  # the parent of roots
+    large[-1] = True
     for s in np.flatnonzero(size > LARGE_FRONT).tolist():
         while not large[s]:
             large[s], s = True, parent[s]
     if not large[:-1].any():
-        return Pulls(large, height, np.zeros(count + 1, np.int64), np.zeros((0, 3), np.int64)), np.zeros(
-            count, np.int64
-        )
+        none = np.zeros(count + 1, np.int64)
+        return Pulls(large, height, none, np.zeros((0, 3), np.int64)), none[:-1]
+    # A front has rows in a large one only if its last row is.
     fronts = np.flatnonzero(height)
     fronts = fronts[large[supernode[rows[row_start[fronts + 1] - 1]]]]
+    # Cut their rows into runs with one owner. Each run that a large front owns is a pull.
     owners, ends = supernode.take(rows.take(gather_runs(row_start, fronts))), pointers(height[fronts])
     fresh = np.append(True, owners[1:] != owners[:-1])
     fresh[ends[:-1]] = True
@@ -80,25 +81,17 @@ def pull(
         for i in range(first, height):
             places[i] = local[fronts.rows[base + i]]
         below = matrix_at(panels, fronts.panel_start[d], width, width + height)[:, width:]
-        j, limit = (
-            first + bisect(places, first, height - first, start),
-            first + bisect(places, first, height - first, stop),
-        )
+        j = first + bisect(places, first, height - first, start)
+        limit = first + bisect(places, first, height - first, stop)
         while j < limit:
             end = min(limit, last if j < last and last - first > SPLIT_ROWS else j + TILE_COLUMNS)
             bottom = min(last, end)
             top, left, rows, columns = places[first], places[j], bottom - first, end - j
             in_place = places[bottom - 1] - top < rows and places[end - 1] - left < columns
-            out = (
-                panel[top : top + rows, left : left + columns] if in_place else matrix_at(tile, 0, rows, columns)[:, :]
-            )
-            product(
-                out,
-                below[:, first:bottom].T,
-                below[:, j:end],
-                -1.0,
-                ADD * in_place + UPPER * (j == first and end <= last),
-            )
+            target = panel[top : top + rows, left : left + columns]
+            out = target if in_place else matrix_at(tile, 0, rows, columns)[:, :]
+            how = ADD * in_place + UPPER * (j == first and end <= last)
+            product(out, below[:, first:bottom].T, below[:, j:end], -1.0, how)
             if not in_place:
                 exchange(block, 0, 0, out, places[first:bottom], places[j:end], True)
             j = end
