@@ -92,7 +92,7 @@ class Posterior(ABC):
         block, batch = np.empty((len(rows), len(rows))), max(1, SOLVE_ENTRIES // len(self.mean))
         for start in range(0, len(rows), batch):
             chosen = rows[start : start + batch]
-            units = np.zeros((len(chosen), len(self.mean)))
+            units = np.zeros((len(self.mean), len(chosen))).T  # the layout that solves work in
             units[np.arange(len(chosen)), chosen] = 1
             block[start : start + batch] = self.solve(units)[:, rows]
         # A column is accurate against its own variable's spread, so take each entry from the narrower one.

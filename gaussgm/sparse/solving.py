@@ -27,7 +27,7 @@ def solve(problem: Problem, job: Job | None = None, J: Sparse | None = None) -> 
     if not lengths.all():
         return _without_empty_rows(problem, job, J)
     wide, by_rows = low_rank_rows(problem.A), partial(Stiff, problem, job)
-    if problem.variances[~wide].all():
+    if wide is not None and problem.variances[~wide].all():
         with suppress(TooStiff):
             return Mild(problem, job, wide, J, by_rows)
     return by_rows()

@@ -12,11 +12,13 @@ from gaussgm.sparse.plan import Plan
 from gaussgm.sparse.problem import Problem
 
 # Entries of a row from which a low-rank correction, and a chain of partial sums, cost less than its clique.
-LOW_RANK_LENGTH, PARTIAL_SUM_LENGTH = 100, 256
+LOW_RANK_LENGTH, PARTIAL_SUM_LENGTH = 100, 40
 # Long rows that overlap share one clique. They are wide only if their length is this many times their number.
 LENGTH_PER_ROW = 16
 # A correction takes two dense vectors for each row. These bound their number, and beyond the first few their size.
 FEW_ROWS, MANY_ROWS, CORRECTION_ENTRIES = 16, 512, 2**25
+# Failing that, Cholesky on their cliques beats the row rule while those have this many entries for each of the rows'.
+CLIQUE_ENTRIES = 128
 # The share of a variance that a correction must leave. Its terms are less accurate than a float's last bit.
 LEAST_SHARE = MAGNIFICATION**-0.5
 
@@ -31,11 +33,13 @@ def wide_rows(A: Sparse, shortest: int) -> Bools:
     return wide
 
 
-def low_rank_rows(A: Sparse) -> Bools:
-    """The wide rows, or none if they are too many for a correction."""
+def low_rank_rows(A: Sparse) -> Bools | None:
+    """The rows to keep out of J. None if they are too many for a correction, and too long to go in."""
     wide = wide_rows(A, LOW_RANK_LENGTH)
-    affordable = np.count_nonzero(wide) <= np.clip(CORRECTION_ENTRIES // max(A.shape[1], 1), FEW_ROWS, MANY_ROWS)
-    return wide if affordable else np.zeros_like(wide)
+    if np.count_nonzero(wide) <= min(max(CORRECTION_ENTRIES // max(A.shape[1], 1), FEW_ROWS), MANY_ROWS):
+        return wide
+    cliques = np.square(np.diff(A.indptr)[wide], dtype=float).sum()
+    return np.zeros_like(wide) if cliques <= CLIQUE_ENTRIES * A.nnz else None
 
 
 def pinned(J: Sparse, B: Sparse) -> tuple[Sparse, Ints, Floats]:
@@ -159,10 +163,8 @@ def as_partial_sums(problem: Problem, wide: Bools, plan: Plan) -> tuple[Problem,
     # A sum goes just before the front where its two neighbours' paths meet, which is the highest parent between them.
     meeting = np.maximum.reduceat(parent, front)
     meeting[last] = front[last]
-    order = np.argsort(
-        np.concatenate([2 * front_of[fronts.rank] + 1, 2 * meeting]) * (size + new)
-        + np.append(fronts.rank, np.arange(new))
-    )
+    # Sums that meet at one front go in the order in which they were made, so that each row has one at a time in play.
+    order = np.lexsort((np.append(fronts.rank, front), np.append(2 * front_of[fronts.rank] + 1, 2 * meeting)))
     widened = densities.widened(problem, np.arange(size), size + new)
     z, variances = np.pad(problem.z, (new, 0)), np.pad(problem.variances, (new, 0))
     return widened._replace(A=A, z=z, variances=variances), order.astype(np.int32), new

@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 
 import gaussgm as gm
 from benchmarks import gallery, stiff
+from gaussgm.sparse.stiff import Stiff
 
 LOG_2PI = np.log(2 * np.pi)
 
@@ -131,3 +132,33 @@ def test_the_besag_model_of_germany(data, intercept):
     mean, cov, log_integral = constrained(J, A.T @ (y / noise), B, [0])
     prior = np.log(np.linalg.eigvalsh(Q)[1:]).sum() - (n - 1) * LOG_2PI
     assert_matches(gm.exact(f), mean, cov, log_integral + (prior - (LOG_2PI + np.log(noise) + y**2 / noise).sum()) / 2)
+
+
+def test_a_table_whose_rows_and_columns_sum_to_zero(rng):
+    side = 60
+    y, unit, ones = rng.standard_normal((side, side)), sparse.eye_array(side), np.ones((1, side))
+    f = gm.FactorGraph()
+    f.add_variables(range(y.size))
+    f.add_measurements(sparse.eye_array(y.size), y.ravel(), cov=1)
+    f.add_measurements(sparse.vstack([sparse.kron(unit, ones), sparse.kron(ones, unit)]), np.zeros(2 * side), cov=0)
+    result = gm.exact(f)
+    assert_allclose(result.mean, (y - y.mean(0) - y.mean(1)[:, None] + y.mean()).ravel(), atol=1e-12)
+    assert_allclose(result.var, (1 - 1 / side) ** 2, rtol=1e-12)
+
+
+def test_many_long_noisy_sums(rng):
+    y = rng.standard_normal((520, 300))
+    f = gm.FactorGraph()
+    f.add_variables(range(y.size))
+    f.add_measurements(sparse.eye_array(y.size), y.ravel(), cov=1)
+    f.add_measurements(sparse.kron(sparse.eye_array(520), np.ones((1, 300))), np.zeros(520), cov=2)
+    assert_allclose(gm.exact(f).mean, (y - y.sum(1, keepdims=True) / 302).ravel(), atol=1e-12)
+
+
+def test_partial_sums_that_cancel_leave_no_false_constraint(monkeypatch):
+    monkeypatch.delattr(Stiff, "_softened")
+    f = stiff.surveyed_grid(200, 0, 1)
+    anchored = gm.exact(f).mean
+    f.remove_factor(f.factors[-1])
+    f.add_measurement(dict.fromkeys(range(200 * 200), 1), 0, cov=0)
+    assert_allclose(gm.exact(f).mean, anchored - anchored.mean(), atol=1e-10)
