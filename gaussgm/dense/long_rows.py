@@ -7,7 +7,7 @@ row in its last bit. Rounding an entry is not: in a loop of tight rows it invent
 import math
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.core.tolerances import SHADOW_MARGIN
+from gaussgm.core.tolerances import LONG_CANCELLED, SHADOW_MARGIN
 from gaussgm.dense.pairs import (
     ONE,
     ZERO,
@@ -32,6 +32,11 @@ LEADS = 1024.0
 # The range of a variance that is neither 0 nor inf. A row is scaled down well before it leaves that.
 TINY, VAST, UNWIELDY = 2.0**-1010, 2.0**1010, 2.0**900
 SHRINK = 2.0**-250
+# Along a chain of exact rows, an entry can fade step by step. This far below the largest it may not lead the row, which
+# would overflow the others.
+FADED = SHRINK
+# A sum that cancels whatever the input is has no shadow, but still has the rounding of the steps that led to it.
+FAINTEST_SHADOW = 1024 * LONG_CANCELLED
 
 
 @helper
@@ -46,6 +51,12 @@ def clear(variances: Floats) -> None:
     """Know nothing. A row of the triangle whose variance is inf is never read."""
     for i in range(len(variances)):
         variances[i] = math.inf
+
+
+@inline
+def _shrink(row: Floats, start: int) -> None:
+    for j in range(start, row.shape[1]):
+        set_entry(row, 0, j, (row[0, j] * SHRINK, row[1, j] * SHRINK))
 
 
 @helper
@@ -77,8 +88,7 @@ def add_row(triangle: Floats, variances: Floats, row: Floats, variance: float, s
         if row[0, i] == 0.0:
             continue
         if variance > UNWIELDY:
-            for j in range(i, row.shape[1]):
-                set_entry(row, 0, j, (row[0, j] * SHRINK, row[1, j] * SHRINK))
+            _shrink(row, i)
             variance, log_scale = variance * SHRINK * SHRINK, log_scale + math.log(SHRINK)
         a, known = entry(row, 0, i), variances[i]
         if not a[0] * known * a[0] <= LEADS * variance:
@@ -115,10 +125,21 @@ def add_exact_row(
     """
     count = len(numbers)
     for i in range(count):
-        a, da = entry(row, 0, i), entry(shadow, 0, i)
-        if a[0] == 0.0:
+        if row[0, i] == 0.0:
             continue
-        if numbers[i] < 0 or number < numbers[i]:
+        largest = 0.0
+        for j in range(i, count):
+            largest = max(largest, abs(row[0, j]))
+        if largest * FADED > 1.0:
+            _shrink(row, i)
+            _shrink(shadow, i)
+            largest, log_leads[number] = largest * SHRINK, log_leads[number] - math.log(SHRINK)
+        a, da = entry(row, 0, i), entry(shadow, 0, i)
+        faded = abs(a[0]) < FADED * largest
+        if faded and numbers[i] < 0:
+            set_entry(row, 0, i, ZERO)
+            continue
+        if numbers[i] < 0 or (number < numbers[i] and not faded):
             _exchange(triangle, i, row, a)
             for j in range(i, count):
                 displaced, u = entry(shadows, i, j), triangle[2 * i, j]
@@ -135,7 +156,8 @@ def add_exact_row(
                 value = plus_product(entry(row, 0, j), entry(triangle, i, j), negated(a))
                 first = shadow[0, j] - a[0] * shadows[2 * i, j] - da[0] * u
                 second = shadow[1, j] - a[0] * shadows[2 * i + 1, j] - da[1] * u
-                vanishes = j == i or (j < count and abs(value[0]) <= SHADOW_MARGIN * (abs(first) + abs(second)))
+                doubt = abs(first) + abs(second) + FAINTEST_SHADOW * abs(a[0] * u)
+                vanishes = j == i or (j < count and abs(value[0]) <= SHADOW_MARGIN * doubt)
                 set_entry(row, 0, j, ZERO if vanishes else value)
                 set_entry(shadow, 0, j, ZERO if vanishes else (first, second))
     log_leads[number] = math.nan

@@ -8,7 +8,7 @@ from typing import ParamSpec
 import numpy as np
 from scipy import sparse
 
-from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, pointers, run_numbers
+from gaussgm.core.arrays import LOG_2PI, Bools, Floats, Ints, Sparse, pointers, run_numbers
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import pairs
 from gaussgm.runtime import LANES, Progress, Team, aligned_rows, kernel
@@ -45,6 +45,7 @@ class RowFactor:
         variances: D.
         exact: Which rows of U are combinations of the problem's exact rows.
         dropped: The exact rows of the problem that earlier ones imply.
+        log_leads: The log of the determinant that takes the other exact rows to those of U.
     """
 
     def __init__(self, problem: Problem, job: Job) -> None:
@@ -55,7 +56,7 @@ class RowFactor:
         self.centre = np.zeros(size) if potential is None else potential.centre
         self._sizes = np.diff(fronts.first) + np.diff(fronts.row_start).astype(np.int64)
         self._panels, self.variances = np.zeros(2 * fronts.panel_start[-1]), np.full(size, np.inf)
-        self._terms, self._log_leads = np.zeros((len(self._sizes), 2)), 0.0
+        self._terms, self.log_leads = np.zeros((len(self._sizes), 2)), 0.0
         self.log_evidence, self.dropped = problem.constant, np.zeros(0, np.int64)
 
         z = pairs.lengthened(problem.z)
@@ -144,8 +145,8 @@ class RowFactor:
 
         self._walk("constraints", run)
         self.dropped = np.flatnonzero(np.isnan(log_leads))
-        self._log_leads = float(np.nansum(log_leads))
-        self.log_evidence -= self._log_leads
+        self.log_leads = float(np.nansum(log_leads))
+        self.log_evidence -= self.log_leads
 
     def _absorb(self, potential: Potential, store: row_fronts.Store) -> None:
         values, self._terms[:] = self.plan.values_of(potential.J), 0
@@ -209,9 +210,13 @@ class RowFactor:
         """Turn rows of white noise into rows with covariance Cov."""
         return self._through(noise, forward=False)
 
+    def log_widths(self) -> Floats:
+        """log sqrt(2 pi D), for each row of U that is not exact."""
+        return np.asarray(LOG_2PI + np.log(self.variances[~self.exact])) / 2
+
     def logdet(self) -> float:
         """log det J. Each exact row must define a variable, with a coefficient of 1, and J is that of the others."""
-        return -float(np.log(self.variances[~self.exact]).sum()) + 2 * self._log_leads
+        return -float(np.log(self.variances[~self.exact]).sum()) + 2 * self.log_leads
 
     def selected_inverse(self) -> Floats:
         """Cov on the plan's pattern. One of each symmetric pair of entries is filled in, and the other is zero."""

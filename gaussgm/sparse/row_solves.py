@@ -47,7 +47,8 @@ def _settle(x: Floats, lane: int, panel: Floats, k: int, stop: int, first: int, 
             known = load_pair(x, first + j if gathered or j < width else int(rows[j - width]), lane)
             term = rough_product(known, negated(entry(panel, k, j)))
             total, largest = rough_sum(total, term), larger(largest, term[0])
-    store_pair(x, first + k, lane, unless_cancelled(tidied(total), largest))
+    # A solve keeps what rounding leaves, because that is how its caller sees rounding grow.
+    store_pair(x, first + k, lane, unless_cancelled(tidied(total), largest) if gathered else tidied(total))
 
 
 @kernel

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gaussgm.core.arrays import Floats, Sparse
 from gaussgm.core.checks import canonical
-from gaussgm.core.tolerances import EPSILON, MAGNIFICATION, MEAN_ERROR
+from gaussgm.core.tolerances import EPSILON, LONG_CANCELLED, MAGNIFICATION, MEAN_ERROR
 from gaussgm.dense import pairs
 from gaussgm.dense.long_rows import TINY
 from gaussgm.sparse import densities, determinacy, row_factor, wide
@@ -24,10 +24,12 @@ from gaussgm.sparse.row_factor import RowFactor
 # What double-double arithmetic resolves, against the size of a sum's terms, with room left for MAGNIFICATION.
 RESOLUTION = EPSILON**2 * MAGNIFICATION
 # The least noise that rows are given, against their terms, at each further attempt. All are below a float's last bit.
-FLOORS = (8 * RESOLUTION, 2.0**-64, EPSILON / 4)
+FLOORS = (2.0**-70, 2.0**-62, EPSILON / 4)
 LEAST_VARIANCE = 2.0**-900
 # How closely a kept exact row must hold, against its terms: deciding rank may have changed its last few digits.
 EXACT_ROW_ERROR = 2.0**-36
+# How closely two ways to sum the evidence must agree, against its terms. Each term has been rounded many times.
+EVIDENCE_ERROR = 2.0**-40
 # The rough solve that sizes the variables weighs no row more than this above the usual, and adds this to J's diagonal.
 ROUGH_WEIGHT, ROUGH_RIDGE, ROUGH_DRAWS = 2.0**20, 2.0**-40, 4
 
@@ -39,6 +41,7 @@ class OutOfReach(Exception):
 class Solution(NamedTuple):
     factor: RowFactor
     mean: Floats  # long
+    residuals: Floats
     draw: Floats
     error: Floats  # about what rounding has done to the mean and the draw
 
@@ -59,28 +62,43 @@ def _solved(problem: Problem, job: Job) -> Solution:
     z, zeros = factor.z, np.zeros(len(factor.variances))
     noise = np.sqrt(factor.variances) * rng.uniform(0.5, 1.5, len(zeros)) * rng.choice([-1, 1], len(zeros))
     high, low = pairs.plus((z[::2], z[1::2]), (noise, zeros))
-    both = pairs.interleaved(high, low + high * rng.uniform(-1, 1, len(zeros)) * EPSILON**2)
+    both = pairs.interleaved(high, low + high * rng.uniform(-1, 1, len(zeros)) * LONG_CANCELLED)
     highs, lows = factor.back_substituted(z, pairs.lengthened(noise), both).transpose(2, 0, 1)
     x: tuple[Floats, Floats] = highs[0], lows[0]
     error = pairs.plus(pairs.plus(x, (highs[1], lows[1])), (-highs[2], -lows[2]))[0]
-    return Solution(factor, pairs.interleaved(*pairs.plus(x, (factor.centre, zeros))), highs[1], error)
+    mean = pairs.interleaved(*pairs.plus(x, (factor.centre, zeros)))
+    return Solution(factor, mean, row_factor.residuals(problem.A, problem.z, mean)[::2], highs[1], error)
 
 
 def _is_sound(problem: Problem, solution: Solution) -> bool:
-    """Whether substitution has kept its digits. Along a chain of exact rows it can lose some at every link."""
+    """Whether rounding has stayed small. Along a chain of exact rows it can grow at every link."""
     factor, mean, draw = solution.factor, np.abs(solution.mean[::2]), np.abs(solution.draw)
     if not (factor.variances[~factor.exact] > TINY).all():
         return False
-    kept = np.delete(np.arange(len(problem.z)), factor.dropped)
-    kept = kept[problem.variances[kept] == 0]
-    A, z = problem.A[kept], problem.z[kept]
-    sizes = abs(A) @ (mean + draw) + np.abs(z)
+    magnitudes, exact = abs(problem.A), problem.variances == 0
+    sizes = magnitudes @ (mean + draw) + np.abs(problem.z)
     # A variable that exact rows make zero is left with the rounding of their other terms.
-    allowed = MEAN_ERROR * draw + EPSILON / 64 * mean + RESOLUTION * determinacy.reach(A, sizes)
-    misfits = np.abs(row_factor.residuals(A, z, solution.mean)[::2])
-    return bool(
-        (np.abs(solution.error) <= allowed).all() and (misfits <= EXACT_ROW_ERROR * sizes + abs(A) @ allowed).all()
-    )
+    blur = RESOLUTION * (mean + determinacy.reach(problem.A[exact], sizes[exact]) if exact.any() else mean)
+    allowed = MEAN_ERROR * draw + EPSILON / 64 * mean + blur
+    broken = exact & ~(np.abs(solution.residuals) <= EXACT_ROW_ERROR * sizes + magnitudes @ allowed)
+    broken[factor.dropped] = False
+    if broken.any() or not (np.abs(solution.error) <= allowed).all():
+        return False
+    return _evidence_adds_up(problem, solution, magnitudes @ blur + RESOLUTION * sizes)
+
+
+def _evidence_adds_up(problem: Problem, solution: Solution, blur: Floats) -> bool:
+    """Whether the elimination's evidence is the density at the mean times the volume. `blur` is each residual's."""
+    factor, noisy, potential = solution.factor, problem.variances > 0, problem.potential
+    terms = [densities.log_normals(solution.residuals, problem.variances), factor.log_widths()]
+    white = blur[noisy] / np.sqrt(problem.variances[noisy])
+    doubt = white @ (white + np.abs(solution.residuals[noisy]) / np.sqrt(problem.variances[noisy]))
+    if potential is not None:
+        offset = solution.mean[::2] - potential.centre
+        terms.append((potential.h - potential.J @ offset / 2) * offset)
+        doubt += EVIDENCE_ERROR * np.abs(solution.mean[::2]) @ (abs(potential.J) @ np.abs(offset) + np.abs(potential.h))
+    every = np.concatenate([*terms, [problem.constant, -factor.log_leads, -factor.log_evidence]])
+    return bool(abs(every.sum()) <= MEAN_ERROR + doubt + EVIDENCE_ERROR * (np.abs(every).sum() + len(every)))
 
 
 def _is_repeatable(problem: Problem, solution: Solution, job: Job) -> bool:
@@ -152,7 +170,9 @@ class Stiff(Posterior):
             raise OutOfReach
         self._row_variances = solved.variances
         self._factor, self.mean = solution.factor, solution.mean[::2].copy()
-        self.residuals = row_factor.residuals(problem.A, problem.z, solution.mean)[::2]
+        self.residuals = solution.residuals
+        if solved is not problem:
+            self.residuals = row_factor.residuals(problem.A, problem.z, solution.mean)[::2]
         if len(factor.dropped):
             require_agreement(problem, factor.dropped, self.mean, self.residuals, job)
 

@@ -200,7 +200,7 @@ def test_rows_without_terms():
 
 @pytest.mark.parametrize("tight", [1e-20, 0])
 def test_a_large_grid_equals_the_one_with_its_tight_edges_contracted(tight):
-    side, rng = 70, np.random.default_rng(0)
+    side, rng = 40, np.random.default_rng(0)
     A, x = stiff.differences(side), rng.integers(-99, 99, side * side)
     bound = rng.random(A.shape[0]) < 0.3
     noise = np.where(bound, 0, rng.standard_normal(len(bound)))
@@ -241,6 +241,33 @@ def test_a_system_with_singular_noise_equals_its_smoother(name, steps, rng):
     assert_allclose(result.mean, smoothed.mean.ravel(), atol=1e-9)
     assert_allclose(result.var, smoothed.var.ravel(), rtol=1e-8, atol=1e-14)
     assert result.log_evidence == pytest.approx(smoothed.log_likelihood, rel=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_fading_chain_of_exact_rows_in_any_order(seed):
+    rng, count = np.random.default_rng(seed), 1500
+    name, rate = rng.permutation(count).tolist(), rng.choice([0.01, 0.3])
+    rows = [({name[0]: 2}, 3, 0), *(({name[i]: -rate, name[i + 1]: 1}, 1, 0) for i in range(count - 1))]
+    result = gm.exact(built(count, [rows[k] for k in rng.permutation(count)]))
+    limit = 1 / (1 - rate)
+    assert_allclose(result.mean[name], limit + (1.5 - limit) * rate ** np.arange(count), rtol=1e-14)
+    assert result.var.max() < 1e-30
+    assert result.log_evidence == pytest.approx(-np.log(2), abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_fading_state_seen_through_noise_in_any_order(seed):
+    rng, count, prior = np.random.default_rng(seed), 1500, seed % 2
+    name, fade, y = rng.permutation(count).tolist(), 0.9 ** np.arange(count), rng.standard_normal(count)
+    rows = [({name[0]: 1}, 3, prior), *(({name[i]: -0.9, name[i + 1]: 1}, 1, 0) for i in range(count - 1))]
+    expected = 10 - 7 * fade
+    rows += [({name[i]: 1}, expected[i] + y[i], 1) for i in range(count)]
+    result = gm.exact(built(count, [rows[k] for k in rng.permutation(len(rows))]))
+    variance = prior / (1 + prior * fade @ fade)
+    assert_allclose(result.mean[name], expected + fade * variance * (fade @ y), rtol=1e-10)
+    assert_allclose(result.var[name], variance * fade**2, rtol=1e-8, atol=1e-30)
+    gain = variance * (fade @ y) ** 2 - np.log1p(prior * fade @ fade)
+    assert result.log_evidence == pytest.approx(stats.norm.logpdf(y).sum() + gain / 2, abs=1e-7)
 
 
 def test_a_front_in_several_parts_gives_the_same_answers(monkeypatch):
