@@ -14,8 +14,9 @@ import numba
 from llvmlite import binding
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import codegen, compiler, compiler_machinery, ir, lowering, typed_passes
+from numba.core import codegen, compiler, compiler_machinery, ir, ir_utils, lowering, typed_passes, untyped_passes
 
+from gaussgm.runtime import primitives
 from gaussgm.runtime.compiler import shortcuts
 
 
@@ -153,12 +154,35 @@ class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
         return changed
 
 
+@compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
+class _NotInterpreted(compiler_machinery.FunctionPass):  # type: ignore[misc]
+    """Make `interpreted()` a constant. The branch for Python is then dropped untyped, so it may use NumPy."""
+
+    _name = "gaussgm_not_interpreted"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            names = set()
+            for statement in block.find_insts(ir.Assign):
+                value = statement.value
+                if isinstance(value, ir.Global | ir.FreeVar) and value.value is primitives.interpreted:
+                    names.add(statement.target.name)
+                elif isinstance(value, ir.Expr) and value.op == "call" and value.func.name in names:
+                    statement.value = ir.Const(False, value.loc)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
 class KernelCompiler(compiler.CompilerBase):  # type: ignore[misc]
     def define_pipelines(self) -> list[Any]:
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.passes = [
             (_Lowering if step is typed_passes.NativeLowering else step, name) for step, name in pipeline.passes
         ]
+        pipeline.add_pass_after(_NotInterpreted, untyped_passes.IRProcessing)
         pipeline.finalize()
         return [pipeline]
 
