@@ -44,6 +44,7 @@ nav:
       - results.md
   - Inside:
       - exact-method.md
+      - kalman-method.md
       - architecture.md
       - benchmarks.md
 exclude_docs: "*.py"

@@ -17,9 +17,7 @@ from gaussgm.kalman.row_filter import filter_rows, take_row_work
 from gaussgm.kalman.row_smoother import smooth_rows, take_merging
 from gaussgm.kalman.scoring import score_covariances, take_scoring
 from gaussgm.kalman.smoother import smooth_covariances, take_backward
-from gaussgm.kalman.vectors import FEW
 from gaussgm.kalman.workspace import Fields, new_memory, size_for
-from gaussgm.runtime import LANES
 
 # Arithmetic in one call of a kernel, between which Ctrl-C is heard.
 WORK_PER_CALL = 500_000_000
@@ -39,16 +37,8 @@ class Plan(NamedTuple):
 def plan_for(d: int, p: int, correlated: int, sets: int) -> Plan:
     memory = max(size_for(layout, d, p, correlated, sets) for layout in (take_row_work, take_forward, take_backward))
     work = (2 * d + 2 * p + sets) * d * d + (correlated * (p + d) + 2 * d * sets) * p + 150
-    lanes = -(-d // LANES)
-    row = d // 2 + 1 if d <= FEW else 3 * lanes
-    covariance_cost = 40 + row * ((2 + 2 * p + sets) * d + 6 * p * sets) + 6 * correlated * p * lanes
-    return Plan(
-        (d, p, correlated, sets),
-        memory,
-        work,
-        covariance_cost,
-        (100 + 10 * d * (d + 2 * p)) * (lanes + 1 + sets // LANES),
-    )
+    covariance_cost = 30 + d + d**3 // 2000 + (10 + 4 * sets + 4 * correlated) * p + 3 * sets
+    return Plan((d, p, correlated, sets), memory, work, covariance_cost, (100 + 20 * d * (d + p)) * (1 + sets // 8))
 
 
 class Job(NamedTuple):
@@ -166,7 +156,7 @@ class Batch:
         sizes, steps = (*job.plan.sizes, self._diffuse, tags, self._columns), sum(self.cursors["switch"].tolist())
         filtered = self._laws, self._laters, self._record, job.noise_roots, self._units, self._weights, self._free[:]
         work = np.zeros(1, TALLY), self._gradient, new_memory(size_for(take_merging, *sizes)), sizes
-        self._repeat(smooth_rows, steps, 3 * job.plan.row_cost, *filtered, *work)
+        self._repeat(smooth_rows, steps, 2 * job.plan.row_cost, *filtered, *work)
 
     def rooted(self) -> Ints:
         """The rows of the record that are in row form."""

@@ -12,8 +12,7 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
-from gaussgm.dense.blocks import multiply
-from gaussgm.kalman.vectors import add_scaled, assign, dot, fill
+from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, multiply, part, set_part, stride
 from gaussgm.kalman.weighted import (
     Stack,
     length,
@@ -25,13 +24,10 @@ from gaussgm.kalman.weighted import (
 )
 from gaussgm.kalman.workspace import Fields, Memory, jitter, take, take_indices
 from gaussgm.runtime import (
-    LANES,
     helper,
     inline,
-    load,
     magnitudes,
     matrix_at,
-    store,
     zero_within,
 )
 
@@ -141,9 +137,9 @@ def subtract(belief: Belief, j: int, a: float, vector: Floats) -> None:
     for s in range(SHADOWS):
         for i in range(len(vector)):
             belief.shadows[SHADOWS * j + s, i] += EPSILON * jitter(s + SHADOWS * j, i) * a * vector[i]
-    for i in range(0, len(vector), LANES):
-        own = load(vectors, j, i)
-        store(vectors, j, i, zero_within(own - load(row, 0, i) * a, magnitudes(own) * CANCELLED))
+    for i in range(0, len(vector), stride(len(vector))):
+        own = part(vectors, j, i)
+        set_part(vectors, j, i, zero_within(own - part(row, 0, i) * a, magnitudes(own) * CANCELLED))
 
 
 @helper

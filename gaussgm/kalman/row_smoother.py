@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from gaussgm.core.arrays import Floats
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
-from gaussgm.dense.blocks import multiply
 from gaussgm.kalman import row_steps
 from gaussgm.kalman.diffuse import SHADOWS, Belief, take_belief
 from gaussgm.kalman.gradient import Gradient, Terms, add_terms, recorrelate, take_terms
@@ -21,7 +20,7 @@ from gaussgm.kalman.records import DONE, SMOOTHING_ROWS, Free, Record, retreat
 from gaussgm.kalman.row_filter import write_free, write_law
 from gaussgm.kalman.row_steps import Motion, take_motion
 from gaussgm.kalman.steps import TRUSTED
-from gaussgm.kalman.vectors import add_scaled, assign, dot, fill
+from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, multiply
 from gaussgm.kalman.weighted import Factor, Stack, compress, decorrelate, factorise, put, take_stack, transform
 from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts

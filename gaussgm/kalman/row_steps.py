@@ -44,8 +44,8 @@ EXACT_CANCELLED = 64 * CANCELLED
 # Real leads shrink from one direction to the next, as the terms of a Taylor series do. If the last is within this
 # factor of rounding, the next may be under it.
 GAP = 1e5
-# How far a noiseless reading may miss its prediction, in units of the rounding in the two.
-ALLOWED_MISS = 16.0
+# How far a noiseless reading may miss its prediction, in units of the rounding in the two. It was computed too.
+ALLOWED_MISS = 256.0
 # Rotations mix the sources' means in units of their deviations, so one of more than this would spoil the heavy ones'.
 FAR = 1024.0
 

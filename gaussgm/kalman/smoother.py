@@ -3,13 +3,12 @@
 from typing import Any, NamedTuple
 
 from gaussgm.core.arrays import Floats
-from gaussgm.dense.blocks import multiply
 from gaussgm.kalman import steps
 from gaussgm.kalman.filter import SETTLING_PERIOD
 from gaussgm.kalman.readings import UNSET, Readings, aim, take_readings
 from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, Gains, Record, retreat
 from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
-from gaussgm.kalman.vectors import assign, fill, row_times
+from gaussgm.kalman.vectors import assign, fill, multiply, row_times
 from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (

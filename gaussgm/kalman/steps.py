@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import ROUNDING
-from gaussgm.dense.blocks import multiply
-from gaussgm.kalman.vectors import add_outer, add_scaled, assign, dot, row_times, symmetrise, transpose
+from gaussgm.kalman.vectors import add_outer, add_scaled, assign, dot, multiply, row_times, symmetrise, transpose
 from gaussgm.kalman.workspace import Memory, jitter, take, take_indices, take_vector
 from gaussgm.runtime import (
     LANES,
     inline,
+    interpreted,
     load,
     store,
 )
@@ -73,7 +73,7 @@ def set_map(B: Map, A: Floats, forwards: bool, lasting: bool) -> None:
     else:
         assign(B.transposed, A)
     B.starts[d] = -1
-    if lasting and d >= SPARSE_STATES:
+    if lasting and d >= SPARSE_STATES and not interpreted():
         for i in range(d):
             B.starts[i] = count
             for k in range(d):

@@ -1,14 +1,41 @@
-"""Short vectors and small contiguous matrices: plain loops on a few entries, and lanes on more."""
+"""Short vectors and small contiguous matrices: by NumPy as Python, and by loops or lanes once compiled."""
+
+import numpy as np
 
 from gaussgm.core.arrays import Floats
-from gaussgm.runtime import LANES, inline, load, matrix_at, splat, store, sum_of, transpose_tile
+from gaussgm.dense import blocks
+from gaussgm.runtime import LANES, inline, interpreted, load, matrix_at, splat, store, sum_of, transpose_tile
 
 # Up to this many entries, plain loops beat lanes.
 FEW = 4
 
 
 @inline
+def stride(width: int) -> int:
+    """How much of a row `part` and `set_part` take: lanes once compiled, and as Python all of it."""
+    return max(width, 1) if interpreted() else LANES
+
+
+@inline
+def part(matrix: Floats, i: int, j: int) -> Floats:
+    if interpreted():
+        return matrix[i].copy()  # type: ignore[no-any-return]
+    return load(matrix, i, j)
+
+
+@inline
+def set_part(matrix: Floats, i: int, j: int, values: Floats) -> None:
+    if interpreted():
+        matrix[i] = values
+    else:
+        store(matrix, i, j, values)
+
+
+@inline
 def fill(matrix: Floats, value: float) -> None:
+    if interpreted():
+        matrix[:] = value
+        return
     flat = matrix_at(matrix, 0, 1, matrix.size)
     for i in range(matrix.size):
         flat[0, i] = value
@@ -17,6 +44,9 @@ def fill(matrix: Floats, value: float) -> None:
 @inline
 def assign(out: Floats, source: Floats) -> None:
     """Fill `out` from the start of `source`."""
+    if interpreted():
+        out.ravel()[:] = source.ravel()[: out.size]
+        return
     target, flat = matrix_at(out, 0, 1, out.size), matrix_at(source, 0, 1, out.size)
     if out.size <= FEW:
         for i in range(out.size):
@@ -28,7 +58,8 @@ def assign(out: Floats, source: Floats) -> None:
 
 @inline
 def dot(x: Floats, y: Floats) -> float:
-    """Over the length of x."""
+    if interpreted():
+        return x.dot(y)  # type: ignore[no-any-return]
     d, total = len(x), 0.0
     if d <= FEW:
         for j in range(d):
@@ -42,7 +73,10 @@ def dot(x: Floats, y: Floats) -> float:
 
 @inline
 def add_scaled(y: Floats, factor: float, x: Floats) -> None:
-    """y += factor x, over the size of y."""
+    """y += factor x, over the length of y."""
+    if interpreted():
+        y += factor * x[: len(y)]
+        return
     out, source = matrix_at(y, 0, 1, y.size), matrix_at(x, 0, 1, y.size)
     if y.size <= FEW:
         for j in range(y.size):
@@ -54,25 +88,30 @@ def add_scaled(y: Floats, factor: float, x: Floats) -> None:
 
 @inline
 def row_times(out: Floats, x: Floats, matrix: Floats) -> None:
-    """out = x @ matrix, for a square matrix."""
+    """For a square matrix."""
     d = len(matrix)
-    if d <= FEW:
+    if interpreted():
+        out[:] = x.dot(matrix)
+    elif d <= FEW:
         for j in range(d):
             total = x[0] * matrix[0, j]
             for k in range(1, d):
                 total += x[k] * matrix[k, j]
             out[j] = total
-        return
-    for j in range(0, d, LANES):
-        even, odd = load(matrix, d - 1, j) * (x[d - 1] if d & 1 else 0.0), splat(0.0)
-        for k in range(0, d - 1, 2):
-            even, odd = even + load(matrix, k, j) * x[k], odd + load(matrix, k + 1, j) * x[k + 1]
-        store(matrix_at(out, 0, 1, d), 0, j, even + odd)
+    else:
+        for j in range(0, d, LANES):
+            even, odd = load(matrix, d - 1, j) * (x[d - 1] if d & 1 else 0.0), splat(0.0)
+            for k in range(0, d - 1, 2):
+                even, odd = even + load(matrix, k, j) * x[k], odd + load(matrix, k + 1, j) * x[k + 1]
+            store(matrix_at(out, 0, 1, d), 0, j, even + odd)
 
 
 @inline
 def add_outer(matrix: Floats, factor: float, x: Floats, y: Floats) -> None:
-    """matrix += factor x y', for a square matrix."""
+    """For a square matrix."""
+    if interpreted():
+        matrix += (factor * x).reshape(-1, 1) * y
+        return
     d, row = len(y), matrix_at(y, 0, 1, len(y))
     for i in range(d):
         scale = factor * x[i]
@@ -85,9 +124,20 @@ def add_outer(matrix: Floats, factor: float, x: Floats, y: Floats) -> None:
 
 
 @inline
+def multiply(out: Floats, a: Floats, b: Floats, alpha: float, beta: float) -> None:
+    """out = alpha a b + beta out. `a` and `b` may be transposed views."""
+    if interpreted():
+        out[:] = alpha * np.dot(a, b) + beta * out if beta else alpha * np.dot(a, b)
+    else:
+        blocks.multiply(out, a, b, alpha, beta)
+
+
+@inline
 def transpose(out: Floats, matrix: Floats) -> None:
     d = len(out)
-    if d <= FEW:
+    if interpreted():
+        out[:] = matrix.T
+    elif d <= FEW:
         for i in range(d):
             for j in range(d):
                 out[i, j] = matrix[j, i]
@@ -99,7 +149,10 @@ def transpose(out: Floats, matrix: Floats) -> None:
 
 @inline
 def symmetrise(out: Floats, matrix: Floats) -> None:
-    """out = (matrix + matrix') / 2. They are different arrays."""
+    """They are different arrays."""
+    if interpreted():
+        out[:] = 0.5 * (matrix + matrix.T)
+        return
     transpose(out, matrix)
     flat, other = matrix_at(out, 0, 1, out.size), matrix_at(matrix, 0, 1, out.size)
     if len(out) <= FEW:

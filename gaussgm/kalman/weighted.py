@@ -8,22 +8,23 @@ A weight may be 0 or inf. M itself is never formed, so terms of any sizes keep t
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, ROUNDING
-from gaussgm.dense.blocks import multiply
 from gaussgm.dense.rows import shares
-from gaussgm.kalman.vectors import add_scaled, assign, fill
+from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, multiply, part, set_part, stride
 from gaussgm.kalman.workspace import Memory, take, take_indices, take_vector
 from gaussgm.runtime import (
     LANES,
     helper,
     inline,
+    interpreted,
     largest,
     load,
     magnitudes,
     matrix_at,
     splat,
-    store,
     sum_of,
     zero_within,
 )
@@ -62,6 +63,8 @@ def take_stack(memory: Memory, at: int, capacity: int, d: int, sides: int) -> tu
 
 @inline
 def length(vector: Floats, units: Floats) -> float:
+    if interpreted():
+        return dot(np.abs(vector), units)
     row, scales, total = matrix_at(vector, 0, 1, len(units)), matrix_at(units, 0, 1, len(units)), splat(0.0)
     for i in range(0, len(units), LANES):
         total = total + magnitudes(load(row, 0, i)) * load(scales, 0, i)
@@ -71,6 +74,8 @@ def length(vector: Floats, units: Floats) -> float:
 @inline
 def product(vector: Floats, other: Floats) -> tuple[float, float]:
     """vector @ other, and the sum of the sizes of its terms."""
+    if interpreted():
+        return dot(vector, other), dot(np.abs(vector), np.abs(other))
     left, right = matrix_at(vector, 0, 1, len(other)), matrix_at(other, 0, 1, len(other))
     total = terms = splat(0.0)
     for i in range(0, len(other), LANES):
@@ -90,10 +95,10 @@ def put(stack: Stack, j: int, vector: Floats, weight: float) -> None:
 
 @inline
 def swap_rows(matrix: Floats, j: int, k: int) -> None:
-    for i in range(0, matrix.shape[1], LANES):
-        first, second = load(matrix, j, i), load(matrix, k, i)
-        store(matrix, j, i, second)
-        store(matrix, k, i, first)
+    for i in range(0, matrix.shape[1], stride(matrix.shape[1])):
+        first, second = part(matrix, j, i), part(matrix, k, i)
+        set_part(matrix, j, i, second)
+        set_part(matrix, k, i, first)
 
 
 @helper
@@ -122,17 +127,17 @@ def rotate(stack: Stack, p: int, j: int, a: float, sources: bool) -> None:
             weights[p], weights[j] = total, c * weights[j]
         else:
             c, g, weights[p], weights[j] = 0.0, 1.0 / a, math.inf, held / a / a
-    for i in range(0, vectors.shape[1], LANES):
-        u, v = load(vectors, p, i), load(vectors, j, i)
-        size = largest(load(sizes, j, i), largest(magnitudes(u), load(sizes, p, i)) * abs(a))
-        store(vectors, p, i, u * c + v * g)
-        store(vectors, j, i, zero_within(v - u * a, size * CANCELLED))
-        store(sizes, j, i, size)
+    for i in range(0, vectors.shape[1], stride(vectors.shape[1])):
+        u, v = part(vectors, p, i), part(vectors, j, i)
+        size = largest(part(sizes, j, i), largest(magnitudes(u), part(sizes, p, i)) * abs(a))
+        set_part(vectors, p, i, u * c + v * g)
+        set_part(vectors, j, i, zero_within(v - u * a, size * CANCELLED))
+        set_part(sizes, j, i, size)
     into_p, from_j, from_p, into_j = (1.0, a, g, c) if sources else (c, g, a, 1.0)
-    for i in range(0, sides.shape[1], LANES):
-        u, v = load(sides, p, i), load(sides, j, i)
-        store(sides, p, i, u * into_p + v * from_j)
-        store(sides, j, i, v * into_j - u * from_p)
+    for i in range(0, sides.shape[1], stride(sides.shape[1])):
+        u, v = part(sides, p, i), part(sides, j, i)
+        set_part(sides, p, i, u * into_p + v * from_j)
+        set_part(sides, j, i, v * into_j - u * from_p)
 
 
 @helper
@@ -208,13 +213,13 @@ def transform(stack: Stack, count: int, matrix: Floats, before: Floats) -> None:
     assign(old, vectors)
     multiply(vectors, old, matrix, 1.0, 0.0)
     for j in range(d):
-        for i in range(0, d, LANES):
-            store(before, j, i, magnitudes(load(before, j, i)))
-            store(matrix, j, i, magnitudes(load(matrix, j, i)))
+        for i in range(0, d, stride(d)):
+            set_part(before, j, i, magnitudes(part(before, j, i)))
+            set_part(matrix, j, i, magnitudes(part(matrix, j, i)))
     multiply(sizes, old, matrix, 1.0, 0.0)
     for j in range(count):
-        for i in range(0, d, LANES):
-            store(vectors, j, i, zero_within(load(vectors, j, i), load(sizes, j, i) * CANCELLED))
+        for i in range(0, d, stride(d)):
+            set_part(vectors, j, i, zero_within(part(vectors, j, i), part(sizes, j, i) * CANCELLED))
 
 
 class Factor(NamedTuple):
@@ -274,6 +279,6 @@ def decorrelate(factor: Factor, size: int, rows: Floats, rounded: bool) -> None:
             i = factor.order[j]
             share = factor.vectors[p, i]
             if share != 0.0:
-                for k in range(0, rows.shape[1], LANES):
-                    taken = load(rows, p, k) * share
-                    store(rows, i, k, zero_within(load(rows, i, k) - taken, magnitudes(taken) * tolerance))
+                for k in range(0, rows.shape[1], stride(rows.shape[1])):
+                    taken = part(rows, p, k) * share
+                    set_part(rows, i, k, zero_within(part(rows, i, k) - taken, magnitudes(taken) * tolerance))

@@ -14,7 +14,7 @@ from gaussgm import templates
 from gaussgm.kalman import passes
 from gaussgm.runtime import compiling_everything
 
-SYSTEMS = int(os.environ.get("GAUSSGM_SYSTEMS", "25"))
+SYSTEMS = 1000 if os.environ.get("GAUSSGM_SWEEP") == "full" else 20
 
 
 def keywords_of(system):
@@ -223,3 +223,8 @@ def test_seasonal_arima_with_gaps_far_from_the_origin(seed):
 def test_an_exact_reading_replaces_a_huge_mean(mode):
     system = templates.local_level(1, initial_mean=-7e15, initial_cov=4e32)
     assert gm.kalman_smoother(system, [0.0448, 0.145]).mean.ravel().tolist() == [0.0448, 0.145]
+
+
+def test_a_computed_sine_is_a_seasonal_without_noise(mode):
+    y = np.sin(2 * np.pi * np.arange(400) / 12)
+    assert_allclose(gm.kalman_smoother(templates.seasonal(12, 1), y).observations.mean[:, 0], y, atol=1e-11)

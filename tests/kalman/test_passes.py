@@ -12,6 +12,7 @@ import gaussgm as gm
 from gaussgm import templates
 from gaussgm.kalman import batch, passes
 from gaussgm.kalman.passes import Passes
+from gaussgm.runtime import compiling_everything
 
 KEYWORDS = {
     "transition": "transition",
@@ -96,7 +97,8 @@ def test_a_sparse_transition_with_an_empty_row(start, rng):
     system = templates.seasonal(19, var=0.1, observation_cov=1) + templates.autoregressive([0.0], 1)
     system = system.replace(initial_cov=start)
     run = Passes.of(system, with_gaps(system.simulate(90, rng)[1], rng, 0.1) if start == 1 else rng.random((90, 1)))
-    assert_same(run.smooth(cross=True), replace(run, row_form=True).smooth(cross=True))
+    with compiling_everything():  # as Python, every transition is dense
+        assert_same(run.smooth(cross=True), replace(run, row_form=True).smooth(cross=True))
 
 
 @pytest.mark.parametrize("start", [1, 1e20, "diffuse"])
