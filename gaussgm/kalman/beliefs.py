@@ -15,7 +15,6 @@ from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.dense import small
 from gaussgm.gaussian import Gaussian
 from gaussgm.kalman import quick_steps
-from gaussgm.kalman.passes import EMPTY
 from gaussgm.kalman.running import Rows, memory_for_rows
 from gaussgm.kalman.start import Start
 from gaussgm.kalman.workspace import memory_for
@@ -155,7 +154,7 @@ class Stepper:
             if run(belief, after, A, shift, Q, bool(overrides), self._floats, self._indices):
                 return after
         self.require_valid(move, overrides)
-        return self._handed_back(self._in_rows(belief).predicted(A, shift, Q, EMPTY, self._row_memory))
+        return self._handed_back(self._in_rows(belief).predicted(A, shift, Q, self._row_memory))
 
     def update(
         self, belief: Belief, view: Equation, y: Floats, overrides: Mapping[str, Any] = NO_OVERRIDES

@@ -55,7 +55,6 @@ def predict(
     A: Floats,
     shift: Floats,
     Q: Floats,
-    root: Floats,
     floats: Floats,
     indices: Ints,
     diffuse: int,
@@ -65,7 +64,7 @@ def predict(
     (_, motion), end = take_row_work((floats, indices), 0, d, 1, 0, 1)
     belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1 + SHADOWS)
     measure_units(belief.sources.units, Parts(A, shift, Q, A[:0], shift[:0], Q[:0]), motion.matrix)
-    row_steps.split_noise(motion.noise, Q, root, 0, belief.sources.units)
+    row_steps.split_noise(motion.noise, Q, Q[:0], 0, belief.sources.units)
     row_steps.predict(belief, after[0], matrix_at(A, 0, d, d), shift, motion)
     _write(belief.sources, law)
     return row_steps.is_finite(belief.sources, after[0]["free"])
@@ -134,13 +133,12 @@ class Rows:
         begin.for_work(_cost(d, 0))(floats, rows._tallies, rows._law, arrays, typical[:], *memory)
         return rows
 
-    def predicted(self, A: Floats, shift: Floats, Q: Floats, root: Floats, memory: Memory) -> "Rows":
-        """`root` is as one entry of `Passes.noise_roots`, with its leading axis, or else empty."""
+    def predicted(self, A: Floats, shift: Floats, Q: Floats, memory: Memory) -> "Rows":
         d, (floats, indices), A, Q = len(A), memory, A[None], Q[None]
         new = Rows(self._floats.copy(), d, self._diffuse, (A, Q), self.earlier, self.age + 1)
         run = predict.for_work(_cost(d, 0))
         if not run(
-            new._floats, self._tallies, new._tallies, new._law, A, shift[None], Q, root, floats, indices, self._diffuse
+            new._floats, self._tallies, new._tallies, new._law, A, shift[None], Q, floats, indices, self._diffuse
         ):
             raise overflow()
         return new
