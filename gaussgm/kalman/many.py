@@ -15,7 +15,7 @@ from gaussgm.kalman.moments import Moments
 from gaussgm.kalman.results import Estimates, FilteredStates, Forecast, SmoothedStates
 from gaussgm.kalman.roster import Roster
 from gaussgm.kalman.runs import Laws, Run
-from gaussgm.kalman.trajectory import Trajectory
+from gaussgm.kalman.trajectory import Tabulated, Trajectory
 
 if TYPE_CHECKING:
     import pandas
@@ -24,7 +24,7 @@ T = TypeVar("T")
 E = TypeVar("E", bound=Estimates)
 
 
-class Many(Mapping[Hashable, T]):
+class Many(Mapping[Hashable, T], Tabulated):
     """Maps the name of each series, or its position in an array, to its own result.
 
     `mean`, `var`, `std` and `cov` have the series on their first axis, and need them to be equally long.
@@ -123,14 +123,6 @@ class Many(Mapping[Hashable, T]):
             last = [display.numbers_text(law) for law in (mean[-1], cov[-1].diagonal())] if len(mean) else ["", ""]
             rows.append([display.printable(str(name)), f"{len(mean):,}", *last])
         return ["series", "steps", "last mean", "last var"], rows
-
-    def __repr__(self) -> str:
-        header, rows = self._table()
-        more = f"\nand {len(self) - len(rows):,} more" if len(self) > len(rows) else ""
-        return f"{self._headline()}\n{display.text_table(header, rows)}{more}"
-
-    def _repr_html_(self) -> str:
-        return display.html_table(self._headline(), *self._table(), len(self))
 
 
 class ManyTrajectories(Many[Trajectory]):

@@ -1,7 +1,8 @@
 """A sequence of Gaussians over time."""
 
 import operator
-from collections.abc import Hashable, Sequence
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence, Sized
 from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 import numpy as np
@@ -22,7 +23,25 @@ def _is_positional(key: Any) -> bool:
     return isinstance(key, int) or (not isinstance(key, tuple) and np.asarray(key).dtype.kind in "iub")
 
 
-class Trajectory(Sequence[Gaussian]):
+class Tabulated(Sized):
+    """Prints as a headline over the first rows of a table."""
+
+    @abstractmethod
+    def _headline(self) -> str: ...
+
+    @abstractmethod
+    def _table(self) -> tuple[list[str], list[list[str]]]: ...
+
+    def __repr__(self) -> str:
+        header, rows = self._table()
+        more = f"\nand {len(self) - len(rows):,} more" if len(self) > len(rows) else ""
+        return f"{self._headline()}\n{display.text_table(header, rows)}{more}"
+
+    def _repr_html_(self) -> str:
+        return display.html_table(self._headline(), *self._table(), len(self))
+
+
+class Trajectory(Sequence[Gaussian], Tabulated):
     """A read-only sequence of `Gaussian`, one for each step. A component not yet determined has variance inf.
 
     Whole numbers index it by position. Any other key, such as a date or a slice of dates, is looked up in y's index.
@@ -131,11 +150,3 @@ class Trajectory(Sequence[Gaussian]):
     def _table(self) -> tuple[list[str], list[list[str]]]:
         shown = zip(self._times[: display.TABLE_ROWS // 2], self.mean, self.var)
         return ["time", "mean", "var"], [[str(t), *map(display.numbers_text, values)] for t, *values in shown]
-
-    def __repr__(self) -> str:
-        header, rows = self._table()
-        more = f"\nand {len(self) - len(rows):,} more" if len(self) > len(rows) else ""
-        return f"{self._headline()}\n{display.text_table(header, rows)}{more}"
-
-    def _repr_html_(self) -> str:
-        return display.html_table(self._headline(), *self._table(), len(self))

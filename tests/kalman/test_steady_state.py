@@ -15,7 +15,7 @@ def assert_close(cov, truth, scale=None, tolerance=1e-7):
     assert (np.abs(cov - truth) <= tolerance * np.outer(scale, scale)).all()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GAUSSGM_SWEEP", 12))))
+@pytest.mark.parametrize("seed", range(400 if os.environ.get("GAUSSGM_SWEEP") == "full" else 12))
 def test_it_solves_the_riccati_equation_in_any_units(seed):
     rng = np.random.default_rng(seed)
     d, p = rng.integers(1, 7), rng.integers(1, 4)

@@ -16,7 +16,7 @@ import gaussgm as gm
 from gaussgm import templates
 from gaussgm.kalman import beliefs
 
-SWEEP = int(os.environ.get("GAUSSGM_SWEEP", 24))
+SWEEP = 400 if os.environ.get("GAUSSGM_SWEEP") == "full" else 24
 STEPS, LAG = 24, 4
 
 
