@@ -166,7 +166,27 @@ def _draw_in(scene: Scene, centres: Points, radii: Points) -> None:
             centres[link.second] = nearer
 
 
-def _at_scale(scene: Scene, points: Points, radii: Points, unit: complex, *, given: bool) -> tuple[Geometry, float]:
+def _write_links(page: _Page, scene: Scene, geometry: Geometry) -> None:
+    for k, link in enumerate(scene.links):
+        for kind, text in _link_texts(link).items():
+            page.write_on((kind, k), text, geometry.paths[k])
+
+
+def _write_notes(page: _Page, scene: Scene, geometry: Geometry) -> None:
+    centres, radii, boxes = geometry.centres, geometry.radii, geometry.boxes
+    for k, ((text, _), (centre, size)) in enumerate(zip(scene.boxes, boxes)):
+        page.write_beside(("box", k), text, centre, size + 1 + 1j, SIDES[[3, 0, 2, 1, 5, 4, 7, 6]])
+    middle = centres.real.sum() / max(len(centres), 1)
+    hanging = {factor: scope[0] for factor, scope in scene.scopes().items() if len(scope) == 1}
+    for k, vertex in enumerate(scene.vertices):
+        if vertex.note:
+            outward = centres[k] - centres[hanging.get(k, k)]
+            sides = SIDES if centres[k].real >= middle else -SIDES.conj()  # the outer side before the inner
+            sides = sides[np.argsort(-(sides / np.abs(sides) * outward.conjugate()).real.round(), kind="stable")]
+            page.write_beside(("note", k), vertex.note, centres[k], radii[k], sides)
+
+
+def _at_scale(scene: Scene, points: Points, radii: Points, unit: complex, *, given: bool) -> tuple[Geometry, int]:
     centres, paths = stretched(points, unit), []
     if not given:
         _draw_in(scene, centres, radii)
@@ -179,21 +199,18 @@ def _at_scale(scene: Scene, points: Points, radii: Points, unit: complex, *, giv
         centre, size = enclosing(np.append(centres[members] - radii[members], centres[members] + radii[members]))
         boxes.append((centre, size + BOX_MARGIN * (1 + 1j)))
     frames = [centre + stretched(np.array([1 + 1j, 1 - 1j, -1 - 1j, -1 + 1j, 1 + 1j]), size) for centre, size in boxes]
-    page = _Page(centres, radii, paths + frames)
-    for k, link in enumerate(scene.links):
-        for kind, text in _link_texts(link).items():
-            page.write_on((kind, k), text, paths[k])
-    for k, ((text, _), (centre, size)) in enumerate(zip(scene.boxes, boxes)):
-        page.write_beside(("box", k), text, centre, size + 1 + 1j, SIDES[[3, 0, 2, 1, 5, 4, 7, 6]])
-    middle = centres.real.sum() / max(len(centres), 1)
-    hanging = {factor: scope[0] for factor, scope in scene.scopes().items() if len(scope) == 1}
-    for k, vertex in enumerate(scene.vertices):
-        if vertex.note:
-            outward = centres[k] - centres[hanging.get(k, k)]
-            sides = SIDES if centres[k].real >= middle else -SIDES.conj()  # the outer side before the inner
-            sides = sides[np.argsort(-(sides / np.abs(sides) * outward.conjugate()).real.round(), kind="stable")]
-            page.write_beside(("note", k), vertex.note, centres[k], radii[k], sides)
-    return Geometry(unit, centres, radii, paths, boxes, page.texts), page.clashes
+    bare, pages = Geometry(unit, centres, radii, paths, boxes, []), list[_Page]()
+    # Whichever texts go first get the best places.
+    for order in ((_write_links, _write_notes), (_write_notes, _write_links)):
+        pages.append(page := _Page(centres, radii, paths + frames))
+        for write in order:
+            write(page, scene, bare)
+        if not page.clashes or len(page.texts) > FEW_TEXTS:
+            break
+    page = min(pages, key=lambda page: page.clashes)
+    return bare._replace(texts=sorted(page.texts, key=lambda text: text.owner[0] in ("box", "note"))), round(
+        page.clashes
+    )
 
 
 def geometry_of(scene: Scene, pos: Values | None = None, *, slack: float = 1) -> Geometry:

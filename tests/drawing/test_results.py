@@ -90,7 +90,9 @@ def test_both_back_ends_write_the_same_texts():
     assert sorted(svg_texts(gm.draw(result)._repr_svg_())) == sorted(lines)
 
 
-@pytest.mark.parametrize("model", [homework(0.3), templates.kalman_factors(LEVEL, [1, 2, 3, 4]), survey()])
+@pytest.mark.parametrize(
+    "model", [homework(0.3), templates.kalman_factors(LEVEL, [1, 2, 3, 4]), survey(), templates.grid((3, 3), 0.2, h=1)]
+)
 def test_texts_keep_apart(model):
     ax = gm.plot.graph(gm.gabp(model))
     ax.figure.canvas.draw()

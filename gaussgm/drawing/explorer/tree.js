@@ -6,7 +6,7 @@ const LETTER_WIDTH = 6;
 /** A factor's name goes below it if nothing else does, and otherwise on the side away from its parent. */
 function writeName(element, { vertex, sums, at, parent, room, scale }) {
   const [letters, side] = [[...data.vertices[vertex].name], sums ? Math.sign(at[0] - parent.at[0]) || 1 : 0];
-  const fitting = scale < 0.75 ? 0 : Math.floor((side ? room - 12 : room) / LETTER_WIDTH);
+  const fitting = scale < 0.75 ? 0 : Math.floor((side ? room - 22 : room) / LETTER_WIDTH);
   const number = data.vertices[vertex].name.match(/[\d, ]*$/)[0]; // which tells it from others of its kind
   const cut = fitting < number.length + 4 ? [] : [...letters.slice(0, fitting - number.length - 1), "\u2026", number];
   element.textContent = (letters.length <= fitting ? letters : cut).join("");
