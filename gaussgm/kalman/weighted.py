@@ -165,9 +165,11 @@ def normalise(stack: Stack, p: int, i: int, sources: bool) -> None:
     for k in range(stack.vectors.shape[1]):
         stack.vectors[p, k] /= a
         stack.sizes[p, k] = min(stack.sizes[p, k] / abs(a), INHERITED * abs(stack.vectors[p, k]))
-    for k in range(stack.sides.shape[1]):
-        stack.sides[p, k] *= a if sources else 1.0 / a
     stack.weights[p] = stack.weights[p] * a * a
+    # A row of no weight says nothing, and its sides would grow until they overflowed.
+    scale = a if sources else 1.0 / a if stack.weights[p] >= LIGHTEST else 0.0
+    for k in range(stack.sides.shape[1]):
+        stack.sides[p, k] *= scale
 
 
 @inline

@@ -228,3 +228,18 @@ def test_an_exact_reading_replaces_a_huge_mean(mode):
 def test_a_computed_sine_is_a_seasonal_without_noise(mode):
     y = np.sin(2 * np.pi * np.arange(400) / 12)
     assert_allclose(gm.kalman_smoother(templates.seasonal(12, 1), y).observations.mean[:, 0], y, atol=1e-11)
+
+
+def test_a_state_that_dies_beside_an_exact_sensor(mode):
+    """Passed back, what later readings say of it loses all its weight."""
+    system = gm.LinearDynamicalSystem(
+        transition=np.diag([1, 0.3, 0.01, 0.01]),
+        observation=[-0.105, -0.206, 0.071, 0.311],
+        process_cov=[0, 0, 0, 1],
+        observation_cov=0,
+        initial_cov=1,
+    )
+    y = system.simulate(700, 1)[1]
+    found, truth = gm.kalman_smoother(system, y), precise.system(y, **keywords_of(system)).smoothed
+    assert_allclose(found.mean, truth.mean, atol=1e-9)
+    assert_allclose(found.var[:20], truth.var[:20], rtol=1e-7)
