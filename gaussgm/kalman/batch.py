@@ -18,6 +18,7 @@ from gaussgm.kalman.row_smoother import smooth_rows, take_merging
 from gaussgm.kalman.scoring import score_covariances, take_scoring
 from gaussgm.kalman.smoother import smooth_covariances, take_backward
 from gaussgm.kalman.workspace import Fields, new_memory, size_for
+from gaussgm.runtime import Size
 
 # Arithmetic in one call of a kernel, between which Ctrl-C is heard.
 WORK_PER_CALL = 500_000_000
@@ -48,6 +49,7 @@ class Job(NamedTuple):
     start: tuple[Floats, Floats, Floats]
     noise_roots: Floats
     plan: Plan
+    sizes: tuple[Size, ...]  # the plan's, which may be fixed at compile time
     uses: int  # how many batches like this the caller expects to run
     advance: Callable[[int], None] | None
     resumed: tuple[Floats, Fields] | None
@@ -137,12 +139,12 @@ class Batch:
 
     def _filter_covariances(self) -> None:
         state = self._laws, self.tallies, self._record, self._gains, self._what
-        self._in_covariance_form(filter_covariances, *state, self._memory, self._job.plan.sizes)
+        self._in_covariance_form(filter_covariances, *state, self._memory, self._job.sizes)
 
     def _smooth_covariances(self) -> None:
         state, sizes = (self._laters, self._record, self._gains), self._job.plan.sizes
         if self._gradient is None:
-            self._in_covariance_form(smooth_covariances, *state, self._memory, sizes)
+            self._in_covariance_form(smooth_covariances, *state, self._memory, self._job.sizes)
         else:
             sizes = *sizes[:3], self._columns
             self._in_covariance_form(

@@ -21,10 +21,12 @@ from gaussgm.kalman.vectors import assign, fill, symmetrise
 from gaussgm.kalman.workspace import Fields, Memory, entry, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
+    Size,
     inline,
     kernel,
     matrix_at,
     on_lanes,
+    size_of,
 )
 
 # Whether a covariance has settled is asked at one step in this many.
@@ -171,7 +173,7 @@ def filter_covariances(
     gain_arrays: tuple[Any, ...],
     what: int,
     memory: Memory,
-    sizes: tuple[int, int, int, int],
+    sizes: tuple[Size, Size, Size, Size],
     budget: int,
 ) -> int:
     """Take the series that are at this stage, for `budget` steps. `laws` has the means, a probe and cov at the switch.
@@ -179,7 +181,8 @@ def filter_covariances(
     `sizes` count the states, the sensors, the correlated sensors and the data sets. Returns how many steps it did.
     """
     parts, record, kept, done = Parts(*part_arrays), Record(*record_arrays), Gains(*gain_arrays), 0
-    (work, _), d, sets = take_forward(memory, 0, *sizes), sizes[0], sizes[3]
+    d, sets = size_of(sizes[0]), size_of(sizes[3])
+    work, _ = take_forward(memory, 0, d, size_of(sizes[1]), size_of(sizes[2]), sets)
     work.readings.seen[0] = UNSET
     fill(work.units, 1.0)
     if len(parts.transition) == 1:

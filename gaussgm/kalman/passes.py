@@ -19,11 +19,14 @@ from gaussgm.kalman.gradient import Gradient
 from gaussgm.kalman.long_precision import LongPass
 from gaussgm.kalman.moments import Moments, Undetermined, overflow
 from gaussgm.kalman.start import Start
+from gaussgm.kalman.vectors import FEW
 from gaussgm.kalman.workspace import Fields
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.system_parts import Parts, stack
-from gaussgm.runtime import Progress, Team, split_evenly
+from gaussgm.runtime import Progress, Team, fixed_size, split_evenly
 
+# From this many steps on, a small system gets kernels of its own, with unrolled loops. They are twice as quick.
+UNROLLED_STEPS = 50_000
 # Series are cut into batches of about this much arithmetic, which keeps a batch's records in the cache.
 WORK_PER_BATCH = 4_000_000
 # From this many states on, BLAS would start threads of its own.
@@ -148,8 +151,17 @@ class Passes:
         y = y if y.flags.c_contiguous and y.flags.writeable else y.copy()
         (_, p, d), sets, cursors = self.parts.observation.shape, y.shape[1], self._cursors(origin)
         plan = plan_for(d, p, correlated_sensors(self.parts.observation_cov), sets)
+        unrolled = len(y) >= UNROLLED_STEPS and max(d, p) <= FEW and sets == 1
+        sizes = tuple(map(fixed_size, plan.sizes)) if unrolled else plan.sizes
         job = Job(
-            self.parts[:], self.start.for_kernels(), self.noise_roots, plan, self.repeats, None, self.start.resumed
+            self.parts[:],
+            self.start.for_kernels(),
+            self.noise_roots,
+            plan,
+            sizes,
+            self.repeats,
+            None,
+            self.start.resumed,
         )
         steps = 0 if what == records.NOTHING else len(y) - sum(cursors["origin"].tolist())
         record = np.empty((steps, sets, d)), np.empty((steps, d, d)), np.zeros((steps, d, d)) if cross else EMPTY

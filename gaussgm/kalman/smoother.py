@@ -12,10 +12,12 @@ from gaussgm.kalman.vectors import assign, fill, multiply, row_times
 from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
+    Size,
     inline,
     kernel,
     matrix_at,
     on_lanes,
+    size_of,
 )
 
 
@@ -176,12 +178,13 @@ def smooth_covariances(
     record_arrays: tuple[Floats, ...],
     gain_arrays: tuple[Any, ...],
     memory: Memory,
-    sizes: tuple[int, int, int, int],
+    sizes: tuple[Size, Size, Size, Size],
     budget: int,
 ) -> int:
     """As `filter_covariances`, backwards. Each series leaves r, its probe and N at the switch in `laters`."""
     parts, record, kept, done = Parts(*part_arrays), Record(*record_arrays), Gains(*gain_arrays), 0
-    (work, _), d = take_backward(memory, 0, *sizes), sizes[0]
+    d = size_of(sizes[0])
+    work, _ = take_backward(memory, 0, d, size_of(sizes[1]), size_of(sizes[2]), size_of(sizes[3]))
     resume(parts, work)
     for series in range(len(cursors)):
         cursor = cursors[series]

@@ -22,9 +22,9 @@ def keywords_of(system):
     return {name: getattr(system, name) for name in names}
 
 
-def assert_precise(system, y, tolerance=1e-8):
+def assert_precise(system, y):
     keywords = keywords_of(system)
-    assert hard_systems.our_errors(keywords, y, hard_systems.reference(keywords, y)).max() < tolerance
+    assert hard_systems.our_errors(keywords, y, hard_systems.reference(keywords, y)).max() < 1e-8
 
 
 def integrators(order):
@@ -90,8 +90,8 @@ def test_yearly_harmonics_from_a_few_days(days, variance):
 def test_slow_cycles_are_right_at_every_step(days, rng):
     system = templates.local_level(0.1, observation_cov=9) + templates.seasonal(365.25, 5, 1e-3)
     y = np.where(rng.random(days) < 0.1, np.nan, rng.standard_normal(days))
-    assert_precise(system, y, 1e-6)
     truth, filtered = precise.system(y, **keywords_of(system)), gm.kalman_filter(system, y)
+    assert hard_systems.our_errors(keywords_of(system), y, truth).max() < 1e-6
     assert_allclose(filtered.innovation_cov, truth.expected.cov, rtol=1e-6)
     deviations = np.sqrt(truth.smoothed.var)
     errors = gm.kalman_smoother(system, y).cross_cov - truth.cross_cov
