@@ -10,6 +10,8 @@ from gaussgm.runtime import helper, inline, kernel, matrix_at
 # Rows are eliminated in their own order, as in a Cholesky factor, unless a pivot is this small against its diagonal
 # entry. It might then be a zero that rounding has amplified, which only taking the largest pivots first can tell.
 PIVOT_BELOW = 1e-8
+# A pivot that is positive, and too small to bear any entry beside it.
+ROOM_AT_ZERO = 1e-300
 
 
 @inline
@@ -105,7 +107,7 @@ def is_plain_covariance(matrix: Floats, spare: Floats) -> bool:
     copy(spare, matrix)
     for i in range(len(spare)):
         # A variance of zero passes only with zeros beside it.
-        spare[i, i] = spare[i, i] * (1 + SEMIDEFINITE_TOLERANCE / 2) if spare[i, i] != 0.0 else 1e-300
+        spare[i, i] = spare[i, i] * (1 + SEMIDEFINITE_TOLERANCE / 2) if spare[i, i] != 0.0 else ROOM_AT_ZERO
     return cholesky(spare) < 0
 
 
