@@ -6,7 +6,6 @@ from functools import partial
 from typing import ParamSpec
 
 import numpy as np
-from scipy import sparse
 
 from gaussgm.core.arrays import LOG_2PI, Bools, Floats, Ints, Sparse, pointers, run_numbers
 from gaussgm.core.tolerances import EPSILON
@@ -53,6 +52,7 @@ class RowFactor:
         assert plan is not None
         self.plan, self._workers, self._progress = plan, job.workers, job.progress
         fronts, size, potential = plan.fronts, problem.A.shape[1], problem.potential
+        self._waves = [plan.subtrees, *([task] for task in plan.trunk)]  # the tasks of a wave can run at once
         self.centre = np.zeros(size) if potential is None else potential.centre
         self._sizes = np.diff(fronts.first) + np.diff(fronts.row_start).astype(np.int64)
         self._panels, self.variances = np.zeros(2 * fronts.panel_start[-1]), np.full(size, np.inf)
@@ -94,7 +94,7 @@ class RowFactor:
 
     def _walk(self, description: str, run: Callable[[Floats, int, int, int, int], None], down: bool = False) -> None:
         """Call run(spare, *piece) for every piece, children first unless going down."""
-        plan, stopped = self.plan, list[bool]()
+        stopped = list[bool]()
 
         def perform(task: Task) -> None:
             spare = aligned_rows(1, row_fronts.spare_size(int(self._sizes[task.begin : task.end].max())))[0]
@@ -111,10 +111,9 @@ class RowFactor:
                 stopped.append(True)
                 raise
 
-        waves = [plan.subtrees, *([task] for task in plan.trunk)]
         team = Team(self._workers, large=self._done[-1] > THREADED_WORK)
         with team, Progress(description, float(self._done[-1]), show=self._progress) as bar:
-            for wave in reversed(waves) if down else waves:
+            for wave in reversed(self._waves) if down else self._waves:
                 team.map(perform, wave)
 
     # Factoring
@@ -122,15 +121,16 @@ class RowFactor:
     def _sorted(self, problem: Problem, z: Floats, chosen: Bools) -> tuple[row_fronts.Rows, Ints]:
         """The chosen rows by front, and their numbers."""
         fronts, A, numbers = self.plan.fronts, problem.A, np.flatnonzero(chosen)
-        columns = fronts.rank[A.indices]
-        leads = np.minimum.reduceat(columns, A.indptr[:-1])[numbers] if A.nnz else numbers
-        order = np.argsort(leads, kind="stable")
-        numbers, front_start = numbers[order], np.searchsorted(leads[order], fronts.first)
-        rows = sparse.csr_array((A.data, columns, A.indptr), A.shape)[numbers].sorted_indices()
-        indptr, columns = rows.indptr.astype(np.int32), rows.indices.astype(np.int32)
-        row_fronts.place_columns.for_work(5 * rows.nnz)(fronts, front_start, indptr, columns)
-        z = z.reshape(-1, 2)[numbers].ravel()
-        return row_fronts.Rows(indptr, columns, rows.data, z, problem.variances[numbers], front_start), numbers
+        ranks = fronts.rank.take(A.indices)
+        leads = np.minimum.reduceat(ranks, A.indptr[:-1]).take(numbers) if A.nnz else numbers
+        leads, numbers = np.divmod(np.sort(leads.astype(np.int64) * len(chosen) + numbers), max(len(chosen), 1))
+        indptr = pointers(np.diff(A.indptr).take(numbers))
+        rows = row_fronts.Rows(
+            indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1]), z.reshape(-1, 2).take(numbers, 0).ravel(),
+            problem.variances.take(numbers), leads, np.searchsorted(leads, fronts.first),
+        )  # fmt: skip
+        row_fronts.gather_rows.for_work(5 * indptr[-1])(fronts, A.indptr, ranks, A.data, numbers, rows)
+        return rows, numbers
 
     def _eliminate_exact(self, rows: row_fronts.Rows, numbers: Ints, store: row_fronts.Store) -> None:
         fronts, log_leads = self.plan.fronts, np.zeros(numbers.max() + 1)
@@ -166,22 +166,23 @@ class RowFactor:
         high = 2 * (fronts.panel_start[front] + local * size) + local
         return np.asarray(self._panels[np.column_stack([high, high + size]).ravel()])
 
-    def _substitute(self, x: Floats, *, forward: bool = False) -> None:
+    def _substitute(self, x: Floats, *, forward: bool) -> None:
         """The columns of the long x, in the plan's order, become inv(U) x, or inv(U') x going forward."""
-        fronts, lanes = self.plan.fronts, -(-x.shape[1] // LANES)
+        fronts, lanes = self.plan.fronts, x.shape[1] // LANES
         function = row_solves.substitute_forward if forward else row_solves.substitute_back
         substitute = function.for_work(STEPS_PER_ENTRY * lanes * fronts.panel_start[-1])
-        cuts = np.flatnonzero(np.diff(fronts.panel_start[:-1] * (lanes * LANES) // PIECE_WORK, prepend=-1)).tolist()
-        for begin, end in list(zip(cuts, [*cuts[1:], len(self._sizes)]))[:: 1 if forward else -1]:
-            substitute(fronts, self._panels, x, begin, end)
+        for task in sorted([*self.plan.subtrees, *self.plan.trunk], reverse=not forward):
+            substitute(fronts, self._panels, x, task.begin, task.end)
 
     def back_substituted(self, *vectors: Floats) -> Floats:
         """inv(U) b for each long b in the plan's order. Its shape is (vectors, variables in the model's order, 2)."""
-        x = pairs.zeros(len(self.variances), len(vectors))
-        for column, vector in enumerate(vectors):
-            x[:, column] = vector
-        self._substitute(x)
-        return x.reshape(-1, 2, x.shape[1])[self.plan.fronts.rank, :, : len(vectors)].transpose(2, 0, 1)
+        plan, x = self.plan, pairs.zeros(len(self.variances), len(vectors))
+        x[:, : len(vectors)] = np.transpose(vectors)
+        substitute = row_solves.substitute_back.for_work(STEPS_PER_ENTRY * plan.fronts.panel_start[-1])
+        with plan.team(self._workers) as team:
+            for wave in reversed(self._waves):
+                team.map(lambda task: substitute(plan.fronts, self._panels, x, task.begin, task.end), wave)
+        return x.reshape(-1, 2, x.shape[1]).take(plan.fronts.rank, 0)[..., : len(vectors)].transpose(2, 0, 1)
 
     def _through(self, vectors: Floats, *, forward: bool) -> Floats:
         fronts, out = self.plan.fronts, np.empty(vectors.shape)
@@ -193,7 +194,7 @@ class RowFactor:
             if forward:
                 self._substitute(x, forward=True)
                 x *= np.repeat(self.variances, 2)[:, None]  # this rounds no more than D itself is rounded
-            self._substitute(x)
+            self._substitute(x, forward=False)
             out[start : start + count] = x[2 * fronts.rank, :count].T
             bar.advance(count)
 

@@ -33,10 +33,11 @@ class Rows(NamedTuple):
     """Some of the model's rows, in order of the front where each starts."""
 
     indptr: Ints
-    columns: Ints  # within that front, ascending
+    columns: Ints  # within that front
     values: Floats
     z: Floats  # long
     variances: Floats
+    leads: Ints  # each row's first column in the factor
     front_start: Ints
 
 
@@ -124,11 +125,13 @@ def _model_row(rows: Rows, k: int, size: int, out: Floats) -> None:
 
 
 @kernel
-def place_columns(fronts: Fronts, front_start: Ints, indptr: Ints, columns: Ints) -> None:
-    """Renumber the rows' columns from the factor's to those of the front where each row starts."""
-    for s in range(len(front_start) - 1):
-        for e in range(indptr[front_start[s]], indptr[front_start[s + 1]]):
-            columns[e] = front_column(fronts, s, columns[e])
+def gather_rows(fronts: Fronts, indptr: Ints, ranks: Ints, values: Floats, numbers: Ints, rows: Rows) -> None:
+    """Fill in the entries of `rows`, which have these numbers in a matrix whose columns are the factor's."""
+    for s in range(len(rows.front_start) - 1):
+        for k in range(rows.front_start[s], rows.front_start[s + 1]):
+            start = indptr[numbers[k]] - rows.indptr[k]
+            for e in range(rows.indptr[k], rows.indptr[k + 1]):
+                rows.columns[e], rows.values[e] = front_column(fronts, s, ranks[start + e]), values[start + e]
 
 
 @kernel
@@ -198,7 +201,7 @@ def eliminate_noisy(
             c = fronts.sibling[c]
         for k in range(rows.front_start[s] + part, rows.front_start[s + 1], parts):
             _model_row(rows, k, size, row)
-            total += add_row(triangle, variances, row, rows.variances[k], int(rows.columns[rows.indptr[k]]))[1]
+            total += add_row(triangle, variances, row, rows.variances[k], int(rows.leads[k] - first))[1]
         store.log_evidence[s, 0] += total
         if part == parts - 1:
             for i in range(width):

@@ -3,6 +3,7 @@
 import math
 
 from gaussgm.core.arrays import Floats, Ints
+from gaussgm.dense.blocks import dot
 from gaussgm.dense.long_rows import add_row, clear, zero
 from gaussgm.dense.pairs import (
     ZERO,
@@ -75,14 +76,6 @@ def substitute_forward(fronts: Fronts, panels: Floats, x: Floats, begin: int, en
 
 
 @inline
-def _covariance(F: Floats, weights: Floats, i: int, k: int) -> float:
-    total = 0.0
-    for j in range(k, len(weights)):
-        total += F[2 * i, j] * weights[j] * F[2 * k, j]
-    return total
-
-
-@inline
 def _receive(fronts: Fronts, store: Store, s: int, F: Floats, weights: Floats) -> None:
     """Start F as the identity, with the parent's factor in its last corner."""
     width, height = front_shape(fronts, s)
@@ -151,11 +144,14 @@ def spread(
             k = width - 1 - step
             for lane in range(k & -LANES, size, LANES):  # F is upper triangular, so later rows have nothing here
                 _settle(F, lane, panel, k, min(lane + LANES, size), 0, fronts.rows, True)
-            row = fronts.order[fronts.first[s] + k]
+            row, weighted = fronts.order[fronts.first[s] + k], spare_rows(spare, size, size, 1)[1]
+            for j in range(k, size):
+                weighted[j] = F[2 * k, j] * weights[j]
             for e in range(fronts.indptr[row], fronts.indptr[row + 1]):
                 other = fronts.rank[fronts.indices[e]]
                 if other >= fronts.first[s] + k:
-                    inverse[e] = _covariance(F, weights, k, front_column(fronts, s, other))
+                    i = front_column(fronts, s, other)
+                    inverse[e] = dot(weighted[i:], F[2 * i, i:], size - i)
         c = fronts.child[s] if parts == 1 or part >= parts else -1
         while c >= 0:
             _hand_down(fronts, store, c, F, weights, spare[F.size + 2 * F.shape[1] :], part % parts, parts)
