@@ -39,7 +39,9 @@ def plan_for(d: int, p: int, correlated: int, sets: int) -> Plan:
     memory = max(size_for(layout, d, p, correlated, sets) for layout in (take_row_work, take_forward, take_backward))
     work = (2 * d + 2 * p + sets) * d * d + (correlated * (p + d) + 2 * d * sets) * p + 150
     covariance_cost = 30 + d + d**3 // 2000 + (10 + 4 * sets + 4 * correlated) * p + 3 * sets
-    return Plan((d, p, correlated, sets), memory, work, covariance_cost, (100 + 20 * d * (d + p)) * (1 + sets // 8))
+    return Plan(
+        (d, p, correlated, sets), memory, work, covariance_cost, (100 + 20 * d * (d + p) + d**3 // 2) * (1 + sets // 8)
+    )
 
 
 class Job(NamedTuple):
