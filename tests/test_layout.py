@@ -76,7 +76,10 @@ def private_writes(tree):
                 yield ast.unparse(target.value), target.attr
 
 
-@pytest.mark.parametrize("module", [module for module, tree in TREES.items() if any(private_writes(tree))])
+# The compiler's job is to reach into Numba.
+@pytest.mark.parametrize(
+    "module", [m for m, tree in TREES.items() if ".compiler." not in m and any(private_writes(tree))]
+)
 def test_no_module_writes_anothers_private_attributes(module):
     tree = TREES[module]
     writes = set(private_writes(tree))

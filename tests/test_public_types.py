@@ -49,7 +49,8 @@ def test_every_class_that_is_returned_can_be_imported():
         for value in vars(module).values()
         if inspect.isclass(value) and value.__module__.startswith("gaussgm")
     }
-    returned = {word for function in FUNCTIONS for word in re.findall(r"\w+", str(function.__annotations__["return"]))}
+    names = {name for f in FUNCTIONS for name in re.findall(r"[\w.]+", str(f.__annotations__["return"]))}
+    returned = {name.rpartition(".")[2] if name.startswith("gaussgm.") else name for name in names}
     assert "ExactMarginals" in returned & ours
     assert (returned & ours) - {*gm.__all__, *gm.results.__all__, *gm.typing.__all__} == set()
 

@@ -17,7 +17,7 @@ LOG_2PI = float(np.log(2 * np.pi))
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """A view for users. The arrays behind stay writable, or Numba would compile each kernel twice."""
     view = array.view()
-    view.setflags(False)  # several times quicker than the keyword, or than flags.writeable
+    view.setflags(False)  # type: ignore[call-arg]  # several times quicker than with the keyword
     return view
 
 
