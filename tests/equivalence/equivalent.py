@@ -157,21 +157,14 @@ class Change:
         return model
 
 
-def _pending():
-    """Known faults, as test names in pending-*.txt. Each must fail, so a cure has to delete its line."""
-    return {line for path in Path(__file__).parent.glob("pending-*.txt") for line in path.read_text().split()}
-
-
 def equivalent(kinds=USUAL, *, tolerance=TOLERANCE, seeds=SEEDS):
     """Turn a check into a test for each kind of change."""
 
     def as_test(check):
         CHECKS.append(check)
         original = functools.cache(lambda seed: check(Change("none", seed)))
-        failing = pytest.mark.xfail(strict=True, reason="a known fault")
-        pending = [kind for kind in kinds if f"{check.__name__}[{kind}]" in _pending()]
 
-        @pytest.mark.parametrize("kind", [pytest.param(kind, marks=[failing] * (kind in pending)) for kind in kinds])
+        @pytest.mark.parametrize("kind", kinds)
         def test(kind):
             limit = max(tolerance, SHIFTED_TOLERANCE * ("shift" in kind))
             for seed in seeds:

@@ -31,10 +31,11 @@ def test_fit_em(change):
 def test_fit(change):
     y, z = walk(change)
     fit = gm.fit(change.model(templates.local_level(1, observation_cov=1)), y)
+    cov = fit.parameter_cov
     variances = [fit.parameters, fit.std_errors, *fit.interval(), *fit.to_frame().to_numpy().T]
     return variances_back(fit, z) | {
         "estimates": z.cov_back(np.reshape(variances, (-1, 1, 1))),
-        "parameter_cov": z.cov_back(z.cov_back(fit.parameter_cov.reshape(-1, 1, 1))),
+        "parameter_cov": z.cov_back(z.cov_back(cov.reshape(-1, 1, 1))),
         "criteria": np.array([fit.aic, fit.bic]) - 2 * (STEPS - 1) * z.log_scale,
         "model": z.cov_back(fit.model.process_cov),
     }

@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parent
 MODULES = (gm, gm.templates, gm.clustering, gm.plot)
 OPERATORS = ("__add__", "__mul__", "__truediv__")
 
-computes_nothing("draw", "explore", "to_pydot", "convergence", "graph", "marginals", "trajectory", "tree")
+computes_nothing("draw", "explore", "to_pydot", "convergence", "ellipse", "graph", "marginals", "trajectory", "tree")
 computes_nothing("save", "load")  # a trip through each kind of file is one of the changes
 
 
