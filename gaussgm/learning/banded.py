@@ -14,22 +14,15 @@ import numpy as np
 
 from gaussgm.core.arrays import LOG_2PI, Floats
 from gaussgm.core.tolerances import CANCELLED
+from gaussgm.dense.blocks import dot
 from gaussgm.learning.free_systems import FreeSystems, Problem
 from gaussgm.models.system_parts import STEP_AXES
-from gaussgm.runtime import kernel, vectorised
+from gaussgm.runtime import kernel
 
 # How many times rounding may be amplified. Beyond it, as when several variances are 0, the filter takes over.
 WORST_CONDITION = 1e4
 # Past this many states, the coefficients of delta have lost too many digits to be worth trying.
 MOST_STATES = 30
-
-
-@vectorised
-def _dot(left: Floats, right: Floats, count: int) -> float:
-    total = 0.0
-    for k in range(count):
-        total += left[k] * right[k]
-    return total
 
 
 @kernel
@@ -63,10 +56,10 @@ def _evaluate(w: Floats, gamma: Floats, band: Floats, u: Floats, sums: Floats) -
             column[i], row[i] = band[t, i], 0.0
             u[t] -= column[i] * u[t + i]
         for i in range(1, width):
-            row[i] -= _dot(band[t + i], column[i:], width - i)
+            row[i] -= dot(band[t + i], column[i:], width - i)
             for k in range(1, width - i):
                 row[i + k] -= band[t + i, k] * column[i]
-        row[0] = inverse - _dot(row[1:], column[1:], width - 1)
+        row[0] = inverse - dot(row[1:], column[1:], width - 1)
         for k in range(width):
             band[t, k] = row[k]
             sums[0, k] += u[t] * u[t + k]
