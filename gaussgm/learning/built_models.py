@@ -13,7 +13,7 @@ from gaussgm.kalman.passes import Passes
 from gaussgm.learning.ascent import Surface
 from gaussgm.learning.charts import Chart
 from gaussgm.learning.free_systems import PASSES_PER_PARAMETER
-from gaussgm.learning.series import Group, grouped
+from gaussgm.learning.series import Group, Reach, grouped
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.panels import Systems
@@ -36,6 +36,7 @@ class BuiltSystems(Surface):
         if isinstance(first, FactorGraph):
             raise ModelError("build returns a FactorGraph, which holds its own data; leave out y")
         self.groups = grouped(first, y)
+        self._reach = Reach(self.groups)
         self._repeats = 2 * PASSES_PER_PARAMETER * len(start) * len(self.groups)
 
     def _built(self, parameters: Floats) -> list[Group]:
@@ -49,13 +50,15 @@ class BuiltSystems(Surface):
             raise TypeError(f"build returned a {type(system).__name__}; expected a LinearDynamicalSystem")
         return grouped(system, self._y)
 
-    def _passes(self, group: Group) -> Passes:
-        run = Passes.of(group.system, group.y, group.lengths)
-        run.repeats = self._repeats
-        return run
+    def _passes(self, groups: list[Group]) -> list[Passes]:
+        runs = [Passes.of(group.system, group.y, group.lengths) for group in groups]
+        for number, run in enumerate(runs):
+            run.repeats = self._repeats
+            self._reach.require(number, run.parts, run.start.mean)
+        return runs
 
     def value(self, parameters: Floats) -> float:
-        runs = [self._passes(group) for group in self._built(parameters)]
+        runs = self._passes(self._built(parameters))
         total = sum(float(run.log_likelihoods().sum()) for run in runs)
         self.count = sum(run.count for run in runs)
         return total
@@ -71,7 +74,7 @@ class BuiltSystems(Surface):
     ) -> tuple[float, Floats] | None:
         """With the arrays' change between two distances along each direction. None if their shapes change."""
         groups = self._built(chart.parameters(x))
-        runs, here = [self._passes(group) for group in groups], [_arrays(group) for group in groups]
+        runs, here = self._passes(groups), [_arrays(group) for group in groups]
         shapes = [[array.shape for array in arrays] for arrays in here]
         # For each group: (direction, array, change), where there is one.
         changes: list[list[tuple[int, int, Floats]]] = [[] for _ in runs]

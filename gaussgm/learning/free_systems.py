@@ -13,7 +13,7 @@ from gaussgm.learning.ascent import Surface
 from gaussgm.learning.charts import Centred, Chart
 from gaussgm.learning.freedom import HELD, Freedom, Learn, is_tied
 from gaussgm.learning.matrices import Arrays, Matrices
-from gaussgm.learning.series import Group
+from gaussgm.learning.series import Group, Reach
 from gaussgm.models.panels import Systems
 
 # About how many passes a fit makes for each parameter. It decides when compiling repays.
@@ -42,8 +42,8 @@ class Problem:
             )
         if not self.freedom.names:
             raise ModelError(
-                "there is nothing to fit: a variance of 0 stays 0, and so does whatever is fixed. For a system built "
-                "from matrices, say what is free with learn="
+                "there is nothing to fit: a variance of 0 stays 0, and so does whatever is fixed. Matrices that were "
+                "given directly, or set by replace or fit_em, are free only if learn= names them"
             )
         self.groups = [group._replace(system=self.freedom_of(group).structured(group.system)) for group in groups]
 
@@ -63,7 +63,7 @@ class FreeSystems(Surface):
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.freedom = problem, problem.freedom
-        self.squares = 0.0
+        self.squares, self._reach = 0.0, Reach(problem.groups) if self.freedom.of_kind("location") else None
         self.seen = sum(group.y.size - int(np.isnan(group.y).sum()) for group in problem.groups)
 
     @cached_property
@@ -78,7 +78,11 @@ class FreeSystems(Surface):
 
     def arrays(self, parameters: Floats) -> list[tuple[Group, Matrices, Arrays]]:
         self.freedom.require_valid(parameters)
-        return [(group, matrices, matrices.at(parameters)) for group, matrices in self._matrices]
+        found = [(group, matrices, matrices.at(parameters)) for group, matrices in self._matrices]
+        if self._reach:
+            for number, (_, _, arrays) in enumerate(found):
+                self._reach.require(number, arrays.parts, arrays.start.mean)
+        return found
 
     def value(self, parameters: Floats) -> float:
         runs = [self.passes(group, arrays) for group, _, arrays in self.arrays(parameters)]

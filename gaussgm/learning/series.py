@@ -13,12 +13,15 @@ from gaussgm.models import panels
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.observations import align
 from gaussgm.models.panels import NamedSeries, Systems
+from gaussgm.models.system_parts import Parts
 
 SomeSystems = TypeVar("SomeSystems", bound=Systems)
 Data: TypeAlias = ArrayLike | NamedSeries
 
 # The square of a smaller noise is near underflow.
 SMALLEST_NOISE = 1e-150
+# How far an offset may go: the larger of so many times the size of y, and so many times its spread.
+MOST_SIZES, MOST_SPREADS = 1e2, 1e6
 
 
 class Group(NamedTuple):
@@ -64,3 +67,26 @@ def is_rounding(log_likelihood: float, count: int, groups: list[Group]) -> bool:
     """Whether a likelihood is so high that the innovations can be no more than the rounding of y."""
     sizes = np.fmax.reduce([np.fmax.reduce(np.abs(group.y), initial=0) for group in groups])
     return bool(-log_likelihood < count * np.log(np.maximum(CANCELLED * sizes, SMALLEST_NOISE)).mean())
+
+
+class Reach:
+    """Keeps offsets from going so far that y is lost in their rounding, which would look like a perfect fit.
+
+    Nothing else stops an offset that a diffuse state takes up. Wherever the first call puts them is allowed.
+    """
+
+    def __init__(self, groups: list[Group]) -> None:
+        y = np.concatenate([group.y for group in groups])
+        top, bottom = np.fmax.reduce(y), np.fmin.reduce(y)
+        limit = np.maximum(MOST_SIZES * np.maximum(top, -bottom), MOST_SPREADS * (top - bottom))
+        self._usual = np.where(limit > 0, limit, np.inf)
+        self._limits: dict[int, Floats] = {}
+
+    def require(self, number: int, parts: Parts, mean: Floats) -> None:
+        """For the group with this number."""
+        C = parts.observation[0]
+        far = np.abs(parts.offset).max(0) + np.abs(parts.shift @ C.T).max(0, initial=0) + np.abs(C @ mean)
+        if number not in self._limits:
+            self._limits[number] = np.maximum(self._usual, MOST_SIZES * far)
+        if (far > self._limits[number]).any():
+            raise ModelError("an offset is so large that y is lost in its rounding")

@@ -10,7 +10,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
-from gaussgm.learning.ascent import IMPOSSIBLE, RELATIVE_NOISE
+from gaussgm.learning.ascent import IMPOSSIBLE
 from gaussgm.learning.free_systems import FreeSystems
 from gaussgm.learning.freedom import HELD, is_tied
 from gaussgm.learning.lag_regression import regress_on_lags
@@ -18,6 +18,8 @@ from gaussgm.learning.series import is_rounding
 
 # One round is exact if every noise is scaled. More are needed only beside a noise that is held.
 MOST_SCALINGS = 8
+# A smaller fall in the squared innovations may be the rounding of a far offset.
+LEAST_FALL = 1e-8
 # With more AR and MA coefficients than this, peaks are many enough to repay a third start.
 FEW_COEFFICIENTS = 4
 # A trend or a noise can take what an autoregression beside it would explain better, so it also starts this much lower.
@@ -78,7 +80,8 @@ class Start:
                 yield rival
 
     def _locate_and_scale(self) -> None:
-        self._locate()
+        with contextlib.suppress(*IMPOSSIBLE):  # an offset that nothing determines may be sent out of reach
+            self._locate()
         powers = self._powers()
         if not powers.any():
             return
@@ -109,7 +112,7 @@ class Start:
             moved[places] += inverse @ slopes
             # Only the squares change. Beside the rest of the log-likelihood they may be too small to show.
             level, misfit = surface.value(moved), surface.squares / self._count
-            if not misfit < self.misfit * (1 - RELATIVE_NOISE):
+            if not misfit < self.misfit * (1 - LEAST_FALL):
                 return
             self.parameters, self.level, self.misfit = moved, level, misfit
             slopes = surface.gradient(moved)[1][places]

@@ -107,6 +107,21 @@ def test_what_the_data_do_not_determine_is_marked(walk):
     assert np.isinf(unused.std_errors).tolist() == [False, True] and "undetermined" in repr(unused)
 
 
+@pytest.mark.parametrize(("scale", "origin"), [(1, 0), (1e-10, 0), (1e12, 1e3)])
+@pytest.mark.parametrize("keyword", ["observation_offset", "transition_offset"])
+def test_an_offset_that_a_diffuse_state_takes_up_changes_nothing(walk, keyword, scale, origin):
+    y, trend = scale * (walk + origin), local_linear_trend(1, 0, observation_cov=1)
+    mask, plain = np.array([True, False])[: getattr(trend, keyword).size], gm.fit(trend, y)
+
+    def build(p):
+        return local_linear_trend(np.exp(p[0]), 0, observation_cov=np.exp(p[1])).replace(**{keyword: p[2] * mask})
+
+    built = gm.fit_mle(build, [*np.log(plain.parameters), 0], y)
+    for fit in gm.fit(trend, y, learn={keyword: mask}), built:
+        assert fit.converged and fit.log_likelihood == pytest.approx(plain.log_likelihood, abs=1e-4)
+        assert np.isfinite(fit.std_errors).tolist() == [True, True, False]
+
+
 def test_zero_stays_zero_and_fixed_stays_put(walk):
     system = local_linear_trend(1, 0, observation_cov=1) + arima([0.2, 0.1], [0.3], name="swell")
     everything = ["local_linear_trend.level_var", "swell.ar[0]", "swell.ar[1]", "swell.ma[0]", "swell.var"]
