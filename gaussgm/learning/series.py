@@ -18,8 +18,8 @@ from gaussgm.models.system_parts import Parts
 SomeSystems = TypeVar("SomeSystems", bound=Systems)
 Data: TypeAlias = ArrayLike | NamedSeries
 
-# The square of a smaller noise is near underflow.
-SMALLEST_NOISE = 1e-150
+# For a y of zeros. Its square is reached, in long strides, before a variance underflows.
+SMALLEST_NOISE = 1e-120
 # How far an offset may go: the larger of so many times the size of y, and so many times its spread.
 MOST_SIZES, MOST_SPREADS = 1e2, 1e6
 
