@@ -19,7 +19,7 @@ from gaussgm.runtime import helper
 
 HIGH, LOW, SHADOW, BOUND, WORK_ROWS = range(5)
 # This far below its shadow, an entry is the rounding of the long arithmetic itself, which has no shadow to tell by.
-VANISHED = 2.0**-30
+VANISHED = 2.0**-40
 # Shadows are random, so those of entries that cancelled alike may be this far apart.
 NARROWLY = 64.0
 
@@ -58,6 +58,7 @@ def _reduce(triangle: Floats, extras: Floats, work: Floats, i: int, gain: float)
         rest = plus_product((work[HIGH, j], work[LOW, j]), u, negated(a))
         work[BOUND, j] = max(work[BOUND, j], abs(a[0] * u_shadow) + abs(a_shadow * u[0]), CANCELLED * abs(a[0] * u[0]))
         if abs(rest[0]) <= VANISHED * work[BOUND, j]:
+            work[SHADOW, j] += NARROWLY * rest[0]  # in case it was more than that
             rest = 0.0, 0.0
         work[HIGH, j], work[LOW, j] = rest
         work[SHADOW, j] -= a[0] * u_shadow + a_shadow * u[0]

@@ -8,9 +8,11 @@ import math
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON
+from gaussgm.dense.pairs import plus_product
 from gaussgm.runtime import inline, kernel, matrix_at
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import map_columns, member, rows_of, variances_start
+from gaussgm.sparse.cliques.elimination import extras_offset
 
 # A reading is in doubt if rounding in W may be more than this share of its standard deviation.
 ACCURACY = 1e-9
@@ -42,15 +44,15 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: Ints, out: Float
     """Write the covariance into `out`, and the mean as its last row. Returns the number of fronts, or a status."""
     front, fronts, columns = _list_paths(cells, variables, wanted)
     count, spare = out.shape[1], cells[b.END]
-    if spare + (2 * count + 1) * (columns + 1) > len(cells):
+    area, means = (columns + 2) * count, columns + 1
+    if spare + means + 3 * area > len(cells):
         return b.NO_ROOM
-    # Beside each entry of W is the largest term that went into it. Their last rows bound the rounding of the answers.
-    places, spare = cells[spare:], spare + columns
-    W, sizes = (
-        matrix_at(numbers, spare, columns + 1, count),
-        matrix_at(numbers, spare, 2 * columns + 2, count)[columns + 1 :],
-    )
-    for k in range(2 * count * (columns + 1)):
+    # Beside each entry of W are its low part, in a careful tree, and the largest term that went into it. Their last two
+    # rows are for the means, and for bounds on the rounding of the answers.
+    places, spare = cells[spare:], spare + means
+    W, lows = matrix_at(numbers, spare, columns + 2, count), matrix_at(numbers, spare + area, columns + 2, count)
+    sizes = matrix_at(numbers, spare + 2 * area, columns + 2, count)
+    for k in range(3 * area):
         numbers[spare + k] = 0.0
     q = 0
     for v in wanted:
@@ -66,6 +68,7 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: Ints, out: Float
             return b.NOT_DEFINITE
         triangle, size = rows_of(cells, numbers, front), cells[front + b.SIZE]
         map_columns(cells, variables, front, 0, places)
+        places[size], stride = means, cells[front + b.STRIDE]
         for i in range(cells[front + b.WIDTH]):
             variance, here = numbers[variances_start(cells, front) + i], places[i]
             for q in range(count):
@@ -76,15 +79,20 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: Ints, out: Float
                     return b.UNDETERMINED if trusting else b.IN_DOUBT
                 W[columns, q] += largest * abs(triangle[i, size])
                 sizes[columns, q] += largest * largest * variance
-                out[count, q] += w * triangle[i, size]
                 for r in range(q + 1):
                     out[q, r] += w * variance * W[here, r]
-                for j in range(i + 1, size):
-                    term = w * triangle[i, j]
-                    W[places[j], q] -= term
-                    sizes[places[j], q] = max(sizes[places[j], q], abs(term))
+                extras = cells[front + b.ROWS] + extras_offset(size, stride) + 2 * i * stride
+                for j in range(i + 1, size + 1):
+                    there, term = places[j], w * triangle[i, j]
+                    sizes[there, q] = max(sizes[there, q], abs(term))
+                    if cells[b.CAREFUL]:
+                        u, rest = (triangle[i, j], numbers[extras + j]), (W[there, q], lows[there, q])
+                        W[there, q], lows[there, q] = plus_product(rest, u, (-w, -lows[here, q]))
+                    else:
+                        W[there, q] -= term
         front = cells[front + b.NEXT]
     for q in range(count):
+        out[count, q] = 0.0 - W[means, q]
         allowed = ACCURACY * math.sqrt(out[q, q])
         sure = EPSILON * math.sqrt(sizes[columns, q]) <= allowed
         if not (trusting or (sure and EPSILON * W[columns, q] <= allowed + CANCELLED * abs(out[count, q]))):
