@@ -22,12 +22,14 @@ HIGH, LOW, SHADOW, BOUND, WORK_ROWS = range(5)
 VANISHED = 2.0**-40
 # Shadows are random, so those of entries that cancelled alike may be this far apart.
 NARROWLY = 64.0
+# A lead that is rounding against its whole column, too, must clear its shadows by this, as they may be small by chance.
+FAINT_MARGIN = 2.0**10
 
 
 @helper
-def _drops(work: Floats, i: int, count: int) -> bool:
+def _drops(work: Floats, i: int, count: int, margin: float) -> bool:
     """Whether the leading entry counts as zero. If so, the entries that cancelled with it must not just scrape by."""
-    if abs(work[HIGH, i]) > work[BOUND, i]:
+    if abs(work[HIGH, i]) > margin * work[BOUND, i]:
         return False
     for j in range(i + 1, count):
         if abs(work[HIGH, j]) <= NARROWLY * work[BOUND, j]:
@@ -57,22 +59,24 @@ def _reduce(triangle: Floats, extras: Floats, work: Floats, i: int, gain: float)
         u, u_shadow = (triangle[i, j], extras[2 * i, j]), extras[2 * i + 1, j]
         rest = plus_product((work[HIGH, j], work[LOW, j]), u, negated(a))
         work[BOUND, j] = max(work[BOUND, j], abs(a[0] * u_shadow) + abs(a_shadow * u[0]), CANCELLED * abs(a[0] * u[0]))
-        if abs(rest[0]) <= VANISHED * work[BOUND, j]:
-            work[SHADOW, j] += NARROWLY * rest[0]  # in case it was more than that
-            rest = 0.0, 0.0
-        work[HIGH, j], work[LOW, j] = rest
         work[SHADOW, j] -= a[0] * u_shadow + a_shadow * u[0]
+        if abs(rest[0]) <= work[BOUND, j]:
+            # It has cancelled, and must still look so wherever it goes, though its shadow may have cancelled by chance.
+            work[SHADOW, j] = math.copysign(max(abs(work[SHADOW, j]), NARROWLY * abs(rest[0])), work[SHADOW, j])
+            rest = (0.0, 0.0) if abs(rest[0]) <= VANISHED * work[BOUND, j] else rest
+        work[HIGH, j], work[LOW, j] = rest
         triangle[i, j], extras[2 * i, j] = plus_product(u, rest, (gain, 0.0))
         extras[2 * i + 1, j] += gain * (work[SHADOW, j] - a_shadow * gain * rest[0])
 
 
 @helper
 def add_shadowed_row(triangle: Floats, extras: Floats, variances: Floats, work: Floats, variance: float) -> float:
-    """Returns the row's term of the log evidence."""
+    """Returns the row's term of the log evidence. The diagonal of J follows the `variances`."""
     log_scale = 0.0
     for i in range(len(triangle)):
         a, known = work[HIGH, i], variances[i]
-        if a == 0.0 or (known == math.inf and _drops(work, i, len(triangle))):
+        faint = a * a <= CANCELLED**2 * variance * variances[len(triangle) + i]
+        if a == 0.0 or (known == math.inf and _drops(work, i, len(triangle), FAINT_MARGIN if faint else 1.0)):
             continue
         if not a * known * a <= LEADS * variance:
             if abs(a) < NEGLIGIBLE_LEAD * math.sqrt(variance):
@@ -100,7 +104,7 @@ def add_exact_row(
     count = len(triangle)
     for i in range(count):
         a = work[HIGH, i]
-        if a == 0.0 or ((leads[i] == 0.0 or serial < serials[i]) and _drops(work, i, count)):
+        if a == 0.0 or _drops(work, i, count, 1.0):
             continue
         if leads[i] == 0.0 or serial < serials[i]:
             largest = 0.0

@@ -267,6 +267,41 @@ def test_loops_with_no_anchor_are_undetermined_until_one_comes(compiled, step, r
     assert_allclose(live[399].mean, truth[399], atol=1e-3)
 
 
+@pytest.mark.parametrize("noise", [0.0, 1.0])
+@pytest.mark.parametrize("seed", range(3))
+def test_loops_that_repeat_only_to_rounding_anchor_nothing(compiled, seed, noise):
+    rng, live = np.random.default_rng(seed), gm.OnlineFactorGraph()
+    truth, units = 100 * rng.normal(size=400), 10 ** rng.uniform(-6, 6, 400)
+    live.add_variables(range(400))
+    for i, j in np.column_stack(gallery.grid_edges((20, 20))).tolist():
+        scale = 10 ** rng.uniform(-3, 3)
+        terms = {i: -scale * units[i], j: scale * units[j]}
+        live.add_measurement(terms, scale * (truth[j] - truth[i]), cov=noise * scale**2)
+    for label in (399, 0, 210):
+        with pytest.raises(gm.NotPositiveDefiniteError, match="nothing determines"):
+            live[label]
+    live.add_prior(0, truth[0] / units[0], cov=1)
+    assert_allclose([live[0].var[0], live[399].mean[0] * units[399]], [1, truth[399]])
+    assert_allclose(live.log_evidence, gm.exact(live).log_evidence)
+
+
+def test_a_window_with_skips_costs_far_less_than_its_length(compiled):
+    def mean_work(window):
+        live, reference, work = gm.OnlineFactorGraph(), gm.FactorGraph(), []
+        for t in range(window + 400):
+            for graph in (live, reference):
+                graph.add_variable(t)
+                graph.add_prior(t, t % 7, cov=5)
+                for lag in (1, 3)[: (t + 1) // 2]:
+                    graph.add_conditional(t, {t - lag: 1}, cov=0.1)
+            live.forget([t - window] if t >= window else [])
+            work.append((live._tree.cliques._cells[blocks.WORK] if t else 0) + work_of(live, t))
+        assert_solved(live, [400, t], reference)
+        return np.mean(work[-300:])
+
+    assert mean_work(4000) < 3 * mean_work(400)
+
+
 def test_one_variable_is_read_while_another_is_undetermined():
     live = gm.OnlineFactorGraph()
     live.add_variables(["a", "b", "sum", "unused"])

@@ -81,6 +81,18 @@ def sum_up(cells: Ints, numbers: Floats, front: int) -> None:
     cells[front + b.DETERMINED], cells[front + b.INDEFINITE] = determined, indefinite
 
 
+@helper
+def _add_weights(cells: Ints, numbers: Floats, child: int, places: Ints, weights: Floats) -> None:
+    """Its subtree's part of the diagonal of J, which a front keeps after its variances."""
+    source, noise = rows_of(cells, numbers, child), numbers[variances_start(cells, child) :]
+    for i in range(cells[child + b.WIDTH], len(source)):
+        if not cells[child + b.SERIAL]:
+            weights[places[i]] += noise[len(source) + i]
+        elif noise[i] > 0.0:
+            for j in range(cells[child + b.SIZE]):
+                weights[places[j]] += source[i, j] * source[i, j] / noise[i]
+
+
 @inline
 def _is_vague(variance: float, weight: float) -> bool:
     return variance < math.inf and variance * weight * DOUBTFUL_SHARE > 1.0
@@ -88,7 +100,7 @@ def _is_vague(variance: float, weight: float) -> bool:
 
 @kernel
 def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
-    """For a tree with no exact rows. After its variances, each front keeps the diagonal of its subtree's J."""
+    """For a tree with no exact rows."""
     budget, spare = BUDGET, cells[b.END]
     while cells[b.FIRST_PLANNED]:
         front = cells[b.FIRST_PLANNED]
@@ -104,12 +116,8 @@ def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
             source, noise = rows_of(cells, numbers, child), numbers[variances_start(cells, child) :]
             map_columns(cells, variables, child, cells[child + b.PIVOTS], places)
             places[cells[child + b.SIZE]] = size
+            _add_weights(cells, numbers, child, places, weights)
             for i in range(cells[child + b.WIDTH], len(source)):
-                if cells[child + b.SERIAL]:
-                    for j in range(cells[child + b.SIZE]):
-                        weights[places[j]] += source[i, j] * source[i, j] / noise[i]
-                else:
-                    weights[places[i]] += noise[len(source) + i]
                 if noise[i] < math.inf:
                     _load(cells, child, source, i, places, row)
                     variance, lead = add_row(triangle, variances, row, noise[i], sizes)
@@ -246,6 +254,7 @@ def fill_carefully(cells: Ints, numbers: Floats, variables: Ints, front: int) ->
     while child:
         map_columns(cells, variables, child, cells[child + b.PIVOTS], places)
         places[cells[child + b.SIZE]] = size
+        _add_weights(cells, numbers, child, places, numbers[variances_start(cells, front) + size :])
         evidence, child = evidence + _add_child(cells, numbers, front, child, places, work), cells[child + b.SIBLING]
     for j in range(size + 1):
         places[j] = j

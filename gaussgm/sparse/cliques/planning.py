@@ -228,6 +228,8 @@ def _eliminate_next(cells: Ints, variables: Ints) -> int:
         v = variables[k, b.LIST]
         place = variables[v, b.PLACE]
         if k >= pivots:
+            if cells[front + b.LEVEL] == b.GONE and variables[v, b.TIER] != b.GONE:
+                variables[v, b.TIER] = b.RECENT  # it is about to get a new factor, and may well go next
             _set_key(variables, v, variables[v, b.COLUMN] + count - pivots - 1)
             _sift(variables, v, place, cells[b.LOOSE_VARIABLES])
             continue
