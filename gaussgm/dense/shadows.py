@@ -78,6 +78,10 @@ def add_shadowed_row(triangle: Floats, extras: Floats, variances: Floats, work: 
         faint = a * a <= CANCELLED**2 * variance * variances[len(triangle) + i]
         if a == 0.0 or (known == math.inf and _drops(work, i, len(triangle), FAINT_MARGIN if faint else 1.0)):
             continue
+        # In a row with real content, a cancelled lead only sets how two rows are mixed. Doubt on that would swamp both.
+        for j in range(i + 1, len(triangle) if abs(a) <= work[BOUND, i] else 0):
+            if abs(work[HIGH, j]) > FAINT_MARGIN * work[BOUND, j]:
+                work[SHADOW, i] = 0.0
         if not a * known * a <= LEADS * variance:
             if abs(a) < NEGLIGIBLE_LEAD * math.sqrt(variance):
                 continue

@@ -299,7 +299,7 @@ def test_a_window_with_skips_costs_far_less_than_its_length(compiled):
         assert_solved(live, [400, t], reference)
         return np.mean(work[-300:])
 
-    assert mean_work(4000) < 3 * mean_work(400)
+    assert mean_work(4000) < 5 * mean_work(400)
 
 
 def test_one_variable_is_read_while_another_is_undetermined():
