@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import gaussgm as gm
-from gaussgm.engines.refinement import precise_residual
+from gaussgm.sparse.residuals import precise_residual
 
 ENGINES = cases.ENGINES | {
     "priors": partial(gm.gabp, init="priors", schedule="sequential"),
@@ -55,6 +55,37 @@ def test_refined_beliefs_and_messages_agree():
     result = gm.gabp(f)
     assert result[4].mean == pytest.approx(truth.mean[4], abs=1e-3)
     assert (result[4].h / result[4].J).item() == pytest.approx(result.mean[4], rel=1e-15)
+
+
+@pytest.mark.parametrize("options", [{}, {"init": "priors", "schedule": "sequential"}])
+@pytest.mark.parametrize(("start", "step"), [(5, 1e-10), (5e6, 1e-4), (1.7e9, 1e-4), (1.7e9, 1e-8)])
+def test_refined_messages_are_still_the_kalman_filter(start, step, options):
+    rows = [((0,), (1,), start, 1), ((0, 1), (-1, 1), 0, step), ((1,), (1,), start + 2, 1), ((1, 2), (-1, 1), 1, step)]
+    later = [((2,), (1,), start - 1, 1), ((2, 3), (-1, 1), 0, step)]
+    result = gm.gabp(built(4, rows + later)[0], **options)
+    for law, truth, k in [
+        (result.message("f3", 2), built(3, rows)[1], 2),
+        (result.cavity(1, "f3"), built(2, rows[:3])[1], 1),
+        (result.cavity(2, "f4"), built(3, rows)[1], 2),
+    ]:
+        assert_allclose([law.mean[0], (law.h / law.J).item()], truth.mean[k], rtol=0, atol=1e-4)
+        assert_allclose(law.var, truth.var[k], rtol=1e-4)
+    flat = result.message("f5", 2)
+    assert not flat.h.any() and not flat.J.any()
+
+
+@pytest.mark.parametrize("scope", [2, 3])
+@pytest.mark.parametrize("dim", [1, 2])
+def test_refined_messages_are_a_fixed_point(dim, scope):
+    f, rng = gm.FactorGraph(), np.random.default_rng(0)
+    f.add_variables(range(5), dim)
+    for k in range(5):
+        f.add_prior(k, 1e9 + rng.normal(size=dim), cov=1)
+    for first in range(0, 4, scope - 1):
+        f.add_measurement(dict(zip(range(first, 5), [1] * (scope - 1) + [1 - scope])), [1] * dim, cov=1e-8)
+    result = gm.gabp(f)
+    again = gm.gabp(f, init=result, iterations=0)
+    assert_allclose(again.mean, result.mean, rtol=1e-6)  # rounding, magnified by the stiffness
 
 
 def test_a_stiff_loop_through_a_feedback_node(mode):

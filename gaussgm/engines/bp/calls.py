@@ -63,7 +63,9 @@ def _refine(run: Propagation, rule: Rule) -> None:
     if is_accurate(model, mean, rule.curvature, run.residuals[-1]):
         return
     slack = rule.tol * math.sqrt(model.nodes.size) if rule.tol > Rule.tol else 0.0
-    correction(model, mean.copy(), rule.curvature, partial(run.solve_also, rule=rule), slack)
+    step = correction(model, mean.copy(), rule.curvature, partial(run.solve_also, rule=rule), slack)
+    if step.any():
+        run.correct(step)
 
 
 def _explained(cause: str, last: Marginals, run: Propagation, rule: Rule) -> tuple[str, Marginals, tuple[Remedy, ...]]:

@@ -106,6 +106,7 @@ class Propagation:
         self.start: Start | None = None
         self._repeatable, self._unsettled = h is None, 0
         self.sent: Ints | None = None  # the last iteration's ports, if it sent them in turn
+        self.mean_parts: tuple[Floats, Floats] | None = None  # once corrected: their sum, unrounded, is the mean
         self.senders, self.precisions_tested = Senders(wiring), True
 
     def prefer_two_passes(self) -> None:
@@ -234,7 +235,7 @@ class Propagation:
                 bar.advance()
 
     def solve_also(self, b: Floats, rule: Rule) -> Floats:
-        """Solve J x = b as this run solved J x = h, and add the outcome to its messages. Returns x."""
+        """Solve J x = b as this run solved J x = h, and leave the run as it is."""
         size = np.abs(b * self.weight).max()
         other = Propagation(
             self.wiring, b[None] / size, schedule=self.schedule, damping=self.damping, workers=self.workers
@@ -243,11 +244,17 @@ class Propagation:
         with other:
             if cause := other.converge(rule):
                 raise ConvergenceError(f"the means cannot be refined: {cause}", advice=[Remedy("exact")])
-        mine, theirs = self.messages.view(), other.messages.view()
-        for total, part in ((mine.v, theirs.v), (mine.z, theirs.z), (mine.mean, theirs.mean)):
-            total += size * part
-        x: Floats = size * theirs.mean[0]
+        x: Floats = size * other.messages.view().mean[0]
         return x
+
+    def correct(self, step: Floats) -> None:
+        """Move a converged run's means. Its messages follow from them, since their own errors are not in step."""
+        beliefs = self.messages.view()
+        mean = beliefs.mean[0]
+        self.mean_parts = mean.copy(), step
+        mean += step
+        beliefs.z[0] = self.wiring.nodes.block_diagonal(beliefs.P) @ mean
+        beliefs.v[0] = self.wiring.mean_messages(beliefs.Q, mean)
 
     def _has_crossed_forest(self) -> bool:
         """Whether undamped messages have had time to travel every path of a forest, which makes them exact."""

@@ -1,6 +1,7 @@
 """An iterate's messages, read by name."""
 
 from collections.abc import Hashable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -43,8 +44,9 @@ class Messages(Mapping[Key, Gaussian]):
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def __init__(self, senders: Senders, beliefs: Beliefs) -> None:
+    def __init__(self, senders: Senders, beliefs: Beliefs, mean_parts: Form | None = None) -> None:
         self._senders, self._beliefs, self._wiring, self._nodes = senders, beliefs, senders.wiring, senders.wiring.nodes
+        self._mean_parts = mean_parts
 
     def _stored(self, port: int) -> Form:
         wiring = self._wiring
@@ -63,34 +65,56 @@ class Messages(Mapping[Key, Gaussian]):
     def _tidied(self, h: Floats, J: Floats, terms: Form, position: int) -> Form:
         """Without what rounding has left, in a flat component, of terms that cancel."""
         flat = np.abs(J.diagonal()) <= CANCELLED * np.abs(terms[1].diagonal())
-        if self._wiring.textbook or not flat.any():
+        if (self._wiring.textbook and self._mean_parts is None) or not flat.any():
             return h, J
         sizes = np.abs(terms[0]) + np.abs(terms[1]) @ np.abs(self._beliefs.mean[0, self._nodes.span(position)])
         scales = np.sqrt(np.abs(terms[1].diagonal()))
         noise = (flat | flat[:, None]) & (np.abs(J) <= CANCELLED**0.5 * np.outer(scales, scales))
         return np.where(flat & (np.abs(h) <= CANCELLED**0.5 * sizes), 0.0, h), np.where(noise, 0.0, J)
 
-    def _form(self, sender: Sender) -> Form:
-        if not sender.shares:
-            return self._as_in_paper(sender.port)
-        if sender.port < 0:
-            return self._senders.share(sender)
-        if self._wiring.textbook:
-            return self._stored(sender.port)
-        (v, Q), share = self._stored(sender.port), self._senders.share(sender)
-        return self._tidied(v + share[0], Q + share[1], share, sender.receiver)
+    @cached_property
+    def _slopes(self) -> Floats:
+        assert self._mean_parts is not None
+        return self._wiring.shares.slopes(*self._mean_parts)
 
-    def _cavity(self, sender: Sender) -> Form:
+    def _anchored(self, sender: Sender, form: Form, terms: Form, sign: int) -> Gaussian:
+        """A factor's message, or with `sign` -1 its cavity, from an h and J that are differences of larger `terms`.
+
+        Where the means needed refining, that h has lost its digits too. But at the mean, a message has its factor's
+        slope, and a belief has none.
+        """
+        position, shares = sender.receiver, self._wiring.shares
+        h, J = self._tidied(*form, terms, position)
+        if self._mean_parts is None or (sender.port >= 0 and self._senders.in_sparse_factor[position]):
+            return Gaussian._of(information=(h, J))
+        mean = self._beliefs.mean[0, self._nodes.span(position)]
+        slope = sign * sum(self._slopes[shares.layout.span(share)] for share in sender.shares)
+        slope = np.where(J.any(1), slope, h)
+        return Gaussian._of(None, (slope + J @ mean, J), (mean, slope))
+
+    def _message(self, sender: Sender) -> Gaussian:
+        if not sender.shares:
+            return Gaussian._of(information=self._as_in_paper(sender.port))
+        share = self._senders.share(sender)
+        if sender.port < 0:
+            return Gaussian._of(information=share)
+        v, Q = self._stored(sender.port)
+        return self._anchored(sender, (v, Q) if self._wiring.textbook else (v + share[0], Q + share[1]), share, 1)
+
+    def _form(self, sender: Sender) -> Form:
+        return self._message(sender)._information_form()
+
+    def _cavity(self, sender: Sender) -> Gaussian:
         (v, Q), position, model = self._form(sender), sender.receiver, self._wiring.model
         rows = self._nodes.span(position)
-        h, J = self._beliefs.z[0, rows] - v, self._nodes.block(self._beliefs.P, position) - Q
+        form = self._beliefs.z[0, rows] - v, self._nodes.block(self._beliefs.P, position) - Q
         own = model.h[rows], self._nodes.block(model.node_blocks, position)
-        return self._tidied(h, J, own, position) if sender.shares else (h, J)
+        return self._anchored(sender, form, own, -1) if sender.shares else Gaussian._of(information=form)
 
     def _between(self, sender: Hashable, receiver: Hashable) -> Gaussian:
         if self._senders.is_factor(receiver):
-            return Gaussian._of(information=self._cavity(self._senders.find(receiver, sender)))
-        return Gaussian._of(information=self._form(self._senders.find(sender, receiver)))
+            return self._cavity(self._senders.find(receiver, sender))
+        return self._message(self._senders.find(sender, receiver))
 
     def __getitem__(self, key: Key) -> Gaussian:
         if not (isinstance(key, tuple) and len(key) == 2):

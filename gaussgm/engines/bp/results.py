@@ -76,6 +76,7 @@ class BeliefMarginals(IterativeMarginals):
             beliefs = beliefs._replace(v=beliefs.v[:0].copy(), z=beliefs.z[:0].copy(), mean=beliefs.mean[:0].copy())
         self._wiring, self._model = run.wiring, run.wiring.model
         self._directory, self._ports_sent = run.senders, run.sent
+        self._mean_parts = run.mean_parts
         self._beliefs = deepcopy(beliefs) if copy else beliefs
         self.converged, self.iterations = converged, run.iteration
         self._record, self._repetition = (run.residuals[:], run.changes[:]), run.repetition
@@ -99,7 +100,7 @@ class BeliefMarginals(IterativeMarginals):
     @cached_property
     def messages(self) -> Messages:
         """Every message to a node, by `(sender, receiver)`. It has `to_frame()`."""
-        return Messages(self._directory, self._beliefs)
+        return Messages(self._directory, self._beliefs, self._mean_parts)
 
     def message(self, i: Hashable, j: Hashable) -> Gaussian:
         """The message from `i` to `j`, which are nodes or the names of factors.
@@ -116,7 +117,7 @@ class BeliefMarginals(IterativeMarginals):
         Returns:
             What many courses call the message from i to j.
         """
-        return Gaussian._of(information=self.messages._cavity(self._directory.find(j, i)))
+        return self.messages._cavity(self._directory.find(j, i))
 
     def _senders(self, label: Hashable) -> list[Hashable]:
         return list(self._directory.to(self._nodes.position(label)))

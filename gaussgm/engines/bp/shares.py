@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.core.arrays import Bools, Floats, Ints, gather_runs, pointers, run_numbers
+from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, run_numbers
 from gaussgm.core.checks import canonical
 from gaussgm.models.information import Factors
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import densities, patterns
+from gaussgm.sparse.residuals import precise_residual
 
 
 class Terms(NamedTuple):
@@ -35,9 +36,11 @@ class Shares:
         self.joins: Bools = (sizes == 2) | (self.group >= 0)
         self.as_edges: Bools = (sizes > 2) & ~self.joins
 
-    @cached_property
-    def terms(self) -> Terms:
-        """With a private copy of its variables for each factor, one product keeps the factors apart."""
+    def _apart(self) -> tuple[Sparse, Sparse, Sparse]:
+        """L and R with J = L R, and the row of J that each row of a potential is.
+
+        With a private copy of its variables for each factor, one product keeps the factors apart.
+        """
         nodes, batch, entries = self._nodes, self._factors.batch, self._factors.matrix.tocoo()
         keys = self.factor.astype(np.int64) * len(nodes) + self.node
         order, factor_of_row = np.argsort(keys), run_numbers(pointers(batch.heights)).astype(np.int64)
@@ -50,9 +53,19 @@ class Shares:
         shape, rows = (entries.shape[0], self.layout.size), np.flatnonzero(self._factors.joint_rows >= 0)
         right = patterns.from_entries(entries.data, entries.row, private(entries.row, entries.col), shape)
         selector = patterns.from_entries(np.ones(len(rows)), rows, private(rows, self._factors.joint_rows[rows]), shape)
-        left = (densities.scaled_rows(right, 1 / batch.variances) + selector).T.tocsr()
+        return (densities.scaled_rows(right, 1 / batch.variances) + selector).T.tocsr(), right, selector
+
+    @cached_property
+    def terms(self) -> Terms:
+        (left, right, _), batch = self._apart(), self._factors.batch
         blocks = patterns.split_blocks(canonical(left @ right), self.layout.offsets)[0]
         return Terms(left @ batch.targets + right.T @ batch.centres, blocks)
+
+    def slopes(self, point: Floats, step: Floats) -> Floats:
+        """The gradient of each factor's log in each of its variables, at the unrounded sum point + step."""
+        (left, right, selector), batch, rows = self._apart(), self._factors.batch, self._nodes.rows(self.node)
+        residuals = precise_residual(batch.targets, right, point[rows] - selector.T @ batch.centres)
+        return np.asarray(left @ precise_residual(residuals, right, step[rows]))
 
     def summed(self, chosen: Ints, homes: Ints, layout: Nodes) -> Terms:
         """The chosen shares, each added to its home in `layout`."""

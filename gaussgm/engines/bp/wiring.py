@@ -127,6 +127,18 @@ class Wiring:
         """Every vertex before its parent, if nodes and factors form a forest."""
         return forests.leaves_first(self.graph)
 
+    def mean_messages(self, Q: Floats, mean: Floats) -> Floats:
+        """Those that go with these precisions and means at a fixed point: v_ij = Q_ij mean_j - J_ji mean_i."""
+        if self.scalar:
+            return np.asarray(Q * mean[self.receivers] - self.ports.data * mean[self.senders])
+        entries, layout, size = self.entries, self.layout, np.int64(self.nodes.size)
+        row = run_numbers(entries.indptr)
+        port = patterns.look_up(self.ports, self.nodes.owner[row], self.entry_senders)
+        slot = np.searchsorted(layout.owner * size + self.model_rows, port * size + row)
+        held = self.held if self.textbook else Terms(np.zeros(layout.size), np.zeros(len(Q)))
+        pulls = np.bincount(slot, entries.data * mean[entries.indices], layout.size)
+        return np.asarray(layout.block_diagonal(Q - held.J) @ mean[self.model_rows] - pulls + held.h)
+
     def find_port(self, receiver: int, sender: int) -> int:
         return int(patterns.look_up(self.ports, np.array([receiver]), np.array([sender]))[0])
 
