@@ -289,7 +289,7 @@ class FactorBuilder:
     def remove_factor(self, name: Hashable) -> None:
         """Remove one factor, or all that `add_measurements` added under this name."""
         names = addressed(name, self._store.names, self._store.groups)
-        if not names:
+        if not names and self._store.groups.get(name) != 0:
             raise KeyError(f"no factor is named {name!r}")
         self._remove(names, name)
 
@@ -329,7 +329,8 @@ class FactorBuilder:
         """The whitened A x - z of each prior, measurement and conditional, by name.
 
         Args:
-            x: An engine's result, a dict from labels to values, or a flat vector in the variables' order.
+            x: An engine's result, an `OnlineFactorGraph`, a dict from labels to values, or a flat vector in the
+                variables' order.
 
         Returns:
             A mapping from names to vectors. An exact row gives A x - z itself. Potentials have no residuals, nor do
@@ -339,7 +340,7 @@ class FactorBuilder:
         values: Any = x
         if hasattr(values, "exact_variances") and list(values) == self.variables:
             values = values.mean
-        elif hasattr(values, "keys"):
+        elif hasattr(values, "keys") or hasattr(values, "joint"):
             values = np.concatenate([self._point(label, values[label]) for label in self])
         return Residuals(rows, checks.as_vector(values, "x", rows.nodes.size))
 

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm.core import checks
-from gaussgm.core.arrays import Floats
+from gaussgm.core.arrays import Floats, Sparse
 from gaussgm.core.errors import GaussGMError, ModelError
 from gaussgm.core.labels import align, index_labels
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.dense import small
 from gaussgm.models import factor_operations, measurements, operations, priors, tables
-from gaussgm.models.batches import pairwise_batch
+from gaussgm.models.batches import EMPTY, Batch, pairwise_batch, sparse_batch
 from gaussgm.models.factor_builder import FactorBuilder
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
@@ -24,18 +24,41 @@ from gaussgm.models.pairwise import PairwiseGraph
 from gaussgm.models.validity import solved
 from gaussgm.sparse.posterior import Job
 from gaussgm.sparse.problem import Potential
+from gaussgm.sparse.stiff import Stiff
 
 if TYPE_CHECKING:
     import networkx
 
 
-def _centre(model: Information) -> Floats:
-    """A point near the mean, if the model knows that better than h does. About it, potentials keep its digits."""
+def _centre(model: Information) -> Floats | None:
+    """A point about which potentials keep the mean's digits, or None if only the model's own rows can hold them."""
     problem = model.problem
-    if len(problem.z):
-        with suppress(GaussGMError):
-            return solved(model, Job(progress=False)).mean
-    return np.zeros(model.nodes.size) if problem.potential is None else problem.potential.centre
+    if not len(problem.z):
+        return np.zeros(model.nodes.size) if problem.potential is None else problem.potential.centre
+    with suppress(GaussGMError):
+        if not isinstance(posterior := solved(model, Job(progress=False)), Stiff):
+            return posterior.mean
+    return None
+
+
+def _as_potentials(nodes: Nodes, edges: Sparse, potential: Potential) -> tuple[list[Label], Batch]:
+    upper = sparse.triu(edges, format="coo")
+    ends = nodes.labels_at(upper.row), nodes.labels_at(upper.col)
+    names: list[Label] = [*zip(repeat("node"), nodes.labels), *zip(repeat("edge"), *ends)]
+    return names, pairwise_batch(nodes, upper.row, upper.col, potential)
+
+
+def _as_factors(model: Information) -> FactorRows:
+    nodes, problem, centre = model.nodes, model.problem, _centre(model)
+    if centre is not None:
+        names, batch = _as_potentials(nodes, model.adjacency, Potential(model.J, model.gradient(centre), centre))
+        return FactorRows(nodes, index_labels(names, "names"), batch, constant=model.log_density(centre))
+    count, names, batch = len(problem.z), [], EMPTY
+    if (potential := problem.potential) is not None:
+        names, batch = _as_potentials(nodes, Information(nodes, potential.h, potential.J).adjacency, potential)
+    rows = sparse_batch(nodes, problem.A, problem.z, problem.variances, np.ones(count, np.int64), np.zeros(count))
+    numbers = index_labels([*names, *zip(repeat("row"), range(count))], "names")
+    return FactorRows(nodes, numbers, Batch.joined([batch, rows]), {"row": count}, problem.constant)
 
 
 class GaussianGraph(PairwiseGraph):
@@ -145,14 +168,12 @@ class GaussianGraph(PairwiseGraph):
         return graph
 
     def to_factors(self) -> "FactorGraph":
-        """The same model as a `FactorGraph`, with potentials named ("node", label) and ("edge", u, v)."""
-        model = self._snapshot()
-        nodes, upper = model.nodes, sparse.triu(model.adjacency, format="coo")
-        centre = _centre(model)
-        batch = pairwise_batch(nodes, upper.row, upper.col, Potential(model.J, model.gradient(centre), centre))
-        ends = nodes.labels_at(upper.row), nodes.labels_at(upper.col)
-        names = index_labels([*zip(repeat("node"), nodes.labels), *zip(repeat("edge"), *ends)], "names")
-        return FactorGraph._of(FactorRows(nodes, names, batch, constant=model.log_density(centre)))
+        """The same model as a `FactorGraph`, with potentials named ("node", label) and ("edge", u, v).
+
+        Measurements that it was made from come back as ("row", 0), ("row", 1), ... if J is singular, or too stiff to
+        hold their digits.
+        """
+        return FactorGraph._of(_as_factors(self._snapshot()))
 
     def condition(self, values: Values) -> Self:
         """Hold nodes at `{label: value}`.

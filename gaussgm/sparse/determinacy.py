@@ -28,7 +28,7 @@ def balance(A: Sparse, diagonal: Floats | None = None) -> tuple[Floats, Floats]:
     diagonal = np.zeros(size) if diagonal is None else np.abs(diagonal)
     log_units = given = -np.log(np.where(diagonal > 0, diagonal, 1.0)) / 2
     for _ in range(BALANCING_SWEEPS if logs.any() or diagonal.any() else 0):
-        row_logs = np.bincount(row, logs + log_units[A.indices], len(lengths)) / lengths
+        row_logs = np.bincount(row, logs + log_units[A.indices], len(lengths)) / np.maximum(lengths, 1)
         log_units = np.where(diagonal > 0, given, np.bincount(A.indices, row_logs[row] - logs, size) / counts)
     units = np.exp(log_units)
     return np.asarray(np.bincount(row, np.square(A.data * units[A.indices]), len(lengths)), float), units

@@ -153,3 +153,47 @@ def test_refusals_name_their_cause():
     for needs_J in (gm.FactorGraph.to_graph, gm.gabp, gm.fmp, gm.convergent_gabp):
         with pytest.raises(gm.NotPositiveDefiniteError, match=r"cov of 'tie' is singular\. Use exact"):
             needs_J(graph)
+
+
+@pytest.mark.parametrize("tight", [1e-13, 1e-20])
+@pytest.mark.parametrize("back", [gm.GaussianGraph.to_factors, gm.OnlineFactorGraph])
+def test_a_stiff_graph_goes_back_to_factors_with_its_digits(back, tight):
+    graph = model(0, tight)[0]
+    before, after = gm.exact(graph), gm.exact(back(graph.to_graph()))
+    assert_allclose(after.mean, before.mean, rtol=1e-9)
+    assert_allclose(after.var, before.var, rtol=1e-9)
+    assert after.log_evidence == pytest.approx(before.log_evidence)
+
+
+def test_a_graph_that_lacks_a_prior_goes_back_to_factors_with_its_digits():
+    graph = gm.FactorGraph()
+    graph.add_variables(["a", "b"])
+    graph.add_conditional("b", {"a": 0.7}, offset=1, cov=1e-14)
+    back = graph.to_graph().to_factors()
+    back.add_prior("a", 5, cov=3)
+    assert_allclose(gm.exact(back).var, [3, 1.47])
+
+
+def test_marginalising_an_exact_factor_with_an_empty_row():
+    graph = gm.FactorGraph()
+    graph.add_variables(["a", "b"])
+    graph.add_prior("a", 5, cov=3)
+    graph.add_measurement({"a": [[2], [0]], "b": [[-1], [0]]}, [0, 0], cov=0)
+    assert_allclose(gm.exact(graph.marginal(["b"])).var, 12)
+
+
+def test_residuals_at_an_online_graph_s_own_means():
+    live = gm.OnlineFactorGraph()
+    live.add_variables(range(2))
+    live.add_measurements(np.array([[1, 0], [0, 1], [0, 1]]), [5, 6, 8], cov=1, name="seen")
+    assert_allclose(live.residuals(live)["seen"], [0, 1, -1], atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", [gm.FactorGraph, gm.OnlineFactorGraph])
+def test_an_empty_batch_of_measurements_can_be_removed(kind):
+    graph = kind()
+    graph.add_variables(range(2))
+    graph.add_measurements(np.zeros((0, 2)), [], cov=1, name="frame")
+    graph.remove_factor("frame")
+    with pytest.raises(KeyError):
+        graph.remove_factor("frame")
