@@ -123,11 +123,13 @@ def _lasting_doubt(A: Floats, noise: Floats) -> Bools:
 def _newton(A: Floats, noise: Floats, C: Floats, errors: Floats, K: Floats) -> tuple[Floats, Floats]:
     """A root of the predicted covariance, and the gain."""
     deviations, change = np.full(len(A), np.inf), np.inf
+    unchecked = A / max(_radius(A), 1)  # how errors would spread with no gain: the size of what the gain cancels
     for _ in range(MOST_ROUNDS):
-        S = stationary.root(A - A @ K @ C, np.hstack([noise, A @ K @ errors]))
+        sources = np.hstack([noise, A @ K @ errors])
+        S = stationary.root(A - A @ K @ C, sources, stationary.reach(unchecked, sources))
         K, before, earlier = _better_gain(S, C, errors, K), deviations, change
         deviations = np.linalg.norm(S, axis=1)
-        sizes = deviations + CANCELLED / STALLED * (np.abs(A) @ deviations)
+        sizes = deviations + STALLED * stationary.reach(unchecked, np.diag(deviations))  # some are only rounding
         change = (np.abs(before - deviations) / np.where(sizes > 0, sizes, 1)).max()
         stuck = _radius(A - A @ K @ C) >= stationary.LARGEST_RADIUS
         if change <= CANCELLED or (change < STALLED and (stuck or change >= earlier)):

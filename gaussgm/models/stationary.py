@@ -27,17 +27,19 @@ def mean(A: Floats, shift: Floats) -> Floats:
     return np.asarray(scale * np.linalg.solve(np.eye(len(A)) - balanced, shift / scale))
 
 
-def root(A: Floats, noise_root: Floats) -> Floats:
+def root(A: Floats, noise_root: Floats, least: Floats | float = 0.0) -> Floats:
     """A square S for which P = S S' solves P = A P A' + Q, given any such root of Q.
 
     P is the sum of A^k Q A'^k. It is summed as a root, because P itself, once rounded, may have lost its small
     directions; and in A's Schur basis, where squaring A cannot move its eigenvalues. Each round doubles the terms.
+
+    If A came from a difference that may cancel, `least` is the `reach` that the noise would otherwise have.
     """
     if len(A) == 1:
         return np.asarray(np.linalg.norm(noise_root) / np.sqrt((1 - A) * (1 + A)))
     if (plain := plain_root(A, noise_root @ noise_root.T)) is not None:
         return plain
-    S, scale = np.zeros_like(A), _reach(A, noise_root)
+    S, scale = np.zeros_like(A), np.maximum(reach(A, noise_root), least)
     noisy = np.flatnonzero(scale)
     if not len(noisy):
         return S
@@ -81,12 +83,12 @@ def plain_root(A: Floats, Q: Floats) -> Floats | None:
     return np.asarray(dpotrf(P, lower=True)[0], order="C")
 
 
-def _reach(A: Floats, noise_root: Floats) -> Floats:
+def reach(A: Floats, noise_root: Floats) -> Floats:
     """How far the noise moves each state within d steps: units to work in. Powers of two, which scale exactly."""
-    reach = np.zeros(len(A))
+    moved = np.zeros(len(A))
     for _ in range(len(A)):
-        reach, noise_root = np.maximum(reach, np.abs(noise_root).max(1)), A @ noise_root
-    return np.where(reach > 0, 2.0 ** np.frexp(reach)[1], 0.0)
+        moved, noise_root = np.maximum(moved, np.abs(noise_root).max(1)), A @ noise_root
+    return np.where(moved > 0, 2.0 ** np.frexp(moved)[1], 0.0)
 
 
 def _schur(A: Floats) -> tuple[Floats, Floats]:

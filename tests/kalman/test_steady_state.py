@@ -71,6 +71,16 @@ def test_it_is_where_a_precise_filter_ends_up(system):
     assert_allclose(found.filtered_cov, truth.filtered.cov[-1], atol=1e-9)
 
 
+@pytest.mark.parametrize("period", [4, 12, 24])
+@pytest.mark.parametrize("var", [1e-12, 1, 1e12])
+@pytest.mark.parametrize("ar", [[], [0.5, -0.3]])
+def test_an_invertible_arima_ends_up_with_only_its_own_noise(period, var, ar):
+    seasons = {"seasonal_ma": [-0.6], "seasonal_differences": 1, "period": period}
+    system = templates.arima(ar, [-0.4], var, differences=1, **seasons)
+    found = gm.steady_state(system)
+    assert_allclose(found.predicted_cov / var, system.noise_gain @ system.noise_gain.T, atol=1e-9)
+
+
 def test_states_without_noise_end_up_known():
     level = gm.steady_state(templates.local_level(1, observation_cov=2))
     found = gm.steady_state(templates.local_linear_trend(1, 0, observation_cov=2) + templates.seasonal(365.25, 3))
