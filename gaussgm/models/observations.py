@@ -42,6 +42,8 @@ def align(system: LinearDynamicalSystem, y: Any, ahead: int = 0) -> tuple[Linear
     labels = y.index.append(future) if system._dated and len(future) else y.index
 
     def rows(name: str, part: Dated, moving: bool) -> Floats:
+        if name == "dt":
+            return _durations(part, labels[: numbers.stop - 1], labels[numbers.stop - 1 :])
         found = part.values[time_index.rows_of(part.times, labels[: numbers.stop - moving], name)]
         order = labelled_parts.order_of(part.columns or (), names) if name == "observation_offset" else None
         return found if order is None else found[:, order]
@@ -49,6 +51,19 @@ def align(system: LinearDynamicalSystem, y: Any, ahead: int = 0) -> tuple[Linear
     if system._dated and len(y):
         system = LinearDynamicalSystem._of(system._recipe.looked_up(rows))
     return system, Observations(values, y.index, names, future if len(future) == ahead else numbers)
+
+
+def _durations(dt: Dated, labels: time_index.Index, last: time_index.Index) -> Floats:
+    """The time from each label to the next, and then to the label `last`. Rows that y skips still pass."""
+    order = time_index.time_order(dt.times)
+    values, times = dt.values[order], dt.times[order]
+    rows = time_index.rows_of(times, labels, "dt")
+    if not len(rows) or not times.is_unique:
+        return values[rows]
+    end = time_index.row_or_end(times, last, "dt") if len(last) else rows[-1] + 1
+    if (np.diff(np.append(rows, end)) <= 0).any():
+        raise ModelError("the labels of y repeat, or are in another order than those of dt; give dt as an array")
+    return np.add.reduceat(values[:end], rows)
 
 
 def _future(system: LinearDynamicalSystem, times: time_index.Index, ahead: int) -> time_index.Index:

@@ -251,10 +251,11 @@ class Recipe:
         covered = {*hidden, *self.keywords}
         made = [name for name in (self.template.by_step if self.template else ()) if name not in covered]
         moving = any(name in system_parts.MOVING for name in made)
+        arguments = plain(self.arguments, () if made else self.arguments)
         return replace(
             self,
-            arguments=plain(self.arguments, () if made else self.arguments),
-            matrices=plain(self.matrices, covered),
+            arguments=arguments,
+            matrices=self.template.matrices(arguments) if self.template and made else self.matrices,
             keywords=plain(self.keywords, hidden),
             terms=tuple(term.looked_up(rows, covered) for term in self.terms),
         )

@@ -59,6 +59,15 @@ def _clock(index: Index) -> Index | None:
     return index if counts or holds_times(index) or index.inferred_type in ("interval", "time") else None
 
 
+def _layouts(index: Index) -> list[str]:
+    """The formats in which its first label could be a date."""
+    import pandas
+
+    with warnings.catch_warnings(action="ignore"):  # that a guess is not the one asked for
+        guesses = {pandas.tseries.api.guess_datetime_format(index[0], dayfirst=first) for first in (False, True)}
+    return sorted(guesses - {None})
+
+
 def _written_dates(index: Index) -> Index | None:
     """Text read as dates, if it is that. Where 01/02 could be either month, the reading that is in order."""
     import pandas
@@ -66,14 +75,18 @@ def _written_dates(index: Index) -> Index | None:
     if not len(index) or not re.search(r"\d{4}", str(index[0])):
         return None
     readings = []
-    with warnings.catch_warnings(action="ignore"):  # that a guess is not the one asked for
-        guesses = {pandas.tseries.api.guess_datetime_format(index[0], dayfirst=first) for first in (False, True)}
-    for layout in sorted(guesses - {None}) or ["mixed"]:  # such as "2020Q3" or "Mar 2020"
+    for layout in _layouts(index) or ["mixed"]:  # such as "2020Q3" or "Mar 2020"
         with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
             readings.append(
                 pandas.to_datetime(index, format="ISO8601" if layout.startswith("%Y-") else layout, utc=True)
             )
     return max(readings, key=lambda dates: dates.is_monotonic_increasing, default=None)
+
+
+def time_order(index: Index) -> Ints | slice:
+    """What sorts its rows by time. Mere names stay as they are."""
+    clock = _clock(index)
+    return slice(None) if clock is None or clock.is_monotonic_increasing else clock.argsort(kind="stable")
 
 
 def require_in_order(index: Index, name: str) -> None:
@@ -116,6 +129,15 @@ def rows_of(index: Index, labels: Index, name: str) -> Ints:
             "y and of a forecast by label; give it every label, or pass .to_numpy() to go by position"
         )
     return rows
+
+
+def row_or_end(index: Index, last: Index, name: str) -> int:
+    """The row of the first label in `last`, or the length of the index if that label comes after all of it."""
+    if _rows(index, last[:1])[0] < 0:
+        clock = _clock(index[-1:].append(last[:1]))
+        if clock is None or clock.is_monotonic_increasing:
+            return len(index)
+    return int(rows_of(index, last[:1], name)[0])
 
 
 def _rows(index: Index, labels: Index) -> Any:
@@ -174,12 +196,27 @@ def continued(index: Index, steps: int) -> Index | None:
         future = None if ordinals is None else pandas.PeriodIndex.from_ordinals(ordinals, freq=native.freq)
     elif isinstance(native, pandas.TimedeltaIndex) and native.freq is not None:
         future = pandas.timedelta_range(native[-1], periods=steps + 1, freq=native.freq)[1:]
+    elif native.inferred_type == "string":
+        return _continued_text(index, steps)
     elif native.dtype.kind in "iufm" and not native.hasnans:
         numbers = _continued_numbers(native.to_numpy(), steps, getattr(native, "step", 1))
         future = None if numbers is None else pandas.Index(numbers)
     else:
         return None
     return future.rename(index.name) if future is not None and future.is_monotonic_increasing else None
+
+
+def _continued_text(index: Index, steps: int) -> Index | None:
+    """Dates that are written as text go on in the same layout, if one layout reproduces them all."""
+    import pandas
+
+    dates = _written_dates(index)
+    if dates is None or (future := continued(dates.tz_localize(None), steps)) is None:
+        return None
+    for layout in _layouts(index):
+        if (dates.strftime(layout) == index).all():
+            return pandas.Index(future.strftime(layout), name=index.name)
+    return None
 
 
 def _continued_levels(index: Index, steps: int) -> Index | None:

@@ -111,7 +111,7 @@ def test_a_daily_frequency_steps_over_a_midnight_that_does_not_exist():
     [
         DAYS[[0, 1, 3, 7]],
         DAYS[[0, 1, 1, 2]],
-        ["30/01/2020", "31/01/2020", "01/02/2020", "02/02/2020"],
+        ["30/01/2020", "31/01/2020", "01/02/2020", "03/02/2020"],
         ["01/02/2020", "02/02/2020", "01/03/2020", "02/03/2020"],
         pd.Index(list("bacd")),
         [3, 2, 1, 0],
@@ -252,3 +252,24 @@ def test_the_last_step_needs_no_dt():
     times = pd.to_datetime([0, 2, 3, 7], unit="s").to_series()
     system = gm.templates.constant_velocity(1, times.diff().shift(-1), 0, observation_cov=1)
     assert gm.kalman_smoother(system, pd.Series([0.0, 4, 6, 14], times.index)).mean[:, 1] == pytest.approx([2] * 4)
+
+
+@pytest.mark.parametrize("skipped", [[0], [2], [3], [1, 3], [4]])
+def test_a_dated_dt_is_summed_over_the_rows_that_y_skips(skipped):
+    seconds = [0.0, 2, 3, 7, 8]
+    y = pd.Series(seconds, pd.to_datetime(seconds, unit="s"))
+    system = gm.templates.constant_velocity(1, y.index.to_series().diff().shift(-1), 1, observation_cov=0.01)
+    found, truth = (
+        gm.kalman_smoother(system, y.drop(y.index[skipped])),
+        gm.kalman_smoother(system, y.mask(y.index.isin(y.index[skipped]))),
+    )
+    assert_allclose(found.mean[:, 1], 1)
+    assert_allclose(found.cov, np.delete(truth.cov, skipped, 0), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("layout", "step"), [("%Y-%m", "MS"), ("%Y-%m-%d", "D"), ("%d/%m/%Y", "MS"), ("%Y-%m-%d %H:%M", "6h")]
+)
+def test_dates_in_text_are_continued_in_their_layout(layout, step):
+    labels = pd.date_range("2020-11-01", periods=6, freq=step).strftime(layout)
+    assert gm.forecast(LEVEL, pd.Series(1.0, labels[:4]), 2).to_frame().index.tolist() == labels[4:].tolist()
