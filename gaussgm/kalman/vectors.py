@@ -3,7 +3,7 @@
 import numpy as np
 
 from gaussgm.core.arrays import Floats
-from gaussgm.dense import blocks
+from gaussgm.dense.blocks import multiply as by_loops_or_blas
 from gaussgm.runtime import LANES, inline, interpreted, load, matrix_at, splat, store, sum_of, transpose_tile
 
 # Up to this many entries, plain loops beat lanes.
@@ -59,7 +59,7 @@ def assign(out: Floats, source: Floats) -> None:
 @inline
 def dot(x: Floats, y: Floats) -> float:
     if interpreted():
-        return x.dot(y)  # type: ignore[no-any-return]
+        return x @ y  # type: ignore[return-value]
     d, total = len(x), 0.0
     if d <= FEW:
         for j in range(d):
@@ -129,7 +129,7 @@ def multiply(out: Floats, a: Floats, b: Floats, alpha: float, beta: float) -> No
     if interpreted():
         out[:] = alpha * np.dot(a, b) + beta * out if beta else alpha * np.dot(a, b)
     else:
-        blocks.multiply(out, a, b, alpha, beta)
+        by_loops_or_blas(out, a, b, alpha, beta)
 
 
 @inline

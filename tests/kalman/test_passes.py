@@ -13,6 +13,7 @@ from gaussgm import templates
 from gaussgm.kalman import batch, passes
 from gaussgm.kalman.passes import Passes
 from gaussgm.runtime import compiling_everything
+from gaussgm.runtime.compiler import plain
 
 KEYWORDS = {
     "transition": "transition",
@@ -130,3 +131,10 @@ def test_independent_sensors_are_one_sensor_of_their_mean(rng):
     )
     assert_allclose(found.mean, one.mean, atol=1e-12)
     assert_allclose(found.var, one.var)
+
+
+def test_plain_numba_can_take_every_kernel():
+    """It follows each name that a function mentions, attributes too, so none may be the function's own."""
+    kernels = batch.filter_rows, batch.filter_covariances, batch.smooth_covariances, batch.smooth_rows
+    for kernel in (*kernels, batch.score_covariances):
+        assert plain.dispatcher(kernel.as_python).__name__ == kernel.as_python.__name__
