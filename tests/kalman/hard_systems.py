@@ -154,8 +154,6 @@ def outcome(keywords, y):
     errors = our_errors(keywords, y, truth)
     if errors is None:
         return "undecided"
-    if np.isinf(truth.smoothed.var[0]).any():
-        errors[2] /= 100  # the likelihood then holds a volume in the user's units, which a long gap can cost digits
     if (errors <= TOLERANCE).all():
         return "right"
     return "sensitive" if ((errors <= TOLERANCE) | (sensitivity(keywords, y, truth) > TOLERANCE)).all() else "wrong"

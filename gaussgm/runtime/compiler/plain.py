@@ -88,7 +88,9 @@ def _stand_in(value: Any, caller: FunctionType) -> Any:
 
 
 def _namespace(original: dict[str, Any], caller: FunctionType) -> dict[str, Any]:
-    return original | {name: _stand_in(original[name], caller) for name in names_in(caller) if name in original}
+    # A function's own name can only be an attribute there, as in `x.dot` within `dot`: kernels do not recurse.
+    names = [name for name in names_in(caller) if name in original and original[name] is not caller]
+    return original | {name: _stand_in(original[name], caller) for name in names}
 
 
 @functools.cache
