@@ -14,6 +14,7 @@ from gaussgm.engines.feedback import fmp
 from gaussgm.engines.online import OnlineFactorGraph
 from gaussgm.kalman.estimates import kalman_filter, kalman_smoother
 from gaussgm.kalman.online import OnlineKalmanFilter
+from gaussgm.learning.expectation_maximisation import fit_em
 from gaussgm.learning.maximum_likelihood import fit
 from gaussgm.models.graphs import GaussianGraph
 from gaussgm.runtime import Team, compiling_everything
@@ -64,7 +65,7 @@ def _kalman() -> object:
 def _fitting() -> object:
     level = templates.local_level(1.0, observation_cov=1.0)
     y = level.simulate(30, rng=0)[1]
-    return fit(level, y), fit(templates.arima([0], [0]), y)
+    return fit(level, y), fit(templates.arima([0], [0]), y), fit_em(level, y)
 
 
 def _tracking() -> object:
