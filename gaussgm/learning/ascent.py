@@ -71,6 +71,13 @@ class Surface(ABC):
         """The same, where differences on one side are enough: in a climb that is near the coordinates' zero."""
         return self.slopes(chart, x, basis, step)
 
+    def curvature(self, chart: Chart, basis: Floats, step: float) -> Floats:
+        """Minus the Hessian at the chart's origin, along the columns of `basis`."""
+        ahead, behind = (
+            [self.slopes(chart, chart.origin + move, basis, step)[1] for move in h * basis.T] for h in (step, -step)
+        )
+        return np.subtract(behind, ahead) / (2 * step)
+
     def chart(self, parameters: Floats) -> Chart:
         return Chart([(list(range(len(parameters))), Piece(parameters.tolist()))])
 
@@ -117,7 +124,7 @@ class Ascent:
             return -math.inf
         return value if math.isfinite(value) else -math.inf
 
-    def _slopes(self, frame: Frame, z: Floats, rough: bool = False) -> tuple[float, Floats]:
+    def _slopes(self, frame: Frame, z: Floats, rough: bool) -> tuple[float, Floats]:
         self._bar.advance()
         try:
             x = frame.chart.origin + frame.basis @ z
@@ -171,9 +178,12 @@ class Ascent:
         # Parameters are that closely tied only through their distance from zero. A longer valley is simply flat.
         length = frame.remoteness
         while length >= 1 and frame.basis.size:
-            steps = step * np.eye(frame.basis.shape[1])
-            hessian = np.array([self._slopes(frame, -z)[1] - self._slopes(frame, z)[1] for z in steps]) / (2 * step)
-            if np.isnan(hessian).any():
+            self._bar.advance(2 * frame.basis.shape[1])
+            try:
+                hessian = self._surface.curvature(frame.chart, frame.basis, step)
+            except IMPOSSIBLE:
+                break
+            if not np.isfinite(hessian).all():
                 break
             curvatures, directions = np.linalg.eigh(small.symmetric_part(hessian))
             basis = frame.basis @ directions / np.sqrt(np.maximum(np.abs(curvatures), weakest))

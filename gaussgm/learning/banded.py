@@ -16,6 +16,8 @@ from gaussgm.core.arrays import LOG_2PI, Floats
 from gaussgm.core.tolerances import CANCELLED
 from gaussgm.dense.blocks import dot
 from gaussgm.learning.free_systems import FreeSystems, Problem
+from gaussgm.learning.series import Group
+from gaussgm.models.parameters import values_with
 from gaussgm.models.system_parts import STEP_AXES
 from gaussgm.runtime import kernel
 
@@ -67,69 +69,96 @@ def _evaluate(w: Floats, gamma: Floats, band: Floats, u: Floats, sums: Floats) -
     return log_det, squares
 
 
-class Banded(FreeSystems):
-    """For variances alone, of a system that is constant, wholly diffuse and has one sensor."""
+class BandedLikelihood:
+    """Of one series, in the two noises of a system that is constant, wholly diffuse and has one sensor."""
 
     @staticmethod
-    def suits(problem: Problem) -> bool:
-        (group, *others), freedom = problem.groups, problem.freedom
-        system, d = group.system, group.system.state_dim
-        if others or group.lengths is not None or len(freedom.variances) < len(freedom.names):
+    def suits(groups: list[Group]) -> bool:
+        group, *others = groups
+        system, values, d = group.system, group.system._values, group.system.state_dim
+        if others or group.lengths is not None or group.y.shape[1] > 1 or d > MOST_STATES or len(group.y) <= 2 * d:
             return False
-        values = system._values
         plain = values["inputs"] is None and values["control"] is None and not system._varying(list(STEP_AXES))
-        if not plain or values["transition_offset"].any() or values["observation_offset"].any():
+        if not plain or any(values["transition_offset"].tolist() + values["observation_offset"].tolist()):
             return False
-        diffuse = (system._recipe.start.cov.diagonal() == math.inf).all()
-        return bool(
-            diffuse
-            and group.y.shape[1] == 1
-            and d <= MOST_STATES
-            and len(group.y) > 2 * d
-            and not np.isnan(group.y).any()
-        )
+        return min(system._recipe.start.cov.diagonal().tolist()) == math.inf and not np.isnan(group.y).any()
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        (group, matrices), k = self._matrices[0], len(self.freedom.names)
-        A, row, y = group.system.transition, group.system.observation[0], group.y[:, 0]
+    def __init__(self, group: Group) -> None:
+        A, row, y = group.system._values["transition"], group.system._values["observation"][0], group.y[:, 0]
         d, delta = len(A), np.poly(A).real if len(A) > 1 else np.array([1, -A[0, 0]])
         # Horner's rule gives the weight in w of the state noise at each lag, and leaves C delta(A), which is 0.
-        weights, views = [row], [row]
-        for coefficient in delta[1:].tolist():
-            weights.append(weights[-1] @ A + coefficient * row)
-            views.append(views[-1] @ A)
-        M, (_, log_volume) = np.array(weights[:d]), np.linalg.slogdet(views[:d])
-
-        def autocovariances(parameters: Floats) -> Floats:
-            parts = matrices.at(parameters).parts
-            products = parts.observation_cov[0, 0, 0] * np.outer(delta, delta)
-            products[:d, :d] += M @ parts.process_cov[0] @ M.T
-            return np.array([products.trace(lag) for lag in range(d + 1)])
-
-        self._held, hint = autocovariances(np.zeros(k)), self.freedom.hint
-        self._each = (np.array([autocovariances(one) for one in np.diag(hint)]) - self._held) / hint[:, None]
-        self._pull = self._each * np.append(0.5, np.ones(d))
-        has_level = abs(delta.sum()) <= CANCELLED * np.abs(delta).sum()  # then the origin is nothing but rounding
-        self._w = np.convolve(y - has_level * y[0], delta, "valid")
-        self._constant = len(self._w) * LOG_2PI + 2 * float(log_volume)
+        M, views = np.empty((2, d + 1, d))
+        M[0] = views[0] = row
+        for lag in range(d):
+            M[lag + 1], views[lag + 1] = M[lag] @ A + delta[lag + 1] * row, views[lag] @ A
+        self._by_state = np.array([(M[: d - lag].T @ M[lag:d]).ravel() for lag in range(d + 1)])
+        self._by_sensor = np.correlate(delta, delta, "full")[d:]
+        rounding = CANCELLED * sum(map(abs, delta.tolist()))
+        has_level = abs(sum(delta.tolist())) <= rounding  # then the origin is nothing but rounding
+        self._w = np.correlate(y - has_level * y[0], delta[::-1])
+        self.count, self.squares = len(self._w), 0.0
         self._work = np.empty((len(y) + 1, d + 1)), np.empty(len(y) + 1), np.empty((4, d + 1))
-        scaled = np.array(views[:d]) / np.maximum(np.abs(views[:d]).max(0), np.finfo(float).tiny)
-        observable = row[0] != 0 if d == 1 else np.linalg.cond(scaled) < WORST_CONDITION
-        cancels = (np.abs(weights[d]) <= CANCELLED * np.abs(delta).sum() * np.abs(views).max(0)).all()
-        self._usable = bool(observable and cancels)
+        self._shares = np.array([0.5] + [1.0] * d)
+        if d == 1:
+            self._usable, log_volume = bool(row[0]), math.log(abs(row[0]) or 1)
+        else:
+            scaled = views[:d] / np.maximum(np.abs(views[:d]).max(0), np.finfo(float).tiny)
+            cancels = (np.abs(M[d]) <= rounding * np.abs(views).max(0)).all()
+            self._usable = bool(cancels and np.linalg.cond(scaled) < WORST_CONDITION)
+            log_volume = float(np.linalg.slogdet(views[:d])[1])
+        self._constant = self.count * LOG_2PI + 2 * log_volume
 
-    def _evaluated(self, parameters: Floats) -> float:
-        """The log-likelihood, or NaN if it would lose digits."""
+    def autocovariances(self, process_cov: Floats, observation_cov: Floats) -> Floats:
+        return self._by_state.dot(process_cov.ravel()) + self._by_sensor * observation_cov.item()  # type: ignore[no-any-return]
+
+    def __call__(self, gamma: Floats) -> float:
+        """The log-likelihood at these autocovariances, or NaN if it would lose digits."""
         if not self._usable:
             return math.nan
-        self.freedom.require_valid(parameters)
-        gamma, self.count = self._held + parameters @ self._each, len(self._w)
         run = _evaluate.for_work(self.count * len(gamma) * (len(gamma) + 3))
         log_det, self.squares = run(self._w, gamma, *self._work)
         if not gamma[0] * self._work[2][1, 0] < WORST_CONDITION * self.count:
             return math.nan
         return -(self._constant + log_det + self.squares) / 2
+
+    def slopes(self, silent: bool = False) -> Floats:
+        """The last call's gradient in the autocovariances. If `silent`, it is for a w of zeros."""
+        sums = self._work[2]
+        return self._shares * (-sums[1] if silent else sums[0] - sums[1])  # type: ignore[no-any-return]
+
+    def noise_slopes(self) -> tuple[Floats, Floats]:
+        """The last call's gradient in the entries of process_cov and of observation_cov."""
+        slopes = self.slopes()
+        return slopes.dot(self._by_state), slopes.dot(self._by_sensor)
+
+
+class Banded(FreeSystems):
+    """For variances alone."""
+
+    @staticmethod
+    def suits(problem: Problem) -> bool:
+        return len(problem.freedom.variances) == len(problem.freedom.names) and BandedLikelihood.suits(problem.groups)
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        group, hint = problem.groups[0], self.freedom.hint
+        self._likelihood = BandedLikelihood(group)
+
+        def autocovariances(parameters: Floats) -> Floats:
+            filled = {block.name: block.filled(parameters) for block in self.freedom.blocks}
+            values = values_with(group.system, filled)
+            noise, gain = filled.get("process_cov", values["process_cov"]), values["noise_gain"]
+            noise = noise if gain is None else gain @ noise @ gain.T
+            return self._likelihood.autocovariances(noise, values["observation_cov"])
+
+        self._held = autocovariances(np.zeros(len(hint)))
+        self._each = (np.array([autocovariances(one) for one in np.diag(hint)]) - self._held) / hint[:, None]
+
+    def _evaluated(self, parameters: Floats) -> float:
+        self.freedom.require_valid(parameters)
+        value = self._likelihood(self._held + parameters.dot(self._each))
+        self.count, self.squares = self._likelihood.count, self._likelihood.squares
+        return value
 
     def value(self, parameters: Floats) -> float:
         return super().value(parameters) if math.isnan(value := self._evaluated(parameters)) else value
@@ -137,7 +166,4 @@ class Banded(FreeSystems):
     def gradient(self, parameters: Floats, silent: bool = False) -> tuple[float, Floats]:
         if math.isnan(value := self._evaluated(parameters)):
             return super().gradient(parameters, silent)
-        sums = self._work[2]
-        if silent:
-            return value + self.squares / 2, -self._pull @ sums[1]
-        return value, self._pull @ (sums[0] - sums[1])
+        return value + silent * self.squares / 2, self._each.dot(self._likelihood.slopes(silent))

@@ -1,7 +1,11 @@
 """The likelihood of whatever a user's `build` returns. Only `build` is differenced; the rest of the slope is exact."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,8 +13,10 @@ from gaussgm.core.arrays import Floats, Sparse
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.engines.exact import ExactMarginals, exact
+from gaussgm.kalman.gradient import Gradient
 from gaussgm.kalman.passes import Passes
 from gaussgm.learning.ascent import Surface
+from gaussgm.learning.banded import BandedLikelihood
 from gaussgm.learning.charts import Chart
 from gaussgm.learning.free_systems import PASSES_PER_PARAMETER
 from gaussgm.learning.series import Group, Reach, grouped
@@ -22,6 +28,20 @@ from gaussgm.sparse.problem import Problem
 
 # The rounding of tr(J Cov) that a slope can bear. Beyond it, as with very tight factors, the evidence is differenced.
 TRACE_ROUNDING = 1e-9
+# The places of the two noises in a `Gradient`.
+PROCESS, SENSOR = map(Gradient._fields.index, ("process_cov", "observation_cov"))
+
+# For each array that differs between two models: its group, its place in a `Gradient`, and the difference.
+Change = list[tuple[int, int, Floats]]
+
+
+class _Reshaped(Exception):
+    """Two models have arrays of different shapes, so only their likelihoods can be compared."""
+
+
+class _Model(NamedTuple):
+    groups: list[Group]
+    banded: bool  # whether the banded likelihood suits the first model, and this one differs only in its noises
 
 
 def _arrays(group: Group) -> list[Floats]:
@@ -29,26 +49,75 @@ def _arrays(group: Group) -> list[Floats]:
     return [*group.system._parts(group.steps), group.system.initial_mean, group.system._start[0]]
 
 
+def _noises(model: _Model) -> tuple[Floats, Floats]:
+    values = model.groups[0].system._values
+    return values["process_cov"], values["observation_cov"]
+
+
+def _all_but_noises(system: LinearDynamicalSystem) -> list[object]:
+    given = [(name, value) for name, value in system._values.items() if value is not None]
+    arrays = [(name, value.shape, name.endswith("_cov") or value.tobytes()) for name, value in given]
+    return [arrays, system._recipe.start.cov.tobytes()]
+
+
+def _change(after: _Model, before: _Model) -> Change:
+    if after.banded and before.banded:
+        return [(0, k, one - other) for k, one, other in zip((PROCESS, SENSOR), _noises(after), _noises(before))]
+    if len(after.groups) != len(before.groups):
+        raise _Reshaped
+    change = []
+    for number, groups in enumerate(zip(after.groups, before.groups)):
+        for k, (one, other) in enumerate(zip(*map(_arrays, groups))):
+            if one.shape != other.shape:
+                raise _Reshaped
+            if one.tobytes() != other.tobytes():
+                change.append((number, k, one - other))
+    return change
+
+
+def _gain(gradients: Sequence[Any], change: Change) -> float:
+    """What a change adds to the log-likelihood, to first order."""
+    if any(gradients[number][k].size != difference.size for number, k, difference in change):
+        raise _Reshaped
+    return sum(float(np.vdot(gradients[number][k], difference)) for number, k, difference in change)
+
+
+def _places(changes: list[Change]) -> set[int]:
+    return {k for change in changes for _, k, _ in change}
+
+
 class BuiltSystems(Surface):
+    """Its coordinates are the parameters themselves."""
+
     def __init__(self, build: Callable[[Floats], Systems], start: Floats, y: Any) -> None:
         self._build, self._y = build, y
         first = build(start.copy())
         if isinstance(first, FactorGraph):
             raise ModelError("build returns a FactorGraph, which holds its own data; leave out y")
         self.groups = grouped(first, y)
-        self._reach = Reach(self.groups)
         self._repeats = 2 * PASSES_PER_PARAMETER * len(start) * len(self.groups)
+        system, self._banded = self.groups[0].system, None
+        if BandedLikelihood.suits(self.groups) and system.noise_gain is None:
+            self._banded, self._rest = BandedLikelihood(self.groups[0]), _all_but_noises(system)
 
-    def _built(self, parameters: Floats) -> list[Group]:
+    @cached_property
+    def _reach(self) -> Reach:
+        reach = Reach(self.groups)
+        for number, group in enumerate(self.groups):
+            reach.require(number, group.system._parts(group.steps), group.system.initial_mean)
+        return reach
+
+    def _built(self, parameters: Floats) -> _Model:
         system, first = self._build(parameters.copy()), self.groups[0]
         if isinstance(system, LinearDynamicalSystem):
             if system.observation_dim != first.y.shape[1]:
                 raise TypeError("build must return systems with the same number of observations")
-            if not system._dated and len(self.groups) == 1:
-                return [Group(system, system, first.y, first.lengths)]
+            banded = self._banded is not None and _all_but_noises(system) == self._rest
+            if banded or (not system._dated and len(self.groups) == 1):
+                return _Model([Group(system, system, first.y, first.lengths)], banded)
         elif not isinstance(system, Mapping):
             raise TypeError(f"build returned a {type(system).__name__}; expected a LinearDynamicalSystem")
-        return grouped(system, self._y)
+        return _Model(grouped(system, self._y), False)
 
     def _passes(self, groups: list[Group]) -> list[Passes]:
         runs = [Passes.of(group.system, group.y, group.lengths) for group in groups]
@@ -57,45 +126,75 @@ class BuiltSystems(Surface):
             self._reach.require(number, run.parts, run.start.mean)
         return runs
 
+    def _by_band(self, model: _Model) -> float:
+        """The log-likelihood, or NaN if it needs the filter."""
+        if not (self._banded and model.banded):
+            return math.nan
+        self.count = self._banded.count
+        return self._banded(self._banded.autocovariances(*_noises(model)))
+
     def value(self, parameters: Floats) -> float:
-        runs = self._passes(self._built(parameters))
-        total = sum(float(run.log_likelihoods().sum()) for run in runs)
-        self.count = sum(run.count for run in runs)
+        model = self._built(parameters)
+        if math.isnan(total := self._by_band(model)):
+            runs = self._passes(model.groups)
+            total = sum(float(run.log_likelihoods().sum()) for run in runs)
+            self.count = sum(run.count for run in runs)
         return total
 
+    def _gradients(self, model: _Model, places: set[int]) -> tuple[float, Sequence[Any]]:
+        """The log-likelihood, and for each group its gradient in the arrays at these places."""
+        if self._banded and places <= {PROCESS, SENSOR} and not math.isnan(total := self._by_band(model)):
+            return total, [dict(zip((PROCESS, SENSOR), self._banded.noise_slopes()))]
+        runs = self._passes(model.groups)
+        values, gradients = zip(*(run.gradient({Gradient._fields[k] for k in places}) for run in runs))
+        self.count = sum(run.count for run in runs)
+        return sum(float(own.sum()) for own in values), gradients
+
     def slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
-        return self._differenced(chart, x, basis, step, -step) or super().slopes(chart, x, basis, step)
+        return self._differenced(x, basis, step, -step) or super().slopes(chart, x, basis, step)
 
     def rough_slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
-        return self._differenced(chart, x, basis, step**2, 0.0) or super().slopes(chart, x, basis, step)
+        return self._differenced(x, basis, step**2, 0.0) or super().slopes(chart, x, basis, step)
 
-    def _differenced(
-        self, chart: Chart, x: Floats, basis: Floats, ahead: float, behind: float
-    ) -> tuple[float, Floats] | None:
+    def _differenced(self, x: Floats, basis: Floats, ahead: float, behind: float) -> tuple[float, Floats] | None:
         """With the arrays' change between two distances along each direction. None if their shapes change."""
-        groups = self._built(chart.parameters(x))
-        runs, here = self._passes(groups), [_arrays(group) for group in groups]
-        shapes = [[array.shape for array in arrays] for arrays in here]
-        # For each group: (direction, array, change), where there is one.
-        changes: list[list[tuple[int, int, Floats]]] = [[] for _ in runs]
-        for direction, move in enumerate(basis.T):
-            sides = [
-                [_arrays(group) for group in self._built(chart.parameters(x + far * move))] if far else here
-                for far in (ahead, behind)
+        here = self._built(x)
+        with contextlib.suppress(_Reshaped):
+            changes = [
+                _change(self._built(x + ahead * move), self._built(x + behind * move) if behind else here)
+                for move in basis.T
             ]
-            if any([[array.shape for array in arrays] for arrays in side] != shapes for side in sides):
-                return None
-            for own, after, before in zip(changes, *sides):
-                pairs = enumerate(zip(after, before))
-                own += [(direction, k, one - other) for k, (one, other) in pairs if one.tobytes() != other.tobytes()]
-        total, slopes = 0.0, np.zeros(basis.shape[1])
-        for run, own in zip(runs, changes):
-            values, gradient = run.gradient({run.parts._fields[k] for _, k, _ in own if k < len(run.parts)})
-            total += float(values.sum())
-            for direction, k, change in own:
-                slopes[direction] += np.vdot(gradient[k], change) / (ahead - behind)
-        self.count = sum(run.count for run in runs)
-        return total, slopes
+            total, gradients = self._gradients(here, _places(changes))
+            return total, np.array([_gain(gradients, change) / (ahead - behind) for change in changes])
+        return None
+
+    def curvature(self, chart: Chart, basis: Floats, step: float) -> Floats:
+        """For arrays a with gradient g, the Hessian is  dg' da + g' d2a,  which needs few calls of `build`."""
+        x, moves, here = chart.origin, step * basis.T, self._built(chart.origin)
+
+        @lru_cache(2)  # no more, as a system that varies with time may be large
+        def sides(*directions: int) -> tuple[_Model, _Model]:
+            move = moves[list(directions)].sum(0)
+            return self._built(x + move), self._built(x - move)
+
+        @cache
+        def gradients(*places: int) -> Sequence[Any]:
+            return self._gradients(here, set(places))[1]
+
+        def bend(*directions: int) -> float:
+            both = [entry for side in sides(*directions) for entry in _change(side, here)]
+            return _gain(gradients(*sorted(places | _places([both]))), both)
+
+        with contextlib.suppress(_Reshaped):
+            changes = [_change(*sides(i)) for i in range(len(moves))]
+            hessian, own, places = np.empty((len(moves),) * 2), np.empty(len(moves)), _places(changes)
+            for i in range(len(moves)):
+                ahead, behind = (self._gradients(side, places)[1] for side in sides(i))
+                hessian[i], own[i] = [(_gain(ahead, change) - _gain(behind, change)) / 4 for change in changes], bend(i)
+            for i, j in combinations(range(len(moves)), 2):
+                hessian[[i, j], [j, i]] += (bend(i, j) - own[i] - own[j]) / 2
+            return -(hessian + np.diag(own)) / step**2
+        return super().curvature(chart, basis, step)
 
 
 class BuiltGraphs(Surface):

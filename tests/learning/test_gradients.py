@@ -106,6 +106,39 @@ def test_a_structural_model_by_its_differences(origin, rng, mode):
     surface.arrays = None  # the filter may not stand in
     agree(surface.gradient(problem.freedom.hint), differences(log_likelihood, problem.freedom.hint))
 
+    def build(p):
+        return templates.local_linear_trend(*p[:2], observation_cov=p[3]) + templates.seasonal(5, 1, p[2])
+
+    at = problem.freedom.hint
+    built = BuiltSystems(build, at, y + origin)
+    built._passes = None
+    agree(built.slopes(built.chart(at), at, np.eye(4), 1e-5), differences(log_likelihood, at))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        lambda p: {},
+        lambda p: {"transition": 1 + p[0] * p[2]},  # at the start, it moves with neither alone
+        lambda p: {"observation": np.exp(p[2])},
+        lambda p: {"transition_offset": p[2]},
+        lambda p: {"initial_cov": np.exp(p[2]), "initial_mean": p[0]},
+        lambda p: {"observation_cov": np.full((20, 1, 1), np.exp(p[1])) if p[2] > 0 else np.exp(p[1])},
+    ],
+)
+def test_the_curvature_of_what_is_built(keywords, rng):
+    y, at, moves = rng.standard_normal(20).cumsum(), np.zeros(3), 1e-4 * np.eye(3)
+
+    def build(p):
+        return templates.local_level(np.exp(p[0] + p[1] * p[2]), observation_cov=np.exp(p[1])).replace(**keywords(p))
+
+    def second_difference(u, v):
+        return sum(a * b * gm.kalman_filter(build(a * u + b * v), y).log_likelihood for a in (1, -1) for b in (1, -1))
+
+    built, expected = BuiltSystems(build, at, y), [[-second_difference(u, v) / 4e-8 for u in moves] for v in moves]
+    # Where the arrays change shape, two kinds of difference meet, and the error is of the order of the step.
+    np.testing.assert_allclose(built.curvature(built.chart(at), np.eye(3), 1e-4), expected, rtol=0, atol=1e-4)
+
 
 @pytest.mark.parametrize("other", [templates.local_level(1), templates.seasonal(365.25, 4, 1)])
 def test_the_filter_stands_in_for_differences_that_lose_digits(other, rng):
