@@ -237,7 +237,9 @@ class OnlineFactorGraph(FactorGraph):
             return self._ask(self._read, labels, size) if labels else Gaussian._of((np.zeros(0), np.zeros((0, 0))))
 
     def _evidence(self, tree: FactorTree) -> float:
-        return self._solved_whole().log_evidence if tree.wide else tree.log_evidence() + self._store.constant
+        if tree.wide or tree.priors:  # far from an intrinsic prior's centre, the tree's terms would cancel
+            return self._solved_whole().log_evidence
+        return tree.log_evidence() + self._store.constant
 
     @property
     def log_evidence(self) -> float:

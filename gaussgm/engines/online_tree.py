@@ -7,7 +7,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints, gather_runs, pointers
 from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.models import pieces
-from gaussgm.models.batches import MEASUREMENT, Batch, Single
+from gaussgm.models.batches import MEASUREMENT, Batch, Single, are_priors
 from gaussgm.models.factor_operations import not_definite
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.factor_store import FactorStore
@@ -20,11 +20,13 @@ class FactorTree:
 
     Attributes:
         wide: The variables of each factor that is left out, because it would make the whole tree one front.
+        priors: The names of the sparse and intrinsic priors.
     """
 
     def __init__(self, factors: FactorRows, *, careful: bool) -> None:
         self.cliques = CliqueTree(careful=careful or pieces.need_care(factors.batch))
         self.wide: dict[Hashable, set[Hashable]] = {}
+        self.priors: set[Hashable] = set()
         self._numbers: dict[Hashable, int] = {}
         self._labels: dict[int, Hashable] = {}
         self._pieces: dict[Hashable, int | list[int]] = {}
@@ -56,6 +58,7 @@ class FactorTree:
     def extend(self, nodes: Nodes, names: Sequence[Hashable], batch: Batch) -> None:
         if not names:
             return
+        self.priors.update(names[k] for k in np.flatnonzero(are_priors(batch)).tolist())
         parts, owners = pieces.split(nodes, batch)
         wide = np.unique(owners[pieces.is_wide(parts.heights, pieces.column_counts(nodes, parts))])
         if len(wide):
@@ -84,6 +87,7 @@ class FactorTree:
             del self._names[piece]
         for name in names:
             del (self.wide if name in self.wide else self._pieces)[name]
+            self.priors.discard(name)
         return blocks
 
     def remove(self, names: Sequence[Hashable]) -> None:
@@ -129,7 +133,7 @@ class FactorTree:
     def forget(self, labels: Sequence[Hashable]) -> tuple[list[Hashable], list[tuple[list[Hashable], Leftover]]] | None:
         """Drop variables and their factors. Returns the names of those, and what they leave over which variables.
 
-        Returns None, and drops nothing, if one of the factors is not a single piece of the tree.
+        Returns None, and drops nothing, if one of the factors is a sparse prior, or not a single piece of the tree.
         """
         if self.wide and any(not scope.isdisjoint(labels) for scope in self.wide.values()):
             return None
@@ -138,7 +142,7 @@ class FactorTree:
         if any(leftover.indefinite for leftover in leftovers):
             raise self._failure((), indefinite=True)
         names = [self._names[piece] for leftover in leftovers for piece in cliques.pieces_under(leftover.front)]
-        if any(isinstance(self._pieces[name], list) for name in names):
+        if any(isinstance(self._pieces[name], list) or name in self.priors for name in names):
             return None
         self._unname(names)
         cliques.drop(gone, leftovers)

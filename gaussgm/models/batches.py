@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints, Sparse, gather_runs, pointers, run_numbers
+from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, run_numbers
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Potential, Problem
@@ -136,6 +136,11 @@ def one_factor(scope: Ints, columns: Ints, problem: Problem) -> Batch:
         np.array([kind]), np.array([matrix.shape[0]]), np.array([problem.constant]), np.array([len(scope)]), scope,
         np.diff(matrix.indptr), *rows, columns[matrix.indices], matrix.data,
     )  # fmt: skip
+
+
+def are_priors(batch: Batch) -> Bools:
+    """Which factors are normalised potentials. One that is intrinsic may hold the mean far from its own centre."""
+    return np.asarray((batch.kinds == Kind.POTENTIAL) & (batch.constants != 0))
 
 
 def of_problem(nodes: Nodes, problem: Problem) -> Batch:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice, repeat
 
@@ -10,14 +11,14 @@ from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Bools, Floats, Ints, pointers, run_numbers
-from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
 from gaussgm.core.labels import index_labels
-from gaussgm.core.tolerances import CANCELLED
+from gaussgm.core.tolerances import CANCELLED, MAGNIFICATION
 from gaussgm.models import pieces, schur
-from gaussgm.models.batches import EMPTY, Batch, Kind, Single, batch_of_singles, of_problem
+from gaussgm.models.batches import EMPTY, Batch, Kind, Single, are_priors, batch_of_singles, of_problem
 from gaussgm.models.factor_rows import MARGINAL, FactorRows, addressed
 from gaussgm.models.nodes import Nodes
-from gaussgm.models.validity import contradiction
+from gaussgm.models.validity import contradiction, solved
 from gaussgm.sparse import densities, solving
 from gaussgm.sparse.cliques.tree import NOTHING, CliqueTree, InDoubt, Leftover, TooLarge
 from gaussgm.sparse.constraints import Contradiction
@@ -43,8 +44,24 @@ def _over(factors: FactorRows, kept: Ints, names: list[Hashable], batch: Batch, 
     return FactorRows(factors.nodes.take(kept), numbers, batch.renumbered(factors.nodes, kept), groups, constant)
 
 
+def _about(factors: FactorRows, chosen: Bools, point: Floats) -> FactorRows:
+    """The same model, with these potentials written about a point. Near the mean, their constants do not cancel."""
+    rows = np.repeat(chosen, factors.batch.heights)
+    return replace(factors, batch=factors.moved(np.where(rows, point[factors.joint_rows], factors.batch.centres)))
+
+
 def conditioned(factors: FactorRows, given: Ints, x: Floats) -> FactorRows:
     """With these variables held at x, which is zero elsewhere. A factor with no other variable becomes a constant."""
+    left, priors = _held(factors, given, x), are_priors(factors.batch) & _touching(factors.nodes, factors.batch, given)
+    if priors.any() and np.abs(left.batch.constants).max(initial=0) > MAGNIFICATION:
+        with suppress(GaussGMError):
+            point = x.copy()
+            point[factors.nodes.rows(factors.nodes.others(given))] = solved(left, Job(progress=False)).mean
+            return _held(_about(factors, priors, point), given, x)
+    return left
+
+
+def _held(factors: FactorRows, given: Ints, x: Floats) -> FactorRows:
     nodes, held = factors.nodes, np.zeros(len(factors.nodes), bool)
     held[given] = True
     measured = factors.joint_rows < 0
@@ -156,6 +173,9 @@ def marginalised(factors: FactorRows, kept: Ints, *, proper: bool = True) -> Fac
     touched = _touching(nodes, factors.batch, gone)
     if (touched & factors.exact).any():
         require_agreement(factors)
+    if (priors := touched & are_priors(factors.batch)).any():
+        with suppress(GaussGMError):
+            factors = _about(factors, priors, solved(factors, Job(progress=False)).mean)
     parts, untouched = pieces.split(nodes, factors.batch.take(np.flatnonzero(touched)))[0], np.flatnonzero(~touched)
     left, constant = integrated(nodes, parts, gone, proper=proper) if len(gone) else (EMPTY, 0.0)
     fresh = (name for name in zip(repeat(MARGINAL), count()) if name not in factors.names and nodes.find(name) is None)

@@ -17,6 +17,7 @@ from gaussgm.models.information import Couplings, Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Potential, Problem
+from gaussgm.sparse.residuals import precise_residual
 
 # A message from one factor costs the cube of its size. Past this many variables, a sparse one is read as its edges.
 JOINT_MESSAGE_LIMIT = 32
@@ -98,7 +99,8 @@ class FactorRows:
         keys = factor * size + self.joint_rows + 1
         order = np.argsort(keys, kind="stable")
         pulled = order[np.searchsorted(keys[order], factor[rows[entries.row]] * size + entries.col + 1)]
-        pull = np.bincount(pulled, entries.data * step[rows[entries.row]], len(step))
+        pulls = patterns.from_entries(entries.data, pulled, rows[entries.row], (len(step), len(step)))
+        pull = -precise_residual(np.zeros(len(step)), pulls, step)  # a step along a null space cancels
         constants = batch.constants + np.bincount(factor, (batch.targets - pull / 2) * step, len(batch.kinds))
         return batch._replace(constants=constants, targets=batch.targets - pull, centres=centres)
 

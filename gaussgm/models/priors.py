@@ -8,7 +8,7 @@ from scipy import sparse
 from gaussgm.core import checks
 from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Sparse
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
-from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE
+from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, CANCELLED
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import measurements
 from gaussgm.models.information import Information
@@ -60,7 +60,12 @@ def sparse_prior(mean: Floats, noise: Any, kind: str, null_space: Any) -> Proble
         return Problem(_diagonal(np.ones(size)), mean, variances)
     elif kind == "cov":
         return None
-    rank, logdet = _found_rank(matrix) if null_space is None else _given_rank(matrix, null_space)
+    if null_space is None:
+        rank, logdet = _found_rank(matrix)
+    else:
+        N = _as_null_space(null_space, size)
+        matrix = _flat_along(matrix, N)
+        rank, logdet = _given_rank(matrix, N)
     return densities.of_potential(np.zeros(size), matrix, mean, (logdet - rank * LOG_2PI) / 2)
 
 
@@ -87,18 +92,36 @@ def _log_volume(vectors: Floats) -> float:
     return 2 * float(np.log(np.linalg.svd(vectors, compute_uv=False)).sum())
 
 
-def _given_rank(Q: Sparse, null_space: Any) -> tuple[int, float]:
+def _as_null_space(value: Any, size: int) -> Floats:
+    N = checks.as_array(value, "null_space")
+    N = N[:, None] if N.ndim == 1 else N
+    if N.ndim != 2 or len(N) != size or N.shape[1] > size:
+        raise ModelError(f"null_space has shape {N.shape}; expected {size} rows, and a column for each direction")
+    return N
+
+
+def _flat_along(Q: Sparse, N: Floats) -> Sparse:
+    """Q with the diagonal that makes Q N zero, if its entries were rounded and N has a column for each piece of a map.
+
+    Left as it is, such a Q would put a weak prior, or a negative one, on each piece's level.
+    """
+    level = N.sum(1)
+    if np.count_nonzero(N, axis=1).max(initial=0) > 1:
+        return Q
+    excess, diagonal = (Q @ level) / np.where(level != 0, level, np.inf), np.abs(Q.diagonal())
+    if (np.abs(excess) <= CANCELLED * diagonal).all() or (np.abs(excess) > ASYMMETRY_TOLERANCE * diagonal).any():
+        return Q
+    return checks.canonical(Q - _diagonal(excess))
+
+
+def _given_rank(Q: Sparse, N: Floats) -> tuple[int, float]:
     """The rank of Q, and the log of the product of its non-zero eigenvalues.
 
     Pin one row for each column of the null space N. That product is then det Q[free, free] det N'N / det N[pinned]^2.
     """
     from scipy.linalg import qr
 
-    N, size = checks.as_array(null_space, "null_space"), Q.shape[0]
-    N = N[:, None] if N.ndim == 1 else N
-    if N.ndim != 2 or len(N) != size or N.shape[1] > size:
-        raise ModelError(f"null_space has shape {N.shape}; expected {size} rows, and a column for each direction")
-    count, diagonal = N.shape[1], Q.diagonal()
+    (size, count), diagonal = N.shape, Q.diagonal()
     unit_free = N * np.sqrt(np.where(diagonal > 0, diagonal, 1.0))[:, None]
     lengths = np.linalg.norm(unit_free, axis=0)
     if not lengths.all() or (count and np.linalg.matrix_rank(unit_free / lengths) < count):

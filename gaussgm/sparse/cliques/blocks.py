@@ -73,7 +73,7 @@ def variances_start(cells: Ints, block: int) -> int:
 
 @viewer
 def potential_of(cells: Ints, numbers: Floats, block: int) -> Floats:
-    """[J h centre weight]. A weight is the largest term that has gone into the diagonal entry."""
+    """[J h centre weight]. A front keeps the upper triangle of J, and the other weights of W below it."""
     return matrix_at(numbers, cells[block + POTENTIAL], cells[block + SIZE], cells[block + SIZE] + 3)
 
 

@@ -9,6 +9,10 @@ Given the later variables, the pivot follows
     t_i + (c u + V p)'t = c z + V g + noise of variance V,
 
 and integrating it out adds c k uu' - c (up' + pu') - V pp' to their J.
+
+Rounding changes x'Jx by a few last bits of x'Wx, where the weights W start as the diagonal of |J|. Eliminating a pivot
+makes it a combination of the later variables, and W follows that. A bound on each diagonal entry alone would double at
+every step of a second-order random walk, whose terms cancel.
 """
 
 import math
@@ -27,19 +31,23 @@ FIRM = 1e-3
 
 @inline
 def _cancelled_share(eliminated: int) -> float:
-    """What rounding may leave of a diagonal entry of J, against its weight, after this many pivots."""
+    """What rounding may change in an entry of a row, relatively, after this many pivots."""
     return CANCELLED + 2 * ROUNDING * eliminated
 
 
 @helper
-def _add_potential(total: Floats, own: Floats, first: int, places: Ints) -> float:
+def _add_potential(total: Floats, own: Floats, first: int, places: Ints, is_front: bool) -> float:
     """Add `own`, from its row `first` on, about the centre of `total`. Returns its log at that centre."""
     size, count, value = len(total), len(own), 0.0
     for i in range(first, count):
         pull = 0.0
         for j in range(first, count):
-            total[places[i], places[j]] += own[i, j]
-            pull += own[i, j] * (total[places[j], size + 1] - own[j, count + 1])
+            entry = own[min(i, j), max(i, j)]
+            if places[j] >= places[i]:
+                total[places[i], places[j]] += entry
+            elif is_front:
+                total[places[i], places[j]] += own[max(i, j), min(i, j)]
+            pull += entry * (total[places[j], size + 1] - own[j, count + 1])
         total[places[i], size] += own[i, count] - pull
         total[places[i], size + 2] += own[i, count + 2]
         value += (own[i, count] - pull / 2) * (total[places[i], size + 1] - own[i, count + 1])
@@ -60,12 +68,48 @@ def _assemble(cells: Ints, numbers: Floats, variables: Ints, front: int, places:
                 own = potential_of(cells, numbers, child)
                 map_columns(cells, variables, child, cells[child + b.PIVOTS], places)
                 if centred:
-                    value += _add_potential(total, own, cells[child + b.WIDTH], places)
+                    value += _add_potential(total, own, cells[child + b.WIDTH], places, not cells[child + b.SERIAL])
                 else:
                     for i in range(cells[child + b.WIDTH], len(own)):
                         total[places[i], size + 1] = total[places[i], size + 1] or own[i, len(own) + 1]
             child = cells[child + b.SIBLING]
     return value
+
+
+@helper
+def _pass_weights(potential: Floats, i: int, shares: Floats) -> None:
+    """W after t_i = -shares't."""
+    size = len(potential)
+    own = potential[i, size + 2]
+    for m in range(i + 1, size):
+        rest = potential[m]
+        half = shares[m] * own - rest[i]
+        for j in range(i + 1, m):
+            rest[j] += half * shares[j] - shares[m] * potential[j, i]
+        rest[size + 2] = abs(rest[size + 2] + shares[m] * (half - rest[i]))
+
+
+@inline
+def _drop_rounding(potential: Floats, i: int, shares: Floats) -> None:
+    """Clear a pivot's row, if rounding is all that is left of it.
+
+    That rounding is shaped like W, and what it put in the later rows offsets it. So all of it goes together, by taking
+    the t_i at which W is least.
+    """
+    size, p = len(potential), potential[i]
+    own, cancelled = p[size + 2], True
+    for m in range(i + 1, size):
+        cancelled &= p[m] * p[m] <= CANCELLED**2 * own * potential[m, size + 2]
+    if cancelled and own > 0.0:
+        for m in range(i + 1, size):
+            shares[m] = potential[m, i] / own
+        for m in range(i + 1, size):
+            for j in range(m, size):
+                potential[m, j] += shares[m] * (p[i] * shares[j] - p[j]) - p[m] * shares[j]
+        _pass_weights(potential, i, shares)
+        p[size + 2] = 0.0
+    for m in range(i + 1, size):
+        p[m], potential[m, i] = 0.0 if cancelled else p[m], 0.0
 
 
 @inline
@@ -80,9 +124,9 @@ def _take_row(potential: Floats, i: int, k: float, tolerance: float, work: Float
     for m in range(i + 1, size):
         share, rest = work[HIGH, m], potential[m]
         if share != 0.0:
-            for j in range(i + 1, size + 1):
+            for j in range(m, size + 1):
                 rest[j] -= share * p[j]
-            rest[size + 2] = max(rest[size + 2], share * share * p[size + 2])
+    _pass_weights(potential, i, work[HIGH])
     return float(p[size] * p[size] / k + LOG_2PI - math.log(k)) / 2
 
 
@@ -104,13 +148,14 @@ def _absorb(potential: Floats, u: Floats, variances: Floats, i: int, k: float, t
     z = u[size]
     for m in range(i + 1, size):
         along_u, along_p = c * (k * u[m] - p[m]), c * u[m] + variance * p[m]
-        for j in range(i + 1, size + 1):
+        for j in range(m, size + 1):
             potential[m, j] += along_u * u[j] - along_p * p[j]
-        potential[m, size + 2] = max(potential[m, size + 2], along_p * along_p * weight, abs(along_u * u[m]))
+        potential[m, size + 2] += abs(along_u * u[m])
     u[size] = c * z + variance * g + p[size + 1]
     for j in range(i + 1, size):
         u[j] = c * u[j] + variance * p[j]
         u[size] += u[j] * potential[j, size + 1]
+    _pass_weights(potential, i, u)
     return float(c * z * (g - k * z / 2) + (variance * g * g + math.log(c)) / 2)
 
 
@@ -129,7 +174,9 @@ def eliminate_with_potentials(cells: Ints, numbers: Floats, variables: Ints) -> 
             for i in range(cells[front + b.WIDTH]):
                 # Lowered in its last bits, so that rounding cannot make what is left of a singular model definite.
                 k, weight = potential[i, i] - ROUNDING * abs(potential[i, i]), potential[i, len(potential) + 2]
-                k = k if abs(k) > tolerance * weight else 0.0
+                if abs(k) <= CANCELLED * weight:
+                    k = 0.0
+                    _drop_rounding(potential, i, work[HIGH])
                 if k > FIRM * weight or (k > 0.0 and k * variances[i] > 1.0):
                     evidence += _take_row(potential, i, k, tolerance, work)
                     evidence += add_noisy(cells, numbers, front, work, 1 / k)

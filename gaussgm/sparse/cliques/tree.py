@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.tolerances import CANCELLED
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques import elimination, planning, potentials, reading
 
@@ -47,6 +48,13 @@ class Leftover(NamedTuple):
     constant: float
     determined: int  # how many of the eliminated components were
     indefinite: bool
+
+
+def _potential_left(stored: Floats) -> Floats:
+    """[J h centre] from a front's, with J = 0 if rounding is all that is left of it."""
+    J, roots = np.triu(stored[:, :-3]), np.sqrt(stored[:, -1])
+    J *= (np.abs(J) > CANCELLED * np.outer(roots, roots)).any()
+    return np.column_stack([J + np.triu(J, 1).T, stored[:, -3:-1]])
 
 
 class CliqueTree:
@@ -263,9 +271,7 @@ class CliqueTree:
             variances = np.append(np.zeros(np.count_nonzero(leads)), variances)
         if cell[front + b.POTENTIAL]:
             width = cell[front + b.WIDTH]
-            potential = b.potential_of(self._cells, self._numbers, front)[width:, width:-1].copy()
-            square = potential[:, :-2]
-            square[:] = (square + square.T) / 2
+            potential = _potential_left(b.potential_of(self._cells, self._numbers, front)[width:, width:])
         scope, evidence = self._members(front)[cell[front + b.PIVOTS] :], float(self._numbers[front + b.EVIDENCE])
         return Leftover(
             front,

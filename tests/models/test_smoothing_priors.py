@@ -1,0 +1,89 @@
+"""Random-walk priors through the calls that eliminate them piece by piece, against the same model as rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import gaussgm as gm
+
+
+def walks(size, order):
+    """A graph with an intrinsic prior, one with its differences as rows, and the log ratio of their densities."""
+    steps = np.diff(np.eye(size), order, axis=0)
+    prior, rows = gm.FactorGraph(), gm.FactorGraph()
+    for graph in (prior, rows):
+        graph.add_variables(range(size))
+    prior.add_prior(
+        range(size), 0, precision=sparse.csr_array(steps.T @ steps), null_space=np.vander(range(size), order)
+    )
+    rows.add_measurements(steps, 0, cov=1)
+    return prior, rows, np.linalg.slogdet(steps @ steps.T)[1] / 2
+
+
+def online(graph, keep):
+    return gm.OnlineFactorGraph(graph)
+
+
+def marginal(graph, keep):
+    return gm.exact(graph.marginal(keep))
+
+
+def forgotten(graph, keep):
+    live = gm.OnlineFactorGraph(graph)
+    live.forget([label for label in graph if label not in keep][::2])
+    return live
+
+
+def assert_same(result, truth, label, log_ratio):
+    assert abs(result[label].mean - truth[label].mean) < 1e-5 * truth[label].std
+    assert_allclose(result[label].var, truth[label].var, rtol=1e-6)
+    assert result.log_evidence == pytest.approx(truth.log_evidence + log_ratio, abs=1e-5)
+
+
+@pytest.mark.parametrize("solve", [online, marginal, forgotten])
+@pytest.mark.parametrize("anchors", ["ends", "start", "constraints"])
+@pytest.mark.parametrize("size", [20, 50])
+def test_a_second_order_walk_with_little_else(mode, size, anchors, solve):
+    *graphs, log_ratio = walks(size, 2)
+    for graph in graphs:
+        if anchors == "constraints":
+            graph.add_measurements(np.vander(range(size), 2).T, [1, 2], cov=0)
+        else:
+            graph.add_measurements(np.eye(size)[[0, -1 if anchors == "ends" else 1]], [1, 2], cov=1)
+    assert_same(solve(graphs[0], [5, size - 3]), gm.exact(graphs[1]), size - 3, log_ratio)
+
+
+@pytest.mark.parametrize("solve", [online, marginal, forgotten])
+@pytest.mark.parametrize(("size", "order"), [(10, 1), (40, 2)])
+def test_data_far_from_an_intrinsic_prior_s_centre(size, order, solve):
+    *graphs, log_ratio = walks(size, order)
+    for graph in graphs:
+        graph.add_measurements(np.eye(size), 1e7 + np.cos(np.arange(size)), cov=1)
+    assert_same(solve(graphs[0], [2, 7]), gm.exact(graphs[1]), 7, log_ratio)
+
+
+def test_values_far_from_an_intrinsic_prior_s_centre():
+    *graphs, log_ratio = walks(12, 2)
+    result, truth = (gm.exact(graph.condition({0: 1e7 + 0.1, 5: 1e7 + 1.3, 11: 1e7 - 0.7})) for graph in graphs)
+    assert_same(result, truth, 7, log_ratio)
+
+
+def weighted_walk(dtype):
+    steps, graph = np.diff(np.eye(6), axis=0), gm.FactorGraph()
+    Q = steps.T @ (np.array([[1], [7], [13], [9], [21]]) / 0.07 * steps)
+    graph.add_variables(range(6))
+    graph.add_prior(range(6), 0, precision=sparse.csr_array(Q.astype(dtype)), null_space=np.ones(6))
+    return graph
+
+
+def test_the_marginal_of_an_intrinsic_prior_is_flat():
+    with pytest.raises(gm.NotPositiveDefiniteError, match="singular"):
+        gm.exact(weighted_walk(float).marginal([0]))
+
+
+def test_a_single_precision_prior_is_flat_along_its_null_space():
+    graph = weighted_walk(np.float32)
+    graph.add_prior(0, 3, cov=1e4)
+    result = gm.exact(graph)[0]
+    assert_allclose([result.mean[0], result.var[0]], [3, 1e4], rtol=1e-6)
