@@ -123,6 +123,9 @@ class Matrices:
             self.wanted.append("observation_cov")
         self._start, self._settling = Start.of(system), np.flatnonzero(start.stationary)
         self._block = np.ix_(self._settling, self._settling)
+        self._settler = None  # the system whose first step gives the stationary start, if that is another
+        if len(self._settling) and system._settling is not system._recipe:
+            self._settler = Matrices(freedom, LinearDynamicalSystem._of(system._settling), 2)
         # The last start is kept, as most parameters do not move it.
         moving = ("initial_mean", "initial_cov", *system_parts.MOVING * bool(len(self._settling)))
         places = [places for name in moving if name in found for places in self._terms[name][2:]]
@@ -136,7 +139,9 @@ class Matrices:
             added = np.bincount(entries, weights * factors[first] * factors[second], base.size)
             values[name] = base + added.reshape(base.shape)
         key, start = self._latest
-        if (fresh := factors[self._starting].tobytes()) != key:
+        if self._settler:
+            start = self._settler.at(parameters).start
+        elif (fresh := factors[self._starting].tobytes()) != key:
             self._latest = _, start = fresh, self._start_at(values)
         return Arrays(system_parts.sliced(values, self._moves, self._views), start, values)
 
@@ -181,12 +186,18 @@ class Matrices:
             shares = weights * flat.take(entries, mode="clip") * (entries < len(flat)) if len(flat) else 0 * weights
             np.add.at(total, first, shares * factors[second])
             np.add.at(total, second, shares * factors[first])
+        if self._settler:
+            settled = self._settler.at(parameters)
+            at_start = Gradient._make([*map(np.zeros_like, settled.parts), *gradient[-2:]])
+            total[:-1] += self._settler.pulled(parameters, settled, at_start)
         return total[:-1]
 
     def _by_keyword(self, arrays: Arrays, gradient: Gradient) -> dict[str, Floats]:
         values, slopes = arrays.values, gradient._asdict()
         slopes |= {"observation_offset": gradient.offset.sum(0), "transition_offset": gradient.shift.sum(0)}
-        if len(self._settling):
+        if self._settler:
+            slopes["initial_mean"] = np.zeros_like(gradient.initial_mean)  # the settler counts it
+        elif len(self._settling):
             self._through_stationary_start(arrays, slopes)
         if "control" in self._terms:
             slopes["control"] = gradient.shift.T @ values["inputs"][self._moves]

@@ -113,9 +113,14 @@ class LinearDynamicalSystem:
                 settled[start.stationary] = stationary.mean(A, shift)
                 values["initial_mean"] = np.where(start.has_mean, start.mean, settled)
 
+    @cached_property
+    def _settling(self) -> Recipe:
+        """The recipe whose first step gives the stationary law."""
+        return self._recipe.for_settling()
+
     def _stationary_transition(self) -> Floats:
         """The first step's transition among the stationary states, which must be stable and driven by no others."""
-        if not all(len(self._values[name]) for name in self._varying(MOVING)):
+        if not all(len(self._settling.values[name]) for name in self._varying(MOVING)):
             raise ModelError('a "stationary" start is that of the first step, and there is none')
         rows = self._first("transition")[self._stationary]
         advice = 'Give initial_cov as "diffuse" or a covariance'
@@ -199,7 +204,7 @@ class LinearDynamicalSystem:
                 raise ModelError(f"{name}{source} covers {covered}; expected at least {steps:,}")
 
     def _first(self, name: str) -> Floats:
-        first: Floats = system_parts.stack(self._values, name, slice(1))[0]
+        first: Floats = system_parts.stack(self._settling.values, name, slice(1))[0]
         return first
 
     def _sliced_parts(self, moves: slice, views: slice) -> Parts:

@@ -40,12 +40,14 @@ class Template(NamedTuple):
         formula: From checked arguments to keywords. It may add "stationary", a mask of the states that start so.
         parameters: For each argument that can be fitted, its kind and then the keywords that it moves.
         by_step: The keywords that vary with time if an argument does.
+        settling: From checked arguments to changes that keep the stationary law, and let the first step show it.
     """
 
     name: str
     formula: Callable[..., dict[str, Any]]
     parameters: dict[str, tuple[str, ...]]
     by_step: tuple[str, ...] = ()
+    settling: Callable[..., dict[str, Any]] | None = None
 
     def matrices(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The formula's keywords. Those that vary with time are on the dates of the argument that does."""
@@ -156,6 +158,16 @@ class Recipe:
             return self.given["initial_cov"] if isinstance(self.given["initial_cov"], str) else None
         words = {term.start_word for term in self.terms}
         return words.pop() if len(words) == 1 else None
+
+    def for_settling(self) -> "Recipe":
+        """With each template's `settling` changes, unless its state equation was overruled. Itself if there is none."""
+        if not self.keywords.keys().isdisjoint(("transition", "process_cov", "noise_gain", "transition_offset")):
+            return self
+        if self.template and self.template.settling and (changes := self.template.settling(**self.arguments)):
+            arguments = self.arguments | changes
+            return replace(self, arguments=arguments, matrices=self.template.matrices(arguments))
+        terms = tuple(term.for_settling() for term in self.terms)
+        return self if terms == self.terms else replace(self, terms=terms)
 
     # Names
 

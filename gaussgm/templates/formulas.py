@@ -7,7 +7,8 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats
 from gaussgm.models.recipes import Template
-from gaussgm.models.system_parts import square
+from gaussgm.models.stationary import LARGEST_RADIUS
+from gaussgm.models.system_parts import Dated, square, undated
 from gaussgm.templates.discretisation import Flow
 
 Keywords = dict[str, Any]
@@ -122,6 +123,15 @@ def _continuous(drift: Floats, noise_density: Floats, observation: Floats, dt: F
     return _keywords(A, observation, Q, [f"x{k}" for k in range(len(drift))])
 
 
+def _continuous_settling(drift: Floats, dt: Floats | Dated, **_: Any) -> Keywords:
+    """A step as long as the slowest decay. Every step has the same stationary law, but a short one rounds it away."""
+    rates = np.linalg.eigvals(drift)
+    slowest = -rates.real.max()
+    if not slowest > (1 - LARGEST_RADIUS) * np.abs(rates).max() or np.array_equal(undated(dt), 1 / slowest):
+        return {}
+    return {"dt": np.array(1 / slowest)}
+
+
 # From the arguments of a template in continuous time to its drift and its noise density.
 DRIFTS: dict[str, Callable[..., tuple[Floats, Floats]]] = {
     "constant_velocity": _constant_velocity_drift,
@@ -154,7 +164,11 @@ TEMPLATES = {
         ),
         Template("constant_velocity", _constant_velocity, {"acceleration_var": NOISE}, STATE_EQUATION),
         Template(
-            "continuous", _continuous, {"drift": ("free", *STATE_EQUATION), "noise_density": NOISE}, STATE_EQUATION
+            "continuous",
+            _continuous,
+            {"drift": ("free", *STATE_EQUATION), "noise_density": NOISE},
+            STATE_EQUATION,
+            _continuous_settling,
         ),
     )
 }

@@ -203,3 +203,25 @@ def test_the_evidence_of_a_graph(tight):
     value, slopes = surface.slopes(surface.chart(at), at, np.eye(4), 1e-4)
     expected = differences(lambda p: precise.factor_graph(4, factors(p)).precise_log_evidence, at)
     assert_allclose([value, *slopes], [expected[0], *expected[1]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dt", [[0, 0.5, 2, 0, 1], [0] * 5, 0.5])
+def test_a_stationary_start_in_continuous_time(dt, rng):
+    process = templates.continuous(-0.5, 3, 1, dt, initial_cov="stationary", observation_cov=0.7)
+    system, y = process + templates.autoregressive([0.4], 2), rng.standard_normal(6)
+    problem = problem_of(system, y, ["initial_mean"])
+
+    def log_likelihood(parameters):
+        density, phi, var, noise, *mean = parameters
+        decays = [mp.exp(-step / 2) for step in numbers(np.broadcast_to(dt, 5))]
+        return reference(
+            y,
+            transition=np.array([np.diag([decay, phi]) for decay in decays]),
+            process_cov=np.array([np.diag([density * (1 - decay**2), var]) for decay in decays]),
+            observation=[1, 1],
+            observation_cov=noise,
+            initial_mean=np.array(mean),
+            initial_cov=np.array([density, var / (1 - phi**2)]),
+        )
+
+    agree(FreeSystems(problem).gradient(problem.freedom.hint), differences(log_likelihood, problem.freedom.hint))

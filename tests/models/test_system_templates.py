@@ -174,3 +174,16 @@ def test_an_order_is_not_taken_for_coefficients():
 def test_a_missing_regressor_is_named_by_its_label():
     with pytest.raises(gm.ModelError, match=r"missing value at 1990.*dropna"):
         gm.templates.regression(pd.Series([1.0, 2, 3], [1990, 1991, 1992]).shift())
+
+
+@pytest.mark.parametrize("dt", [[0, 1], [1e-13, 1], 1e-9, 0, [], 1e6])
+@pytest.mark.parametrize("rate", [1e-9, 1, 1e6])
+def test_the_stationary_law_in_continuous_time_does_not_depend_on_dt(dt, rate):
+    spring = continuous(rate * np.array([[0, 1], [-4, -0.1]]), [0, rate], [1, 0], dt, initial_cov="stationary")
+    first = gm.kalman_filter(spring + gm.templates.autoregressive([0.5], 3), [np.nan])[0]
+    assert_allclose(first.cov, np.diag([1.25, 5, 4]), rtol=1e-12, atol=1e-12)
+
+
+def test_an_undamped_spring_has_no_stationary_law():
+    with pytest.raises(gm.ModelError, match="eigenvalue of size 1"):
+        continuous([[1, 2], [-3, -1]], 1, [1, 0], 0.1, initial_cov="stationary")
