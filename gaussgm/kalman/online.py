@@ -87,7 +87,6 @@ class OnlineKalmanFilter:
     def __init__(self, system: LinearDynamicalSystem, lag: int = 0) -> None:
         self._system, self._time, self._lag = require_system(system), 0, checks.as_count(lag, "lag")
         self._schedule, self._stepper = Schedule(system), Stepper(beliefs.typical_parts(system))
-        self._sensor_names = system._recipe.sensor_names
         self._restart(self._stepper.begin(Start.of(system)))
 
     def _restart(self, belief: Belief, doubt: str | None = None) -> None:
@@ -195,8 +194,9 @@ class OnlineKalmanFilter:
         view = self._schedule.view(self._time - delay, overrides)
         if y is None:
             raise ModelError("y is None; mark a missing observation with NaN, or leave out the update")
-        if self._sensor_names and "observation" not in overrides:
-            y = in_order(y, self._sensor_names, self._sensor_names)
+        if type(y) is not np.ndarray and checks.is_pandas(y):
+            names = self._schedule.sensor_names(overrides)
+            y = in_order(y, names, names)
         values, sensors = checks.as_floats(y, "y"), len(view[0])
         if values.shape != (sensors,):
             if values.size != sensors or (values.ndim > 1 and max(values.shape) != sensors):

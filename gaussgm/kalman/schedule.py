@@ -1,6 +1,6 @@
 """The two equations of a system at one step, with the overrides of one call."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,9 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.kalman.beliefs import Equation
-from gaussgm.models import system_parts
+from gaussgm.models import labelled_parts, system_parts
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
+from gaussgm.models.labelled_parts import SENSORS, STATES
 from gaussgm.models.system_parts import MOVING, OBSERVING, REQUIRED, STEP_AXES
 from gaussgm.templates.discretisation import as_duration
 from gaussgm.templates.timed import Timed
@@ -55,9 +56,21 @@ class Schedule:
                 raise TypeError(f"unexpected keyword {name!r}; this step takes {', '.join(usual)}")
             if type(value) is np.ndarray and value.dtype is FLOAT64:
                 keywords[name] = value.copy()
+            elif checks.is_pandas(value):
+                keywords[name] = checks.as_floats(self._matched(overrides)[name], name)
             else:
                 keywords[name] = None if value is None and name not in REQUIRED else checks.as_floats(value, name)
         return keywords
+
+    def sensor_names(self, overrides: Mapping[str, Any]) -> Sequence[Hashable] | None:
+        """Those of one observation. An `observation` that is given brings its own, or none."""
+        if "observation" not in overrides:
+            return self._system._recipe.sensor_names
+        return labelled_parts.matched(overrides, {}).get(SENSORS)
+
+    def _matched(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        known = {STATES: self._system._recipe._named_states, SENSORS: self.sensor_names(overrides)}
+        return labelled_parts.matched(overrides, known)
 
     def _matrix(self, value: Floats, name: str, rows: int | None, columns: int | None) -> Floats:
         value = _for_one_step(value, name)

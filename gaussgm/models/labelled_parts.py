@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from gaussgm.core import checks
+from gaussgm.core.errors import ModelError
 
 STATES, SENSORS = "state_names", "sensor_names"
 # What the rows and the columns of a table may name. A Series may name either.
@@ -29,7 +30,15 @@ def order_of(labels: Sequence[Hashable], wanted: Sequence[Hashable] | None) -> l
     if wanted is None or len(labels) != len(wanted) or list(labels) == list(wanted):
         return None
     places = {label: k for k, label in enumerate(labels)}
-    return [places[label] for label in wanted] if len(places) == len(wanted) and places.keys() == set(wanted) else None
+    if len(places) == len(wanted) and places.keys() == set(wanted):
+        return [places[label] for label in wanted]
+    for label, there in zip(wanted, labels):
+        if isinstance(label, str) and label in places and label != there:
+            raise ModelError(
+                f"the names {checks.listing(list(labels))} match {checks.listing(list(wanted))} only in part, and "
+                f"{label!r} is in another place. Give the same names, or pass .to_numpy() to go by position"
+            )
+    return None
 
 
 def in_order(value: Any, *axes: Sequence[Hashable] | None) -> Any:
@@ -43,7 +52,7 @@ def in_order(value: Any, *axes: Sequence[Hashable] | None) -> Any:
 
 
 def matched(keywords: Mapping[str, Any], known: Mapping[str, Sequence[Hashable] | None]) -> dict[str, Any]:
-    """The keywords, with their labelled axes in one order. A table as `observation` also gives `sensor_names`."""
+    """The keywords, with their labelled axes in one order. Tables also name the sensors, and any unnamed states."""
     orders, found = dict(known), dict(keywords)
     for name, axis in LEADING:
         value, kind = keywords.get(name, ()), str(AXES[name][axis])
@@ -53,6 +62,8 @@ def matched(keywords: Mapping[str, Any], known: Mapping[str, Sequence[Hashable] 
                 orders[kind] = labels
     for name in keywords.keys() & AXES:
         found[name] = in_order(keywords[name], *(orders.get(str(kind)) for kind in AXES[name]))
+    if known.get(STATES) is None and (states := orders.get(STATES)) and all(isinstance(name, str) for name in states):
+        found[STATES] = states
     C = found.get("observation", ())
     if checks.is_pandas(C) and C.ndim == 2 and C.index.is_unique and C.index.inferred_type == "string":
         found[SENSORS] = orders[SENSORS]
