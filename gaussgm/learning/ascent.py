@@ -33,6 +33,10 @@ LEVEL_SLOPE = 1e-3  # for each unit of a coordinate
 RELATIVE_NOISE = 1e-12
 # The least step, in standard errors, over which gradients are differenced.
 LEAST_STEP = 1e-3
+# A curvature within this factor of the least that can be measured may be mostly error, so it is measured again.
+CLEARLY_CURVED = 100
+# In a valley that takes stages, they go on until every curvature is this near 1.
+NEARLY_WHITE = 0.5
 ROUNDS = 30
 # Quasi-Newton steps learn a curvature in about one step for each parameter. This many more must show a gain.
 PATIENCE = 20
@@ -176,7 +180,7 @@ class Ascent:
         frame = self._axes(measure_all=True)
         step, weakest = frame.step, 10 * frame.step**2
         # Parameters are that closely tied only through their distance from zero. A longer valley is simply flat.
-        length = frame.remoteness
+        length, enough = frame.remoteness, CLEARLY_CURVED * weakest
         while length >= 1 and frame.basis.size:
             self._bar.advance(2 * frame.basis.shape[1])
             try:
@@ -188,7 +192,9 @@ class Ascent:
             curvatures, directions = np.linalg.eigh(small.symmetric_part(hessian))
             basis = frame.basis @ directions / np.sqrt(np.maximum(np.abs(curvatures), weakest))
             frame = frame._replace(basis=basis, unknown=curvatures < weakest)
-            length *= math.sqrt(weakest) * (np.abs(curvatures).min() < weakest)
+            least = np.abs(curvatures).min()
+            length *= math.sqrt(max(least, weakest)) * (least < enough)
+            enough = max(enough, NEARLY_WHITE)
         self._measured = self.level, frame
         return frame
 

@@ -256,3 +256,13 @@ def test_not_converged(walk):
 def test_mistakes_are_named(call, message, walk):
     with pytest.raises(gm.ModelError, match=message):
         call(walk)
+
+
+@pytest.mark.parametrize("origin", [1e5, 6e5, 3e6, 1e7])
+def test_standard_errors_in_a_long_valley_do_not_depend_on_the_origin(origin):
+    def build(p):
+        return gm.templates.autoregressive([p[0]], np.exp(p[1])).replace(transition_offset=p[2])
+
+    y = build([0.5, 0, 0]).simulate(50, rng=0)[1]
+    near, far = (gm.fit_mle(build, [0, 0, 0], y + shift).std_errors[:2] for shift in (0, origin))
+    assert far == pytest.approx(near, rel=2e-3)
