@@ -129,9 +129,10 @@ def _newton(A: Floats, noise: Floats, C: Floats, errors: Floats, K: Floats) -> t
         S = stationary.root(A - A @ K @ C, sources, stationary.reach(unchecked, sources))
         K, before, earlier = _better_gain(S, C, errors, K), deviations, change
         deviations = np.linalg.norm(S, axis=1)
-        sizes = deviations + STALLED * stationary.reach(unchecked, np.diag(deviations))  # some are only rounding
-        change = (np.abs(before - deviations) / np.where(sizes > 0, sizes, 1)).max()
         stuck = _radius(A - A @ K @ C) >= stationary.LARGEST_RADIUS
+        # Some deviations are only rounding. Under a unit root of a moving average, some only tend to 0.
+        sizes = deviations + (1 if stuck else STALLED) * stationary.reach(unchecked, np.diag(deviations))
+        change = (np.abs(before - deviations) / np.where(sizes > 0, sizes, 1)).max()
         if change <= CANCELLED or (change < STALLED and (stuck or change >= earlier)):
             return S, K
         if stuck:

@@ -92,6 +92,14 @@ def test_a_unit_root_in_the_moving_average_settles_in_the_limit():
     assert gm.steady_state(templates.arima(ma=[-1.0], var=3)).innovation_cov == pytest.approx(3, rel=1e-6)
 
 
+@pytest.mark.parametrize("period", [4, 12])
+@pytest.mark.parametrize("differences", [0, 1, 2])
+def test_so_does_a_seasonal_one(period, differences):
+    seasons = {"seasonal_ma": [-1.0], "seasonal_differences": 1, "period": period}
+    system = templates.arima([0.3], [-0.4], differences=differences, **seasons)
+    assert_allclose(gm.steady_state(system).predicted_cov, system.noise_gain @ system.noise_gain.T, atol=1e-7)
+
+
 def test_slow_cycles_that_drift_match_a_long_filter():
     system = templates.local_linear_trend(0.1, 1e-6, observation_cov=9) + templates.seasonal(365.25, 6, 1e-3)
     assert_close(gm.steady_state(system).filtered_cov, gm.kalman_filter(system, np.zeros(40_000)).cov[-1])
