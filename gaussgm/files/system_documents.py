@@ -12,13 +12,13 @@ from gaussgm.files.fields import entries, fields
 from gaussgm.files.source import MAX_DIMENSION, excerpt
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.recipes import Recipe
-from gaussgm.models.system_parts import STEP_AXES, Dated, converted, undated
+from gaussgm.models.system_parts import NAMES, STEP_AXES, Dated, converted, undated
 from gaussgm.templates import systems
 
 REQUIRED = ("transition", "observation", "process_cov", "observation_cov", "initial_cov")
 OPTIONAL = (
     *("initial_mean", "noise_gain", "control", "inputs", "transition_offset", "observation_offset"),
-    *("name", "state_names", "sensor_names"),
+    *("name", *NAMES),
 )
 ARGUMENTS = {
     "local_level": ("level_var",),
@@ -37,7 +37,7 @@ def _encode_value(name: str, value: Any, compact: bool) -> Any:
     if isinstance(value, Dated):
         columns = {} if value.columns is None else {"columns": label_codec.encode_all(value.columns)}
         return {"index": index_codec.encode(value.times, compact=compact), "values": value.values} | columns
-    if name in ("state_names", "sensor_names") and value is not None:
+    if name in NAMES and value is not None:
         return label_codec.encode_all(value)
     if name == "initial_cov" and not isinstance(value, str) and np.isinf(value).any():  # JSON has no infinity
         diffuse = np.isinf(value.diagonal() if value.ndim == 2 else value)
@@ -62,7 +62,7 @@ def encode(system: LinearDynamicalSystem, *, compact: bool) -> dict[str, Any]:
 
 
 def _decode_value(name: str, value: Any) -> Any:
-    if name in ("state_names", "sensor_names") and value is not None:
+    if name in NAMES and value is not None:
         return label_codec.decode_all(value, name)
     if type(value) is not dict:
         return value

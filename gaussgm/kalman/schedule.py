@@ -12,7 +12,7 @@ from gaussgm.core.errors import ModelError
 from gaussgm.kalman.beliefs import Equation
 from gaussgm.models import labelled_parts, system_parts
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
-from gaussgm.models.labelled_parts import SENSORS, STATES
+from gaussgm.models.labelled_parts import INPUTS, SENSORS, STATES
 from gaussgm.models.system_parts import MOVING, OBSERVING, REQUIRED, STEP_AXES
 from gaussgm.templates.discretisation import as_duration
 from gaussgm.templates.timed import Timed
@@ -69,7 +69,8 @@ class Schedule:
         return labelled_parts.matched(overrides, {}).get(SENSORS)
 
     def _matched(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        known = {STATES: self._system._recipe._named_states, SENSORS: self.sensor_names(overrides)}
+        recipe = self._system._recipe
+        known = {STATES: recipe._named_states, SENSORS: self.sensor_names(overrides), INPUTS: recipe.input_names}
         return labelled_parts.matched(overrides, known)
 
     def _matrix(self, value: Floats, name: str, rows: int | None, columns: int | None) -> Floats:

@@ -15,9 +15,22 @@ from gaussgm.learning.freedom import HELD, Freedom, Learn, is_tied
 from gaussgm.learning.matrices import Arrays, Matrices
 from gaussgm.learning.series import Group, Reach
 from gaussgm.models.panels import Systems
+from gaussgm.models.system_parts import NAMES
 
 # About how many passes a fit makes for each parameter. It decides when compiling repays.
 PASSES_PER_PARAMETER = 8
+
+
+def _require_same_order(first: Freedom, other: Freedom) -> None:
+    """The entries of an array are shared by position, so they must not stand for the same things in another order."""
+    if any(block.value.size > 1 and block.kind not in ("stationary", "invertible") for block in first.blocks):
+        for kind in NAMES:
+            one, another = (list(getattr(freedom.system._recipe, kind) or ()) for freedom in (first, other))
+            if one != another and set(one) == set(another):
+                raise ModelError(
+                    f"one system has the {kind.replace('_', ' ')} {one} and another {another}; a fit shares its "
+                    "parameters by position, so give them in the same order"
+                )
 
 
 class Problem:
@@ -40,6 +53,8 @@ class Problem:
                 f"one system has the parameters {self.freedom.names} and another {other.names}; a fit finds one set "
                 "for all the series, so they must be the same"
             )
+        for other in others:
+            _require_same_order(self.freedom, other)
         if not self.freedom.names:
             raise ModelError(
                 "there is nothing to fit: a variance of 0 stays 0, and so does whatever is fixed. Matrices that were "

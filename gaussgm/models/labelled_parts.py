@@ -6,7 +6,7 @@ from typing import Any
 from gaussgm.core import checks
 from gaussgm.core.errors import ModelError
 
-STATES, SENSORS = "state_names", "sensor_names"
+STATES, SENSORS, INPUTS = "state_names", "sensor_names", "input_names"
 # What the rows and the columns of a table may name. A Series may name either.
 AXES = {
     "transition": (STATES, STATES),
@@ -14,8 +14,8 @@ AXES = {
     "process_cov": (STATES, STATES),
     "observation_cov": (SENSORS, SENSORS),
     "noise_gain": (STATES, None),
-    "control": (STATES, "inputs"),
-    "inputs": (None, "inputs"),
+    "control": (STATES, INPUTS),
+    "inputs": (None, INPUTS),
     "transition_offset": (None, STATES),
     "observation_offset": (None, SENSORS),
     "initial_mean": (STATES, STATES),
@@ -52,8 +52,10 @@ def in_order(value: Any, *axes: Sequence[Hashable] | None) -> Any:
 
 
 def matched(keywords: Mapping[str, Any], known: Mapping[str, Sequence[Hashable] | None]) -> dict[str, Any]:
-    """The keywords, with their labelled axes in one order. Tables also name the sensors, and any unnamed states."""
+    """The keywords, with their labelled axes in one order. Tables also name sensors, inputs and unnamed states."""
     orders, found = dict(known), dict(keywords)
+    if known.get(INPUTS) and keywords.keys() >= {"control", "inputs"}:  # a new pair owes nothing to the old names
+        orders[INPUTS] = found[INPUTS] = None
     for name, axis in LEADING:
         value, kind = keywords.get(name, ()), str(AXES[name][axis])
         if checks.is_pandas(value) and value.ndim == 2 and value.axes[axis].is_unique:
@@ -64,6 +66,10 @@ def matched(keywords: Mapping[str, Any], known: Mapping[str, Sequence[Hashable] 
         found[name] = in_order(keywords[name], *(orders.get(str(kind)) for kind in AXES[name]))
     if known.get(STATES) is None and (states := orders.get(STATES)) and all(isinstance(name, str) for name in states):
         found[STATES] = states
+    B, inputs = found.get("control", ()), found.get("inputs", ())
+    for table in (table for table in (inputs, B) if checks.is_pandas(table) and table.ndim == 2):
+        if table.columns.is_unique and table.columns.inferred_type == "string":
+            found[INPUTS] = table.columns.tolist()
     C = found.get("observation", ())
     if checks.is_pandas(C) and C.ndim == 2 and C.index.is_unique and C.index.inferred_type == "string":
         found[SENSORS] = orders[SENSORS]

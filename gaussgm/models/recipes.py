@@ -94,11 +94,12 @@ class Recipe:
 
     def replaced(self, keywords: dict[str, Any]) -> "Recipe":
         """With some of the user's keywords. A Series for a part with one entry has a number for each step."""
-        if self.sensor_names or any(map(checks.is_pandas, keywords.values())):
+        if self.sensor_names or self.input_names or any(map(checks.is_pandas, keywords.values())):
             states = keywords.get("state_names") if "state_names" in keywords else self._named_states
-            known = {"state_names": None if states is None else as_labels(states, "state_names")}
+            known: dict[str, Any] = {"state_names": None if states is None else as_labels(states, "state_names")}
             keywords = keywords | ({} if states is None or "state_names" not in keywords else known)
-            keywords = labelled_parts.matched(keywords, known | {"sensor_names": self.sensor_names})
+            known |= {"sensor_names": self.sensor_names, "input_names": self.input_names}
+            keywords = labelled_parts.matched(keywords, known)
         series = {
             name: value
             for name, value in keywords.items()
@@ -229,6 +230,12 @@ class Recipe:
                 "the rows of observation in the same order"
             )
         return first
+
+    @property
+    def input_names(self) -> tuple[Hashable, ...] | None:
+        """Those on the columns of `control` or `inputs`. Inputs that come later are matched to them."""
+        own = self.keywords.get("input_names")
+        return own or sum((term.input_names or () for term in self.terms), ()) or None
 
     # Time
 

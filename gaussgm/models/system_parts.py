@@ -28,7 +28,8 @@ STEP_AXES = {
 OBSERVING = ("observation", "observation_cov", "observation_offset")
 MOVING = tuple(name for name in STEP_AXES if name not in OBSERVING)
 REQUIRED = ("transition", "observation", "process_cov", "observation_cov", "initial_cov")
-KEYWORDS = (*STEP_AXES, "initial_cov", "initial_mean", "name", "state_names", "sensor_names")
+NAMES = ("state_names", "sensor_names", "input_names")
+KEYWORDS = (*STEP_AXES, "initial_cov", "initial_mean", "name", *NAMES)
 STARTS = ("diffuse", "stationary")
 # Beyond this, one identity matrix takes 2 GB. So long an axis is time, given in the wrong place.
 LARGEST_EXPANSION = 2**14
@@ -72,7 +73,7 @@ def dated_like(values: Floats, given: Any) -> Floats | Dated:
 def converted(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Users' keywords as checked arrays. Scalars stay scalars, so that they still fit if `replace` changes a size."""
     for name in keywords.keys() - KEYWORDS:
-        raise TypeError(f"unexpected keyword {name!r}; a system takes {', '.join(KEYWORDS[:-1])}")
+        raise TypeError(f"unexpected keyword {name!r}; a system takes {', '.join(KEYWORDS[:-2])}")
     return {name: _converted(name, value) for name, value in keywords.items()}
 
 
@@ -83,7 +84,7 @@ def _converted(name: str, value: Any) -> Any:
         if not isinstance(value, str) or not value:
             raise ModelError(f"name is {value!r}; expected some text")
         return value
-    if name in ("state_names", "sensor_names"):
+    if name in NAMES:
         return tuple(index_labels(as_labels(value, name), name))
     if name == "initial_cov":
         return _start(value)

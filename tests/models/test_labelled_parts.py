@@ -34,3 +34,23 @@ def test_the_overrides_of_a_tracker_go_by_name(system):
     other = pd.DataFrame([[0, 1], [1, 0]], ["v", "u"], ["b", "a"])  # v reads a, and u reads b
     for y in pd.Series({"u": 20, "v": 30}), [30, 20]:
         assert_allclose(tracker.innovation(y, observation=other).error, [30, 13])
+
+
+def test_later_inputs_are_matched_to_the_columns_of_control(tmp_path):
+    driven = gm.templates.local_level(1, initial_cov=1).replace(control=pd.DataFrame([[1, 100]], columns=["p", "q"]))
+    gm.save(driven + gm.templates.seasonal(2), tmp_path / "driven.json")
+    for system in driven, gm.load(tmp_path / "driven.json"):
+        later = system.replace(inputs=pd.DataFrame({"q": [1], "p": [2]}))
+        assert gm.kalman_filter(later, [np.nan] * 2).mean[1, 0] == pytest.approx(102)
+        tracker = gm.OnlineKalmanFilter(system)
+        tracker.predict(inputs=pd.Series({"q": 1, "p": 2}))
+        assert tracker.state.mean[0] == pytest.approx(102)
+    anew = driven.replace(control=[[1, 100]], inputs=pd.DataFrame({"q": [1], "p": [2]}))
+    assert gm.kalman_filter(anew, [np.nan] * 2).mean[1, 0] == pytest.approx(201)
+
+
+def test_a_fit_does_not_share_variances_between_regressors_in_another_order(rng):
+    X, y = pd.DataFrame(rng.standard_normal((9, 2)), columns=["p", "q"]), rng.standard_normal(9)
+    systems = {"a": gm.templates.regression(X, [1, 1]), "b": gm.templates.regression(X[["q", "p"]], [1, 1])}
+    with pytest.raises(gm.ModelError, match="same order"):
+        gm.fit(systems, {"a": y, "b": y})
