@@ -154,7 +154,7 @@ def factor_graph(size, measurements=(), potentials=(), evidence=None, weighted=(
             else:
                 add(columns, row * (value / variance), np.outer(row, row / variance))
                 log_evidence += _log_density(value, variance)
-    exact += [([column], [ONE], mp.mpf(value)) for column, value in (evidence or {}).items()]
+    exact += [([column], [ONE], mp.mpf(float(value))) for column, value in (evidence or {}).items()]
 
     cov, log_det = _inverse(J)
     mean = _times(h[None], cov)[0]

@@ -39,7 +39,7 @@ def run_commands(text):
 def test_pages(page, scratch):
     namespace = {}
     for language, code in re.findall(r"(?s)```(\w+)\n(.*?)```", page.read_text("utf-8")):
-        if language == "python":
+        if language == "python" and "dask" not in code:  # learning/test_dask.py runs that, if Dask is installed
             exec(code, namespace)
         elif language == "sh":
             run_commands(code)

@@ -251,7 +251,7 @@ def test_tables():
             assert_allclose(steps.messages.loc[(k, *edge), ["h", "J"]], [v[edge].item(), Q[edge].item()])
     assert len(steps[1].messages) == len(steps.messages) / 4 == 10
     table = pickle.loads(pickle.dumps(gm.trace(level(), 2, init="priors"))).messages
-    assert_allclose(table.loc[(2, ("transition", 0), 1), ["mean", "var"]], [5, 1.5])
+    assert_allclose(np.ravel(table.loc[(2, ("transition", 0), 1), ["mean", "var"]]), [5, 1.5])
     merged = gm.trace(gm.templates.diabetes(), 2, CLUSTERS)
     assert_array_equal(merged.messages.loc[(2, 1, 0), ["J[0]", "J[1]"]], merged[2].message(1, 0).J)
     assert "iteration" in repr(merged)

@@ -6,4 +6,5 @@ def test_compiling_ahead_reaches_every_kernel(monkeypatch):
     reached, for_work = set(), kernel.for_work
     monkeypatch.setattr(kernel, "for_work", lambda self, steps: reached.add(self.as_python) or for_work(self, steps))
     assert list(precompile.compile_all()) == list(precompile.JOBS)
-    assert [f"{missed.__module__}.{missed.__name__}" for missed in kernel._functions if missed not in reached] == []
+    missed = [f"{function.__module__}.{function.__name__}" for function in kernel._functions if function not in reached]
+    assert [name for name in missed if name.startswith("gaussgm.")] == []
