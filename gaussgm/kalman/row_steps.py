@@ -266,10 +266,18 @@ def _repeats(belief: Belief, free: int, row: Floats) -> bool:
 
 
 @helper
-def _agrees(sources: Stack, row: Floats, targets: Floats, mean: Floats) -> bool:
-    """Whether an exact prediction and its reading differ by no more than their rounding."""
-    miss, rounding = targets[0], 0.0
-    for j in range(len(row)):
+def _agrees(sources: Stack, row: Floats, targets: Floats, mean: Floats, transitions: Floats, t: int) -> bool:
+    """Whether an exact prediction and its reading differ by no more than their rounding.
+
+    That includes the rounding of the time t, which is all that shows where a wave crosses zero.
+    """
+    miss, rounding, d = targets[0], 0.0, len(row)
+    if t:
+        A = entry(transitions, t - 1, d, d)
+        mean_of(sources, 0, mean)
+        for i in range(d):
+            rounding += EPSILON * t * abs(row[i]) * (product(A[i], mean)[1] - abs(A[i, i] * mean[i]))
+    for j in range(d):
         lead, terms = product(sources.vectors[j], row)
         miss -= lead * sources.sides[j, 0]
         rounding += EPSILON * terms * abs(sources.sides[j, 0])
@@ -320,7 +328,7 @@ def update(
         row, errors, free = readings.rows[i], readings.targets[i], tally["free"]
         if readings.variances[i] == 0.0 and _repeats(belief, free, row):
             variance = 0.0
-            if sets == 1 and not _agrees(sources, row, errors, mean):
+            if sets == 1 and not _agrees(sources, row, errors, mean, parts.transition, t):
                 return IMPOSSIBLE
         else:
             possible = _possible_variance(sources, free, row) if tally["shaken"] else 0.0

@@ -198,6 +198,19 @@ def test_a_constant_that_changes_is_impossible(mode, y):
     assert gm.kalman_filter(templates.local_level(0), y[:1] * 3).mean[-1] == y[0]
 
 
+@pytest.mark.parametrize(("period", "steps"), [(4, 50), (12, 2300)])
+def test_a_computed_sine_is_a_wave_without_noise(period, steps):
+    wave, y = templates.seasonal(period, 1), np.sin(2 * np.pi * np.arange(steps) / period)
+    assert_allclose(gm.kalman_filter(wave, y).mean[:, 0], y, atol=1e-11)
+    tracker = gm.OnlineKalmanFilter(wave)
+    for value in y:
+        assert tracker.update(value)
+        tracker.predict()
+    y[-1] += 1e-8
+    with pytest.raises(gm.ModelError, match=rf"y\[{steps - 1}\] is impossible"):
+        gm.kalman_filter(wave, y)
+
+
 def test_a_diffuse_state_that_decays_over_a_long_gap(mode):
     damped, y = templates.local_linear_trend(1, 1, observation_cov=1).replace(transition=[[1, 1], [0, 0.5]]), [1, 2, 4]
     late, alone = gm.kalman_filter(damped, [np.nan] * 600 + y), gm.kalman_filter(damped, y)
