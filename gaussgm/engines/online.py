@@ -6,6 +6,7 @@ back when it is whole again. So after Ctrl-C there is no tree, rather than a bro
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -209,9 +210,22 @@ class OnlineFactorGraph(FactorGraph):
             self._whole = factors, exact(self, progress=False)
         return self._whole[1]
 
+    def _solved_around(self, labels: list[Hashable]) -> ExactMarginals:
+        """As `_solved_whole`, without any other variables that nothing determines yet."""
+        factors, solve = self._rows(), self._solved_whole
+        while True:
+            try:
+                return solve()
+            except NotPositiveDefiniteError as error:
+                if not (loose := [label for label in error.nodes if label not in labels]):
+                    raise
+            kept = factors.nodes.others(factors.nodes.positions(loose, "labels"))
+            factors = factor_operations.marginalised(factors, kept, proper=False)
+            solve = partial(exact, FactorGraph._of(factors), progress=False)
+
     def _read(self, tree: FactorTree, labels: list[Hashable], size: int) -> Gaussian:
         if tree.wide:
-            return self._solved_whole().joint(labels)
+            return self._solved_around(labels).joint(labels)
         moments: Floats = tree.read(labels, size)
         if not checks.all_finite(moments):
             require_in_range(moments, "the means and variances")

@@ -1,6 +1,7 @@
 """Conditioning, marginalising and observing, from one snapshot to the next."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,15 @@ from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Ints, Sparse
-from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
 from gaussgm.models import factor_operations, pieces, schur
 from gaussgm.models.batches import of_problem
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
+from gaussgm.models.validity import solved
 from gaussgm.sparse import densities, forests, patterns
+from gaussgm.sparse.posterior import Job
 from gaussgm.sparse.problem import Problem
 
 
@@ -37,7 +40,15 @@ def given_values(nodes: Nodes, values: Any) -> tuple[Ints, Floats]:
 def conditioned(model: Information, values: Any) -> Information:
     given, x = given_values(model.nodes, values)
     kept = model.nodes.others(given)
-    return Information.of(model.nodes.take(kept), densities.restricted(model.problem, model.nodes.rows(kept), x))
+    nodes, rows, problem = model.nodes.take(kept), model.nodes.rows(kept), model.problem
+    left = Information.of(nodes, densities.restricted(problem, rows, x))
+    if problem.constant and problem.potential is not None:  # as with an intrinsic prior, whose centre may be far off
+        x[rows] = problem.potential.centre[rows]
+        if densities.is_far(problem.potential, x):
+            with suppress(GaussGMError):
+                x[rows] = solved(left, Job(progress=False)).mean
+                return Information.of(nodes, densities.restricted(densities.about(problem, x), rows, x))
+    return left
 
 
 def marginalised(model: Information, kept: Ints) -> Information:
@@ -49,6 +60,9 @@ def marginalised(model: Information, kept: Ints) -> Information:
         return Information.of(
             nodes.take(kept), schur.schur_complement(nodes, problem.potential, problem.constant, kept)
         )
+    if problem.potential is not None:
+        with suppress(GaussGMError):
+            problem = densities.about(problem, solved(model, Job(progress=False)).mean)
     parts = pieces.apart(nodes, of_problem(nodes, problem))
     left, constant = factor_operations.integrated(nodes, parts, nodes.others(kept))
     left = left.renumbered(nodes, kept)

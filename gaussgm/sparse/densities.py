@@ -6,8 +6,10 @@ from scipy import sparse
 from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Sparse
 from gaussgm.core.checks import canonical
 from gaussgm.core.errors import ModelError
+from gaussgm.core.tolerances import MAGNIFICATION
 from gaussgm.sparse import patterns
 from gaussgm.sparse.problem import Potential, Problem
+from gaussgm.sparse.residuals import precise_residual
 
 
 def of_potential(h: Floats, J: Sparse, centre: Floats | None = None, constant: float = 0.0) -> Problem:
@@ -50,11 +52,25 @@ def log_normals(residuals: Floats, variances: Floats) -> Floats:
     return np.where(noisy, -(LOG_2PI + np.log(safe) + np.square(residuals) / safe) / 2, 0.0)
 
 
+def is_far(potential: Potential, x: Floats) -> bool:
+    """Whether the terms of its log at x are so large that their rounding would show."""
+    return bool(np.abs(potential.J.diagonal()) @ np.square(x - potential.centre) > MAGNIFICATION)
+
+
 def recentred(potential: Potential, centre: Floats) -> tuple[Potential, float]:
     """The same potential about another centre, and its log there."""
     step = centre - potential.centre
-    pull = potential.J @ step
+    # A long step along a null space of J cancels.
+    pull = -precise_residual(0 * step, potential.J, step) if is_far(potential, centre) else potential.J @ step
     return Potential(potential.J, potential.h - pull, centre), float((potential.h - pull / 2) @ step)
+
+
+def about(problem: Problem, centre: Floats) -> Problem:
+    """The same density, with its potential about another centre. Near the mean, its constant does not cancel."""
+    if problem.potential is None:
+        return problem
+    potential, value = recentred(problem.potential, centre)
+    return problem._replace(potential=potential, constant=problem.constant + value)
 
 
 def log_density(problem: Problem, x: Floats) -> float:

@@ -484,3 +484,16 @@ def test_threads_may_read_at_once(compiled):
     live = walk(2000)
     with ThreadPoolExecutor(4) as pool:
         assert_allclose(list(pool.map(lambda k: live[k].var[0], range(2000))), 1 + np.arange(2000))
+
+
+def test_a_wide_factor_leaves_determined_variables_readable():
+    live, y = gm.OnlineFactorGraph(), np.cos(np.arange(300))
+    live.add_variables(range(300))
+    live.add_measurements(sparse.eye_array(300), y, cov=1)
+    live.add_measurement(dict.fromkeys(range(300), 1), 0, cov=0)
+    live.add_variables(["alone", "a", "b"])
+    live.add_measurement({"a": 1, "b": -1, 5: 1}, 2, cov=1)
+    assert_allclose([live[5].mean[0], live[5].var[0]], [y[5] - y.mean(), 1 - 1 / 300])
+    for label in ("alone", "a"):
+        with pytest.raises(gm.NotPositiveDefiniteError, match=label):
+            live[label]

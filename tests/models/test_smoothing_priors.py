@@ -35,6 +35,14 @@ def forgotten(graph, keep):
     return live
 
 
+def through_a_graph(graph, keep):
+    return gm.exact(graph.to_graph().marginal(keep))
+
+
+def there_and_back(graph, keep):
+    return gm.exact(graph.to_graph().to_factors())
+
+
 def assert_same(result, truth, label, log_ratio):
     assert abs(result[label].mean - truth[label].mean) < 1e-5 * truth[label].std
     assert_allclose(result[label].var, truth[label].var, rtol=1e-6)
@@ -54,7 +62,7 @@ def test_a_second_order_walk_with_little_else(mode, size, anchors, solve):
     assert_same(solve(graphs[0], [5, size - 3]), gm.exact(graphs[1]), size - 3, log_ratio)
 
 
-@pytest.mark.parametrize("solve", [online, marginal, forgotten])
+@pytest.mark.parametrize("solve", [online, marginal, forgotten, through_a_graph, there_and_back])
 @pytest.mark.parametrize(("size", "order"), [(10, 1), (40, 2)])
 def test_data_far_from_an_intrinsic_prior_s_centre(size, order, solve):
     *graphs, log_ratio = walks(size, order)
@@ -63,8 +71,10 @@ def test_data_far_from_an_intrinsic_prior_s_centre(size, order, solve):
     assert_same(solve(graphs[0], [2, 7]), gm.exact(graphs[1]), 7, log_ratio)
 
 
-def test_values_far_from_an_intrinsic_prior_s_centre():
+@pytest.mark.parametrize("convert", [gm.FactorGraph.copy, gm.FactorGraph.to_graph])
+def test_values_far_from_an_intrinsic_prior_s_centre(convert):
     *graphs, log_ratio = walks(12, 2)
+    graphs[0] = convert(graphs[0])
     result, truth = (gm.exact(graph.condition({0: 1e7 + 0.1, 5: 1e7 + 1.3, 11: 1e7 - 0.7})) for graph in graphs)
     assert_same(result, truth, 7, log_ratio)
 
