@@ -106,7 +106,7 @@ class LinearDynamicalSystem:
             raise ModelError(f"state_names has {len(recipe.keywords['state_names'])} names; expected {d}")
         if recipe.sensor_names and len(recipe.sensor_names) != p:
             raise ModelError(f"observation names {len(recipe.sensor_names)} sensors; expected {p}")
-        if start.stationary.any():
+        if np.count_nonzero(start.stationary):
             A, shift = self._stationary_transition(), self._first("transition_offset")[start.stationary]
             if shift.any():
                 settled = np.zeros(d)

@@ -136,6 +136,10 @@ class Recipe:
     @cached_property
     def start(self) -> Start:
         d, given = self.state_dim, self.given
+        if not self.terms and "initial_mean" not in given and self.start_word == "diffuse":  # the usual case, sooner
+            cov = np.zeros((d, d))
+            cov.ravel()[:: d + 1] = np.inf
+            return Start(np.zeros(d), np.zeros(d, bool), cov, np.zeros(d, bool))
         if self.terms:
             means, have_means, covs, masks = zip(*(term.start for term in self.terms))
             mean, has_mean, stationary = np.concatenate(means), np.concatenate(have_means), np.concatenate(masks)

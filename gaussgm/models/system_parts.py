@@ -72,7 +72,7 @@ def dated_like(values: Floats, given: Any) -> Floats | Dated:
 
 def converted(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Users' keywords as checked arrays. Scalars stay scalars, so that they still fit if `replace` changes a size."""
-    for name in keywords.keys() - KEYWORDS:
+    for name in (name for name in keywords if name not in KEYWORDS):
         raise TypeError(f"unexpected keyword {name!r}; a system takes {', '.join(KEYWORDS[:-2])}")
     return {name: _converted(name, value) for name, value in keywords.items()}
 
@@ -113,7 +113,7 @@ def table_advice(table: Floats, name: str) -> str:
 def checked_covariance(value: Floats, name: str) -> Floats:
     """Check a scalar, a diagonal, a matrix or a stack, of any size."""
     if value.ndim < 2:
-        if value.size and value.min() < 0:
+        if value.size and (value.min() if value.ndim else value.item()) < 0:
             raise ModelError(
                 f"{name} has a negative eigenvalue ({value.min():.3g}); a covariance must be positive semidefinite"
             )
@@ -204,7 +204,8 @@ def _wrong_shape(value: Floats, name: str, rows: int | None, columns: int | None
 def matrix(value: Floats, name: str, rows: int | None, columns: int | None) -> Floats:
     """A matrix, or a stack of them. One of the sizes may be left to the value."""
     if value.ndim == 0:
-        return np.diag(np.full(rows or columns or 1, value))
+        size = rows or columns or 1
+        return np.array(value, ndmin=2) if size == 1 else np.diag(np.full(size, value))
     full = value
     if value.ndim == 1:
         full = value[:, None] if columns == 1 or (columns is None and rows != 1) else value[None, :]

@@ -33,7 +33,9 @@ def _system(
     }
     if initial_cov is not None or "initial_cov" not in matrices:
         given["initial_cov"] = initial_cov
-    return LinearDynamicalSystem._of(Recipe({}, family, arguments, matrices).replaced(given))
+    if any(map(checks.is_pandas, given.values())):  # its labels are matched to the template's
+        return LinearDynamicalSystem._of(Recipe({}, family, arguments, matrices).replaced(given))
+    return LinearDynamicalSystem._of(Recipe(system_parts.converted(given), family, arguments, matrices))
 
 
 def _variances(**values: float) -> dict[str, Any]:
