@@ -8,7 +8,7 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -119,6 +119,8 @@ class Ascent:
         self.parameters, self.level, self.count = start, level, count
         self.history: list[float] = []
         self._measured: tuple[float, Frame] | None = None
+        self._units: dict[int, float] = {}  # of the coordinates, as last measured
+        self._peaked: dict[int, float] = {}  # for a parameter, the level at which a sweep saw it fall on both sides
 
     def _value(self, parameters: Floats) -> float:
         self._bar.advance()
@@ -131,12 +133,12 @@ class Ascent:
     def _slopes(self, frame: Frame, z: Floats, rough: bool) -> tuple[float, Floats]:
         self._bar.advance()
         try:
-            x = frame.chart.origin + frame.basis @ z
+            x = frame.chart.origin + frame.basis.dot(z)
             find = self._surface.rough_slopes if rough else self._surface.slopes
             value, slopes = find(frame.chart, x, frame.basis, frame.step)
         except IMPOSSIBLE:
             return -math.inf, z * math.nan
-        return (value, slopes) if math.isfinite(value + slopes.sum()) else (-math.inf, z * math.nan)
+        return (value, slopes) if math.isfinite(value + sum(slopes.tolist())) else (-math.inf, z * math.nan)
 
     def _along_parameter(self, chart: Chart, i: int, distance: float) -> float:
         moved = self.parameters.copy()
@@ -169,9 +171,9 @@ class Ascent:
         chart = self._surface.chart(self.parameters)
         units = chart.units.copy()
         for i in np.flatnonzero(np.isnan(units) | measure_all).tolist():
-            guess = units[i] if units[i] > 0 else abs(chart.origin[i]) / 10 or 0.1
+            guess = units[i] if units[i] > 0 else self._units.get(i) or abs(chart.origin[i]) / 10 or 0.1
             distance, *changes = self._bend(partial(self._along_coordinate, chart, i), guess)
-            units[i] = distance and distance / math.sqrt(abs(sum(changes)))
+            units[i] = self._units[i] = distance and distance / math.sqrt(abs(sum(changes)))
         free = units > 0
         return Frame(chart, np.diag(units)[:, free], np.abs(chart.origin[free] / units[free]).max(initial=1))
 
@@ -205,12 +207,13 @@ class Ascent:
         base, size, first = self.level, frame.basis.shape[1], len(self.history)
         top, best, slope, count = -math.inf, np.zeros(size), math.inf, 0
 
-        def cost(z: Floats) -> tuple[float, Floats]:
+        @lru_cache(1)  # much quicker than SciPy's own memory, which jac=True would use
+        def cost(point: bytes) -> tuple[float, Floats]:
             nonlocal top, best, slope, count
-            value, slopes = self._slopes(frame, z, rough=frame.remoteness * LEAST_STEP < 1)
+            value, slopes = self._slopes(frame, z := np.frombuffer(point), rough=frame.remoteness * LEAST_STEP < 1)
             if value > top:
                 crawling = value - top < ROUGHLY
-                top, best, slope, count = value, z.copy(), np.abs(slopes).max(), self._surface.count
+                top, best, slope, count = value, z, max(map(abs, slopes.tolist())), self._surface.count
                 if crawling and value < rival + ROUGHLY and slope**2 < ROUGHLY:
                     raise _Enough
             return (base - value, -slopes) if value > -math.inf else (WALL, np.zeros(size))
@@ -229,7 +232,8 @@ class Ascent:
             method, options = "L-BFGS-B", options | {"ftol": 0, "gtol": math.sqrt(SETTLED), "maxcor": 40}
         with contextlib.suppress(_Enough):
             if max_iter > 0:
-                minimize(cost, best, jac=True, method=method, options=options, callback=note)
+                loss, gradient = (lambda z: cost(z.tobytes())[0]), (lambda z: cost(z.tobytes())[1])
+                minimize(loss, best, jac=gradient, method=method, options=options, callback=note)
         if top > base:
             self.parameters = frame.chart.parameters(frame.chart.origin + frame.basis @ best)
             self.level, self.count = top, count
@@ -251,6 +255,9 @@ class Ascent:
             rounding, at = RELATIVE_NOISE * abs(self.level), float(self.parameters[i])
             line, noise = partial(self._along_parameter, frame.chart, i), NEGLIGIBLE + rounding
             gains = lines.explored(line, guess, [-at, -2 * at], noise, max(near, 100 * noise))
+            sides = {at > 0 for at, gain in gains.items() if gain > -math.inf and at}
+            if len(sides) == 2 and all(gain < -CURVED[0] - noise for at, gain in gains.items() if at):
+                self._peaked[i] = self.level
             distance = max(gains, key=gains.__getitem__)
             if gains[distance] <= noise:  # but a maximum on a wall at zero is given as zero, and not as 1e-18
                 distance = -at * (gains.get(-at, -1) >= -rounding and gains.get(-2 * at) == -math.inf)
@@ -299,6 +306,8 @@ class Ascent:
         """The parameters that are on a boundary, and those on which nothing depends."""
         bounded, idle = np.zeros((2, len(self.parameters)), bool)
         for i, guess in enumerate(self._guesses(frame).tolist()):
+            if self._peaked.get(i) == self.level:
+                continue
             line = partial(self._along_parameter, frame.chart, i)
             distance, *changes = self._bend(line, guess)
             idle[i] = not distance and all(abs(line(guess * far)) < NEGLIGIBLE for far in (0.1, 1, 10))

@@ -28,8 +28,8 @@ from gaussgm.sparse.problem import Problem
 
 # The rounding of tr(J Cov) that a slope can bear. Beyond it, as with very tight factors, the evidence is differenced.
 TRACE_ROUNDING = 1e-9
-# The places of the two noises in a `Gradient`.
-PROCESS, SENSOR = map(Gradient._fields.index, ("process_cov", "observation_cov"))
+NOISES = "process_cov", "observation_cov"
+PROCESS, SENSOR = map(Gradient._fields.index, NOISES)
 
 # For each array that differs between two models: its group, its place in a `Gradient`, and the difference.
 Change = list[tuple[int, int, Floats]]
@@ -55,9 +55,10 @@ def _noises(model: _Model) -> tuple[Floats, Floats]:
 
 
 def _all_but_noises(system: LinearDynamicalSystem) -> list[object]:
-    given = [(name, value) for name, value in system._values.items() if value is not None]
-    arrays = [(name, value.shape, name.endswith("_cov") or value.tobytes()) for name, value in given]
-    return [arrays, system._recipe.start.cov.tobytes()]
+    return [
+        None if value is None else (value.shape, name in NOISES or value.ndim > 2 or value.tobytes())
+        for name, value in (*system._values.items(), ("initial_cov", system._recipe.start.cov))
+    ]
 
 
 def _change(after: _Model, before: _Model) -> Change:
@@ -77,9 +78,12 @@ def _change(after: _Model, before: _Model) -> Change:
 
 def _gain(gradients: Sequence[Any], change: Change) -> float:
     """What a change adds to the log-likelihood, to first order."""
-    if any(gradients[number][k].size != difference.size for number, k, difference in change):
-        raise _Reshaped
-    return sum(float(np.vdot(gradients[number][k], difference)) for number, k, difference in change)
+    total = 0.0
+    for number, k, difference in change:
+        if gradients[number][k].size != difference.size:
+            raise _Reshaped
+        total += gradients[number][k].ravel().dot(difference.ravel())
+    return total
 
 
 def _places(changes: list[Change]) -> set[int]:
@@ -97,8 +101,9 @@ class BuiltSystems(Surface):
         self.groups = grouped(first, y)
         self._repeats = 2 * PASSES_PER_PARAMETER * len(start) * len(self.groups)
         system, self._banded = self.groups[0].system, None
-        if BandedLikelihood.suits(self.groups) and system.noise_gain is None:
+        if BandedLikelihood.suits(self.groups) and system._values["noise_gain"] is None:
             self._banded, self._rest = BandedLikelihood(self.groups[0]), _all_but_noises(system)
+        self._first = start.tobytes(), _Model(self.groups, self._banded is not None)
 
     @cached_property
     def _reach(self) -> Reach:
@@ -108,6 +113,8 @@ class BuiltSystems(Surface):
         return reach
 
     def _built(self, parameters: Floats) -> _Model:
+        if parameters.tobytes() == self._first[0]:
+            return self._first[1]
         system, first = self._build(parameters.copy()), self.groups[0]
         if isinstance(system, LinearDynamicalSystem):
             if system.observation_dim != first.y.shape[1]:

@@ -89,17 +89,13 @@ class Differenced(FreeSystems):
         slopes, period = [by_var] * len(entries), self._period
         for (plain, seasonal, sign), g in zip(POLYNOMIALS, by_lag):
             near, far = entries[self._spans[plain]], entries[self._spans[seasonal]]
-            slopes[self._spans[plain]] = [
-                g[i] + sign * sum(b * g[j * period + i] for j, b in enumerate(far, 1)) for i in range(len(near))
-            ]
-            slopes[self._spans[seasonal]] = (
-                [
-                    g[j - 1] + sign * sum(a * g[j + i] for i, a in enumerate(near))
-                    for j in range(period, period * len(far) + 1, period or 1)
-                ]
-                if far
-                else []
-            )
+            slopes[self._spans[plain]] = g[: len(near)]
+            for j, b in enumerate(far):
+                lag, place = (j + 1) * period, self._spans[seasonal].start + j
+                slopes[place] = g[lag - 1]
+                for i, a in enumerate(near):
+                    slopes[self._spans[plain].start + i] += sign * b * g[lag + i]
+                    slopes[place] += sign * a * g[lag + i]
         return value, np.array([slopes[place] for place in self._free])
 
     def state(self, parameters: Floats, number: int) -> Floats:

@@ -120,7 +120,7 @@ class FreeSystems(Surface):
 
     def slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
         value, gradient = self.gradient(chart.parameters(x))
-        return value, chart.pulled(x, gradient) @ basis
+        return value, chart.pulled(x, gradient).dot(basis)
 
     def state(self, parameters: Floats, number: int) -> Floats:
         """The smoothed mean of one state, in the first group."""
