@@ -112,14 +112,20 @@ def is_plain_covariance(matrix: Floats, spare: Floats) -> bool:
 
 
 @kernel
-def decorrelate_rows(noise: Floats, is_precision: bool, rows: Floats, variances: Floats, order: Ints) -> bool:
-    """Apply T to the rows of one measurement, in place, if its noise is plainly definite. Returns whether it was.
+def decorrelate_rows(packed: Floats, is_precision: bool, rows: Floats, variances: Floats, order: Ints) -> bool:
+    """Write T [A z] of one measurement into `rows`. Returns whether it is finite, with a plainly definite noise.
 
-    `noise` is three times as tall as the matrix at its top. The rest is scratch space.
+    `packed` holds the columns of [A z], then the noise, then twice as much as that of scratch space.
     """
-    size = len(rows)
-    matrix, transform, rest = noise[:size], noise[size : 2 * size], noise[2 * size :]
-    if not (_averaged(matrix) and _eliminate(matrix, is_precision, False, transform, variances, rest, order)):
+    size, start = len(rows), rows.size
+    for j in range(rows.shape[1]):
+        for i in range(size):
+            rows[i, j] = packed[j * size + i]
+            if not math.isfinite(rows[i, j]):
+                return False
+    spare = matrix_at(packed, start, 3 * size, size)
+    matrix, transform, rest = spare[:size], spare[size : 2 * size], spare[2 * size :]
+    if not (_averaged(matrix) and _eliminate(matrix, is_precision, False, transform, variances, rest, order[:size])):
         return False
     for step in range(size):
         i = step if is_precision else size - 1 - step  # T is triangular, so the rows that this one needs are unchanged

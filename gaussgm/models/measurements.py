@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray  # `np.ndarray` takes longer to look up than most of the checks that use it
 from scipy import sparse
 
 from gaussgm.core import checks
@@ -17,6 +18,8 @@ _PLAIN = {float, int, np.float64}
 FLOAT64 = np.dtype(np.float64)
 # Up to this many rows, checking a measurement costs more than its arithmetic, so the usual forms have short cuts.
 SMALL = 16
+_IN_ORDER = np.arange(SMALL, dtype=np.int64)  # threads can share it, as nothing is reordered without pivoting
+_joined = bytearray().join
 
 
 class Noise(NamedTuple):
@@ -103,7 +106,7 @@ def measurement_rows(terms: Any, z: Floats, dim_of: Callable[[Any], int], name: 
     else:
         for label, A in terms.items():
             width = dim_of(label)
-            if type(A) is np.ndarray and A.dtype is FLOAT64 and A.shape == (height, width):
+            if type(A) is ndarray and A.dtype is FLOAT64 and A.shape == (height, width):
                 blocks.append(A)
             elif type(A) in _PLAIN and height == width <= SMALL and -1e308 < A < 1e308:
                 blocks.append(_scaled_identity(A, width))
@@ -139,26 +142,45 @@ def independent_rows(
     terms: Any, z: Any, cov: Any, precision: Any, dim_of: Callable[[Any], int], z_name: str
 ) -> tuple[Floats, Floats, float]:
     """One measurement's independent rows [A z], their variances, and its log constant."""
-    if type(z) in (float, np.float64) and -1e308 < z < 1e308:
-        z = np.array([z])
-    elif not (type(z) is np.ndarray and z.ndim == 1 and z.dtype is FLOAT64 and z_name == "z"):
-        z = checks.as_vector(z, z_name)
+    if not (type(z) is ndarray and z.ndim == 1 and z.dtype is FLOAT64 and z_name == "z"):
+        z = np.array([z]) if type(z) in (float, np.float64) and -1e308 < z < 1e308 else checks.as_vector(z, z_name)
+    noise = cov if precision is None else precision if cov is None else None
+    if type(noise) is ndarray and noise.ndim == 2 and type(terms) is dict and terms:
+        columns, height, total = [], len(z), 1
+        for label, A in terms.items():
+            width = dim_of(label)
+            if type(A) is not ndarray or A.dtype is not FLOAT64 or A.shape != (height, width):
+                break
+            columns.append(A.tobytes("F"))
+            total += width
+        else:
+            columns.append(z.tobytes())
+            if plain := _plainly_decorrelated(columns, height, total, noise, cov is None):
+                return plain
     rows = measurement_rows(terms, z, dim_of, "terms")
     if not terms or not len(rows):
         raise ModelError(f"a measurement needs at least one variable, and at least one number in {z_name}")
     return decorrelated(rows, *noise_argument(cov, precision))
 
 
+def _plainly_decorrelated(
+    columns: list[bytes], height: int, width: int, noise: Floats, is_precision: bool
+) -> tuple[Floats, Floats, float] | None:
+    """From the columns of [A z], as bytes, which join quicker than arrays. None if anything needs a closer look."""
+    if noise.dtype is not FLOAT64 or noise.shape != (height, height) or not 0 < height <= SMALL:
+        return None
+    columns.append(noise.tobytes() * 3)
+    rows, variances = np.empty((height, width)), np.empty(height)
+    decorrelate = whitening.decorrelate_rows.for_work(height * height * width)
+    done = decorrelate(np.frombuffer(_joined(columns)), is_precision, rows, variances, _IN_ORDER)
+    return (rows, variances, 0.0) if done else None
+
+
 def decorrelated(rows: Floats, given: Any, name: str) -> tuple[Floats, Floats, float]:
-    """`rows` may be overwritten."""
-    size = len(rows)
-    if type(given) is np.ndarray and given.dtype is FLOAT64 and given.shape == (size, size):
-        if size <= SMALL:
-            scratch, pivots = np.empty((3 * size, size)), np.empty(size)
-            scratch[:size] = given
-            decorrelate = whitening.decorrelate_rows.for_work(rows.size * size)
-            if decorrelate(scratch, name == "precision", rows, pivots, np.empty(size, np.int64)):
-                return rows, pivots, 0.0
+    size, width = rows.shape
+    if type(given) is ndarray and given.ndim == 2:
+        if plain := _plainly_decorrelated([rows.tobytes("F")], size, width, given, name == "precision"):
+            return plain
     elif (variances := diagonal_variances(given, name, size)) is not None:
         return rows, variances, 0.0
     noise = independent(checks.as_square(given, name, size)[None], name)

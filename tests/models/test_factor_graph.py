@@ -186,3 +186,31 @@ def test_pandas_is_aligned_by_label():
     measured.add_measurements(J[list("cab")], h, cov=1)
     for result in (gm.exact(potential), gm.exact(measured), gm.Gaussian.from_information(h, J)):
         assert_allclose(result.mean, np.linalg.solve(J, [1, 2, 3]))
+
+
+@pytest.mark.parametrize("kind", ["cov", "precision"])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda a: np.repeat(a, 2, -1)[..., ::2]])
+def test_a_measurement_of_arrays_in_any_layout(kind, layout, rng):
+    A, B, z, root = (rng.standard_normal(shape) for shape in [(3, 2), (3, 4), 3, (3, 3)])
+    noise, graph = root @ root.T + np.eye(3), gm.FactorGraph()
+    graph.add_variable("a", 2)
+    graph.add_variable("b", 4)
+    given = [layout(array.copy()) for array in (A, B, z, noise)]
+
+    def add():
+        return graph.add_measurement({"b": given[1], "a": given[0]}, given[2], **{kind: given[3]})
+
+    for array in given:
+        for bad in (np.nan, np.inf):
+            kept, array.flat[-1] = array.flat[-1], bad
+            with pytest.raises(gm.ModelError, match="expected a finite number"):
+                add()
+            array.flat[-1] = kept
+    graph.remove_factor(add())
+    add()
+    graph.add_measurements(np.eye(6), 0, cov=1)
+    for array, original in zip(given, (A, B, z, noise)):
+        assert_array_equal(array, original)
+        array[:] = 0
+    H, W = np.hstack([A, B]), noise if kind == "precision" else np.linalg.inv(noise)
+    assert_allclose(gm.exact(graph).mean, np.linalg.solve(H.T @ W @ H + np.eye(6), H.T @ W @ z))
