@@ -180,15 +180,19 @@ class OnlineFactorGraph(FactorGraph):
             labels: A label, or a list of labels.
         """
         with self._lock:
-            labels, store = self._listed(labels, "labels")[0], self._store
+            labels, store, tree = self._listed(labels, "labels")[0], self._store, self._tree
+            if tree and len(labels) == 1:
+                self._tree = None
+                pruned = tree.prune(labels[0], store)
+                self._tree = tree
+                if pruned:
+                    return
             if labels and not self._ask(self._forget_in_tree, labels):
                 factors = self._rows()
                 kept = factors.nodes.others(factors.nodes.positions(labels, "labels"))
                 self._hold(store.copy(factor_operations.marginalised(factors, kept, proper=False)))
 
     def _forget_in_tree(self, tree: FactorTree, labels: list[Hashable]) -> bool:
-        if len(labels) == 1 and tree.prune(labels[0], self._store):
-            return True
         forgotten, store = tree.forget(labels), self._store
         if forgotten is None:
             return False

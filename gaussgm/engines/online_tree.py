@@ -46,7 +46,7 @@ class FactorTree:
 
     def append(self, name: Hashable, labels: Iterable[Hashable], factor: Single) -> None:
         kind, _, rows, extra, constant, centre = factor
-        if rows.shape[1] > pieces.WIDE and pieces.is_wide(len(rows), rows.shape[1] - 1):
+        if rows.size > pieces.WIDE and pieces.is_wide(len(rows), rows.shape[1] - 1):
             self.wide[name] = set(labels)
             return
         if is_potential := kind is not MEASUREMENT:
@@ -121,12 +121,14 @@ class FactorTree:
         if pruned is None:
             return False
         piece, gone, scope, rows, variances, constant = pruned
-        names, name = list(map(self._names.pop, gone)), store.marginal_name()
-        for old in names:
-            del self._pieces[old]
+        names, name = [], store.marginal_name()
+        for old in gone:
+            names.append(old_name := self._names.pop(old))
+            del self._pieces[old_name]
         del self._labels[self._numbers.pop(label)]
         self._pieces[name], self._names[piece] = piece, name
-        scope = [store.positions[self._labels[v]] for v in scope]
+        for k, v in enumerate(scope):
+            scope[k] = store.positions[self._labels[v]]
         store.replace((label,), names, {name: Single(MEASUREMENT, scope, rows, variances, constant)}, store.constant)
         return True
 

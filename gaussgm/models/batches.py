@@ -72,7 +72,10 @@ EMPTY = Batch(_INTS, _INTS, _FLOATS, _INTS, _INTS, _INTS, _FLOATS, _FLOATS, _FLO
 
 
 class Single(NamedTuple):
-    """One factor, which is quicker to make than a batch of one. `rows` is the dense [A z] or [J h] over its scope."""
+    """One factor, which is quicker to make than a batch of one. `rows` is the dense [A z] or [J h] over its scope.
+
+    A store also takes them flattened.
+    """
 
     kind: Kind
     scope: list[int]
@@ -106,7 +109,7 @@ def dense_batch(
 
 def batch_of_singles(nodes: Nodes, singles: Sequence[Single]) -> Batch:
     kinds, scopes, rows, variances, constants, centres = zip(*singles)
-    heights, sizes = np.array(list(map(len, rows))), np.array(list(map(len, scopes)))
+    heights, sizes = np.array(list(map(len, variances))), np.array(list(map(len, scopes)))
     members, flat = np.fromiter(chain.from_iterable(scopes), np.int64), np.concatenate(rows, axis=None)
     batch = dense_batch(
         nodes, np.array(kinds, np.int64), heights, np.array(constants), sizes, members, flat, np.concatenate(variances)

@@ -7,13 +7,15 @@ import numpy as np
 
 from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import index_labels, require_hashable
-from gaussgm.models.batches import Batch, Single, batch_of_singles
+from gaussgm.models.batches import MEASUREMENT, Batch, Single, batch_of_singles
 from gaussgm.models.factor_rows import MARGINAL, FactorRows
 from gaussgm.models.information import SNAPSHOT_LOCK
 from gaussgm.models.nodes import Nodes
 
 # Entries that nothing names may outnumber the others by this many before they are cleared out.
-SLACK = 1000
+SLACK = 4000
+# Takes a removed factor's place in the log, so that the next factor can have its memory.
+_REMOVED = Single(MEASUREMENT, [], np.zeros((1, 1)), np.ones(1), 0.0)
 
 
 def _require_apart(labels: Collection[Hashable], taken: dict[Hashable, int], kind: str) -> None:
@@ -177,7 +179,8 @@ class FactorStore:
     ) -> None:
         self._rows, self.constant = None, constant
         for name in names:
-            self.names.pop(name, None)
+            if (k := self.names.pop(name, -1) - self._logged) >= 0:
+                self._singles[k] = _REMOVED
         for label in labels:
             self.positions.pop(label, None)
         for group in groups:

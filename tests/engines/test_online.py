@@ -420,6 +420,7 @@ def test_a_contradiction_is_refused_before_the_model_is_determined():
         lambda f: f.add_measurements(np.eye(3), 1, cov=1, name="more"),
         lambda f: f.remove_factor("seen"),
         lambda f: f.forget(1),
+        lambda f: (f[0], f.forget(2)),  # a leaf by then, as in a sliding window
         lambda f: f[0],
     ],
 )

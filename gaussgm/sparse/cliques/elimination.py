@@ -135,28 +135,28 @@ def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
 
 
 @kernel
-def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, report: Ints) -> int:
-    """Forget v, if it is the one pivot of a front of `eliminate` that has only pieces under it. Returns that, or 0.
+def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, gone: Ints) -> tuple[int, int, int, int, int, float]:
+    """Forget v, if it is the one pivot of a front of `eliminate` that has only pieces under it.
 
-    The front turns into a piece that holds the rows which it passed up, so nothing above it changes. `report` gets how
-    many entries it has, and then the pieces that have gone.
+    The front turns into a piece that holds the rows which it passed up, so nothing above it changes. Returns that piece
+    or 0, how many it replaces (see `gone`), where its rows start, its variances start and end, and its log constant.
     """
-    front, count = variables[v, b.FRONT], 1
+    front, count, refused = variables[v, b.FRONT], 0, (0, 0, 0, 0, 0, 0.0)
     if not front or cells[front + b.STATE] != b.LIVE or cells[front + b.PIVOTS] > 1 or cells[front + b.COUNT] < 2:
-        return 0
+        return refused
     size, width, stride = cells[front + b.SIZE], cells[front + b.WIDTH], cells[front + b.STRIDE]
     start, old, child, height = cells[front + b.ROWS], variances_start(cells, front), cells[front + b.CHILD], 0
     for i in range(size):
         if _is_vague(numbers[old + i], numbers[old + size + i]) or (i < width and numbers[old + i] == math.inf):
-            return 0
+            return refused
         height += i >= width and numbers[old + i] < math.inf
-    while child and cells[child + b.SERIAL] and count < len(report):
-        report[count], count, child = child, count + 1, cells[child + b.SIBLING]
+    while child and cells[child + b.SERIAL] and count < len(gone):
+        gone[count], count, child = child, count + 1, cells[child + b.SIBLING]
     if child or not height:
-        return 0
-    report[0], end = count, start
-    for k in range(1, count):
-        b.push(cells, b.FREE + cells[report[k] + b.CLASS], report[k], b.NEXT)
+        return refused
+    end = start
+    for piece in gone[:count]:
+        b.push(cells, b.FREE + cells[piece + b.CLASS], piece, b.NEXT)
     for k in range(1, cells[front + b.COUNT]):
         cells[member(front, k - 1)] = cells[member(front, k)]
     for i in range(width, size):
@@ -171,7 +171,7 @@ def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, report: Ints) -
     cells[front + b.SERIAL], variables[v, b.FRONT], variables[v, b.DIM] = cells[b.CLOCK] + 1, 0, 0
     cells[b.CLOCK] += height
     cells[b.FORGOTTEN] += width
-    return int(front)
+    return int(front), count, int(start), int(end - height), int(end), float(numbers[front + b.EVIDENCE])
 
 
 @inline

@@ -72,7 +72,7 @@ class CliqueTree:
         self._variables = np.zeros((64, b.VARIABLE_FIELDS), np.int64)
         self._unused, self._free = NOTHING + 1, list[int]()
         self._changes = self._walked = 0
-        self._report = np.zeros(PRUNED_PIECES + 1, np.int64)
+        self._gone = np.zeros(PRUNED_PIECES, np.int64)
         self._eliminate = elimination.eliminate_carefully if careful else elimination.eliminate
 
     def _hold(self, cells: Ints) -> None:
@@ -230,25 +230,19 @@ class CliqueTree:
         """Forget a variable at a leaf, as the oldest of a sliding window is, with no elimination. None if it is not.
 
         Returns:
-            The new piece, the pieces that it replaces, and its scope, rows, variances and log constant.
+            The new piece, the pieces that it replaces, and its scope, flattened rows, variances and log constant.
         """
-        cell, dim = self._cell, self._variables.item(v, b.DIM)
+        if self.careful:
+            return None
+        numbers, dim = self._numbers, self._variables.item(v, b.DIM)
         prune = elimination.prune.for_work(STEPS_A_CHANGE)
-        if self.careful or not (piece := prune(self._cells, self._numbers, self._variables, v, self._report)):
+        piece, count, start, middle, end, constant = prune(self._cells, numbers, self._variables, v, self._gone)
+        if not piece:
             return None
         self.size -= dim
         self._free.append(v)
-        height, stride, start = cell[piece + b.HEIGHT : piece + b.ROWS + 1]
-        rows, report = self._numbers[start : start + height * (stride + 1)].copy(), self._report.tolist()
-        constant = self._numbers.item(piece + b.EVIDENCE)
-        return (
-            piece,
-            report[1 : report[0]],
-            self._members(piece),
-            rows[:-height].reshape(height, stride),
-            rows[-height:],
-            constant,
-        )
+        rows, variances = numbers[start:middle].copy(), numbers[middle:end].copy()
+        return piece, self._gone.tolist()[:count], self._members(piece), rows, variances, constant
 
     def _rows_left(self, front: int, start: int) -> tuple[Floats, Floats]:
         """Of the triangle at `start`, and the numbers that follow it."""
