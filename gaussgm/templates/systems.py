@@ -171,7 +171,8 @@ def regression(
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or not 0 < values.shape[1] <= system_parts.LARGEST_EXPANSION:
         raise ModelError(f"X has shape {values.shape}; expected a row for each step and a column for each regressor")
-    columns = list(X.columns) if hasattr(X, "columns") else [getattr(X, "name", None)]
+    labels = getattr(X, "columns", None)
+    columns = [getattr(X, "name", None)] if labels is None else list(labels)
     var, initial_mean, initial_cov = (in_order(value, columns, columns) for value in (var, initial_mean, initial_cov))
     arguments = {"X": system_parts.dated_like(values, X), "var": _noise(var, "var", values.shape[1])}
     system = _system("regression", arguments, observation_cov, initial_mean, initial_cov, name)

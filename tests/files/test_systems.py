@@ -29,6 +29,7 @@ SYSTEMS = {
     "arima": lambda: templates.arima([0.3], [0.2], 2, differences=1, seasonal_ma=[-0.5], period=2),
     "fitted": lambda: gm.fit(templates.local_level(1, observation_cov=1) + templates.arima([0.3]), Y).system,
     "fitted matrices": lambda: gm.fit_em(templates.local_level(1, observation_cov=1), Y, learn=["transition"]).system,
+    "one regressor": lambda: templates.regression(pd.Series(np.arange(8.0), DAYS, name="price"), observation_cov=1),
     "arma": lambda: templates.arima([0.3]),
     "explosive": lambda: templates.autoregressive([1.5], 1, initial_cov=[[3]]),
     "velocity": lambda: templates.constant_velocity(1, pd.Series(np.arange(1.0, 9), DAYS), 0.5, observation_cov=1),
