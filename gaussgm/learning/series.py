@@ -85,7 +85,14 @@ class Reach:
     def require(self, number: int, parts: Parts, mean: Floats) -> None:
         """For the group with this number."""
         C = parts.observation[0]
-        far = np.abs(parts.offset).max(0) + np.abs(parts.shift @ C.T).max(0, initial=0) + np.abs(C @ mean)
+        far = np.abs(parts.offset).max(0) + np.abs(parts.shift @ C.T).max(0, initial=0)
+        if np.count_nonzero(mean) or np.count_nonzero(parts.shift):
+            # A state may show only at some steps, or only through others, within as many steps as there are states.
+            moved = [np.vstack([mean, parts.shift[:1]])]
+            for _ in range(1, len(mean) if len(parts.transition) else 0):
+                moved.append(moved[-1] @ parts.transition[0].T)
+            seen = parts.observation.reshape(-1, len(mean)) @ np.vstack(moved).T
+            far = far + np.abs(seen).max(1).reshape(-1, len(C)).max(0)
         if number not in self._limits:
             self._limits[number] = np.maximum(self._usual, MOST_SIZES * far)
         if (far > self._limits[number]).any():

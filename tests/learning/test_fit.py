@@ -122,6 +122,23 @@ def test_an_offset_that_a_diffuse_state_takes_up_changes_nothing(walk, keyword, 
         assert np.isfinite(fit.std_errors).tolist() == [True, True, False]
 
 
+def test_nor_does_one_that_y_shows_only_later(walk):
+    y, t = walk[:50], np.arange(50.0)
+    level = local_level(1, observation_cov=1)
+    plain = gm.fit(level + gm.templates.regression(t), y).log_likelihood
+    twice = level + gm.templates.regression(t, initial_cov=0) + gm.templates.regression(t)
+    assert gm.fit(twice, y, learn=["initial_mean"]).log_likelihood == pytest.approx(plain, abs=1e-4)
+
+    chain = np.eye(3) + np.eye(3, k=1)
+    bend = gm.LinearDynamicalSystem(
+        transition=chain, observation=[1, 0, 0], process_cov=[1, 0, 0], observation_cov=1, initial_cov="diffuse"
+    )
+    noises = {"process_cov": "diagonal", "observation_cov": "full"}
+    fit = gm.fit(bend, y, learn=noises | {"transition_offset": [False, True, False]})
+    assert fit.log_likelihood == pytest.approx(gm.fit(bend, y, learn=noises).log_likelihood, abs=1e-4)
+    assert np.isinf(fit.std_errors).tolist() == [True, False, False]
+
+
 def test_zero_stays_zero_and_fixed_stays_put(walk):
     system = local_linear_trend(1, 0, observation_cov=1) + arima([0.2, 0.1], [0.3], name="swell")
     everything = ["local_linear_trend.level_var", "swell.ar[0]", "swell.ar[1]", "swell.ma[0]", "swell.var"]
