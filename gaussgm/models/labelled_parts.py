@@ -73,6 +73,7 @@ def matched(keywords: Mapping[str, Any], known: Mapping[str, Sequence[Hashable] 
     C = found.get("observation", ())
     if checks.is_pandas(C) and C.ndim == 2 and C.index.is_unique and C.index.inferred_type == "string":
         found[SENSORS] = orders[SENSORS]
-    elif "observation" in found and known.get(SENSORS):
-        found[SENSORS] = None
+    elif "observation" in found and (sensors := known.get(SENSORS)):  # new numbers for the same sensors, as from a fit
+        same = not checks.is_pandas(C) and checks.as_array(C, "observation").shape[-2:-1] == (len(sensors),)
+        found[SENSORS] = sensors if same else None
     return found

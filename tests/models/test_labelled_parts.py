@@ -54,3 +54,11 @@ def test_a_fit_does_not_share_variances_between_regressors_in_another_order(rng)
     systems = {"a": gm.templates.regression(X, [1, 1]), "b": gm.templates.regression(X[["q", "p"]], [1, 1])}
     with pytest.raises(gm.ModelError, match="same order"):
         gm.fit(systems, {"a": y, "b": y})
+
+
+@pytest.mark.parametrize("fit", [gm.fit, gm.fit_em])
+def test_a_fitted_observation_keeps_the_names_of_its_sensors(system, fit, rng):
+    y = pd.DataFrame(rng.standard_normal((12, 2)).cumsum(0) * [9, 1], columns=["v", "u"])
+    fitted = fit(system, y, learn={"observation": "diagonal"})
+    assert gm.kalman_filter(fitted.system, y).log_likelihood == pytest.approx(fitted.log_likelihood)
+    assert system.replace(observation=np.ones((3, 2))).observation_dim == 3
