@@ -15,7 +15,6 @@ GROUPS = {
         stiff.stiff_grids,
         stiff.stiff_poses,
         stiff.sum_to_zero,
-        stiff.refactoring,
         propagation.scalar,
         propagation.vector,
         propagation.supernodes,

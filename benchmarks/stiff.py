@@ -1,10 +1,10 @@
-"""`exact` on stiff, exact and wide factors, and with a plan reused."""
+"""`exact` on stiff, exact and wide factors."""
 
 import os
 from pathlib import Path
 
 import numpy as np
-from scipy import io, sparse
+from scipy import sparse
 
 import gaussgm as gm
 from benchmarks import gallery
@@ -113,26 +113,3 @@ def sum_to_zero():
     work = "Means and variances, 1000x1000 grid"
     yield Row(f"{work} {with_it}", lambda: marginals(constrained), {without: as_work(marginals, free)}, 1 / 1.5)
     yield Row(f"{work} {without}", lambda: marginals(free), {with_it: as_work(marginals, constrained)}, None)
-
-
-def refactoring():
-    from sksparse.cholmod import cholesky
-
-    def row(name, J):
-        h, columns = np.random.default_rng(0).standard_normal(J.shape[0]), sparse.csc_matrix(J)
-        graph = gm.GaussianGraph.from_information(h, J)
-        earlier, factor = gm.exact(gm.GaussianGraph.from_information(h, 2 * J)), cholesky(2 * columns)
-
-        def cholmod():
-            factor.cholesky_inplace(columns)
-            return [factor(h)]
-
-        work = f"Exact means with `init=`, {name}"
-        return Row(work, lambda: [gm.exact(graph, init=earlier).mean], {"CHOLMOD, numeric only": cholmod}, 1)
-
-    yield row("100x100 grid", gallery.grid_laplacian((100, 100)))
-    yield row("500x500 grid", gallery.grid_laplacian((500, 500)))
-    yield row("planar mesh, 10,000 nodes", gallery.mesh_laplacian(10_000))
-    yield row("solid mesh, 10,000 nodes", gallery.mesh_laplacian(10_000, 3))
-    if os.environ.get("GAUSSGM_DATA"):
-        yield row("bodyy4", sparse.csr_array(io.mmread(Path(os.environ["GAUSSGM_DATA"], "matrices", "bodyy4.mtx"))))
