@@ -108,7 +108,7 @@ class Frame(NamedTuple):
 
 
 class _Enough(Exception):
-    """A climb is crawling along a ridge, or nearing a peak that is no higher than one already found."""
+    """A climb has run out of iterations, is crawling along a ridge, or is nearing a peak no higher than one found."""
 
 
 class Ascent:
@@ -212,16 +212,19 @@ class Ascent:
             nonlocal top, best, slope, count
             value, slopes = self._slopes(frame, z := np.frombuffer(point), rough=frame.remoteness * LEAST_STEP < 1)
             if value > top:
-                crawling = value - top < ROUGHLY
+                gain = value - top
                 top, best, slope, count = value, z, max(map(abs, slopes.tolist())), self._surface.count
-                if crawling and value < rival + ROUGHLY and slope**2 < ROUGHLY:
+                if gain < math.inf:
+                    note()
+                if gain < ROUGHLY and value < rival + ROUGHLY and slope**2 < ROUGHLY:
                     raise _Enough
             return (base - value, -slopes) if value > -math.inf else (WALL, np.zeros(size))
 
-        def note(_: Floats) -> None:
+        def note() -> None:
+            """Each step that gains is an iteration."""
             self.history.append(max(base, top))
-            patience = size + PATIENCE
-            if len(self.history) > first + patience and self.history[-1] < self.history[-1 - patience] + ROUGHLY:
+            done, patience = len(self.history) - first, size + PATIENCE
+            if done >= max_iter or (done > patience and self.history[-1] < self.history[-1 - patience] + ROUGHLY):
                 raise _Enough
 
         if not size:
@@ -233,7 +236,7 @@ class Ascent:
         with contextlib.suppress(_Enough):
             if max_iter > 0:
                 loss, gradient = (lambda z: cost(z.tobytes())[0]), (lambda z: cost(z.tobytes())[1])
-                minimize(loss, best, jac=gradient, method=method, options=options, callback=note)
+                minimize(loss, best, jac=gradient, method=method, options=options)
         if top > base:
             self.parameters = frame.chart.parameters(frame.chart.origin + frame.basis @ best)
             self.level, self.count = top, count
