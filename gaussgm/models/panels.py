@@ -94,9 +94,12 @@ def _align_each(system: Systems, y: NamedSeries, ahead: int) -> Panel:
     series: list[Observations] = []
     sharing: dict[LinearDynamicalSystem, list[int]] = {}
     matched: dict[Hashable, tuple[LinearDynamicalSystem, Observations]] = {}
+    columns: dict[LinearDynamicalSystem, list[Hashable]] = {}
     for position, (name, one) in enumerate(y.items()):
         own = system[name] if isinstance(system, Mapping) else system
         with blaming(name):
+            if checks.is_pandas(one) and np.ndim(one) == 2:
+                one = _in_shared_order(require_system(own), one, columns)
             labels = _labels(one)
             if labels and (require_system(own), labels) in matched:
                 aligned, seen = matched[own, labels]
@@ -107,6 +110,14 @@ def _align_each(system: Systems, y: NamedSeries, ahead: int) -> Panel:
         series.append(seen)
         sharing.setdefault(aligned, []).append(position)
     return Panel(list(y), [_group(shared, members, series) for shared, members in sharing.items()], series)
+
+
+def _in_shared_order(system: LinearDynamicalSystem, y: Any, first: dict[LinearDynamicalSystem, list[Hashable]]) -> Any:
+    """A table whose columns the system does not name follows the first such table, which `first` remembers."""
+    columns = y.columns.tolist()
+    if set(columns) == set(system._recipe.sensor_names or ()):
+        return y
+    return labelled_parts.in_order(y, None, first.setdefault(system, columns))
 
 
 def _labels(y: Any) -> Hashable:

@@ -159,3 +159,16 @@ LEVEL = templates.local_level(0)
 def test_an_error_names_the_series_or_the_form_to_use(system, y, message):
     with pytest.raises(gm.ModelError, match=message):
         gm.kalman_smoother(system, y)
+
+
+@pytest.mark.parametrize("many", [lambda *tables: dict(enumerate(tables)), lambda *tables: list(tables)])
+def test_tables_that_share_a_system_follow_the_columns_of_the_first(many):
+    system = gm.LinearDynamicalSystem(
+        transition=1, observation=[[1], [10]], process_cov=1, observation_cov=np.eye(2), initial_cov=1
+    )
+    table = pd.DataFrame({"near": [1.0, 2, 3], "far": [11.0, 19, 32]})
+    found = gm.kalman_smoother(system, many(table, table[["far", "near"]]))
+    assert_allclose(found[1].mean, gm.kalman_smoother(system, table.to_numpy()).mean)
+    assert found[1].filled.to_frame()["mean"].columns.tolist() == ["near", "far"]
+    with pytest.raises(gm.ModelError, match=r"in series 1: .* only in part"):
+        gm.kalman_smoother(system, many(table, table.set_axis(["far", "other"], axis=1)))
