@@ -76,13 +76,35 @@ class Trajectory(Sequence[Gaussian], Tabulated):
     def __getitem__(self, t: Any) -> "Gaussian | Trajectory":
         if not _is_positional(t):
             t = self._position(t)
+        elif isinstance(t, slice):
+            self._require_positions(t)
         if isinstance(t, slice) or np.ndim(t):
             chosen = self._mean[t], self._cov[t], self._kind, self._times_at(t), self._names
             return Trajectory(*chosen, state_names=self._state_names)
         if not -len(self) <= operator.index(t) < len(self):
-            advice = "" if isinstance(self._times, range) else "; whole numbers are positions, not labels of the index"
-            raise IndexError(f"step {t} is out of range for {display.counted(len(self), 'step')}{advice}")
+            raise self._out_of_range(t)
         return Gaussian._of((self._mean[operator.index(t)], self._cov[operator.index(t)]))
+
+    def _require_positions(self, steps: slice) -> None:
+        """Refuse a slice that lies beyond the last step, or whose end can only be a label, as in [:1910]."""
+        low, high = (steps.stop, steps.start) if (steps.step or 1) < 0 else (steps.start, steps.stop)
+        if low is not None and low > len(self):
+            raise self._out_of_range(low, high)
+        if high is not None and self._has_numbers() and len(self) < self._times[0] <= high <= self._times[-1]:
+            raise self._out_of_range(high)
+
+    def _has_numbers(self) -> bool:
+        return not isinstance(self._times, range) and len(self) > 0 and self._times.dtype.kind in "iuf"
+
+    def _out_of_range(self, step: int, until: int | None = None) -> IndexError:
+        advice = "; whole numbers are positions, counted from 0"
+        if not isinstance(self._times, range):
+            form = "{}.0" if self._has_numbers() else '"{}"'
+            key = ":".join(form.format(end) for end in (step, until) if end is not None)
+            advice = "; whole numbers are positions, not labels of the index"
+            if self._has_numbers() or time_index.holds_times(self._times):
+                advice += f". To select by label, write it as in [{key}]"
+        return IndexError(f"step {step} is out of range for {display.counted(len(self), 'step')}{advice}")
 
     def _times_at(self, steps: Any) -> time_index.Index:
         if isinstance(self._times, range) and not isinstance(steps, slice):

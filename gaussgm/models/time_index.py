@@ -15,6 +15,12 @@ Index: TypeAlias = Any  # a pandas.Index; pandas is imported only by those who p
 
 # Fractional labels are evenly spaced if their steps agree to this share, beyond the labels' own rounding.
 EVEN_SPACING = 1e-6
+# Layouts that pandas does not guess.
+MONTHS_IN_WORDS = "%b %Y", "%B %Y", "%b-%Y", "%B-%Y"
+QUARTERS = (
+    r"(?P<year>\d{4})(?P<mark>[-: ]?[Qq])(?P<q>[1-4])",
+    r"(?P<mark>[Qq])(?P<q>[1-4])(?P<gap>[- ]?)(?P<year>\d{4})",
+)
 
 
 def _native(index: Index) -> Index:
@@ -210,12 +216,29 @@ def _continued_text(index: Index, steps: int) -> Index | None:
     """Dates that are written as text go on in the same layout, if one layout reproduces them all."""
     import pandas
 
+    if (quarters := _continued_quarters(index, steps)) is not None:
+        return quarters
     dates = _written_dates(index)
     if dates is None or (future := continued(dates.tz_localize(None), steps)) is None:
         return None
-    for layout in _layouts(index):
+    for layout in _layouts(index) or MONTHS_IN_WORDS:
         if (dates.strftime(layout) == index).all():
             return pandas.Index(future.strftime(layout), name=index.name)
+    return None
+
+
+def _continued_quarters(index: Index, steps: int) -> Index | None:
+    """Such as "2020Q1" or "Q1 2020", for which strftime has no layout."""
+    import pandas
+
+    for pattern in QUARTERS:
+        found = [match for label in index if (match := re.fullmatch(pattern, str(label)))]
+        if len(found) == len(index):
+            counts = _continued_numbers(np.array([4 * int(one["year"]) + int(one["q"]) - 1 for one in found]), steps, 1)
+            if counts is not None:
+                last = found[-1].groupdict()  # its pieces, in their order
+                labels = ["".join((last | {"year": str(n // 4), "q": str(n % 4 + 1)}).values()) for n in counts]
+                return pandas.Index(labels, name=index.name)
     return None
 
 

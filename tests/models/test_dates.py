@@ -273,3 +273,28 @@ def test_a_dated_dt_is_summed_over_the_rows_that_y_skips(skipped):
 def test_dates_in_text_are_continued_in_their_layout(layout, step):
     labels = pd.date_range("2020-11-01", periods=6, freq=step).strftime(layout)
     assert gm.forecast(LEVEL, pd.Series(1.0, labels[:4]), 2).to_frame().index.tolist() == labels[4:].tolist()
+
+
+@pytest.mark.parametrize("layout", ["%YQ%q", "%Y-Q%q", "%Y q%q", "Q%q %Y", "%b %Y", "%B %Y"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_quarters_and_months_in_words_are_continued(layout, stride):
+    labels = pd.period_range("2020Q2", periods=12, freq="Q")[::stride].strftime(layout).rename("when")
+    future = gm.forecast(LEVEL, pd.Series(1.0, labels[:3]), 3).to_frame().index
+    assert (future.tolist(), future.name) == (labels[3:6].tolist(), "when")
+
+
+def test_irregular_quarters_are_followed_by_step_numbers():
+    assert gm.forecast(LEVEL, pd.Series(1.0, ["2020Q1", "2020Q2", "2020Q4"]), 2).to_frame().index.tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("years", [range(1871, 1971), np.arange(1871, 1971)])
+def test_a_slice_of_years_is_not_taken_for_positions(years):
+    result = gm.kalman_filter(LEVEL, pd.Series(np.arange(100.0), years))
+    with pytest.raises(IndexError, match=r"by label, write it as in \[1900.0:1910.0\]"):
+        result[1900:1910]
+    for steps in (slice(1900, None), slice(1910), slice(1910, 1900, -1)):
+        with pytest.raises(IndexError, match="by label"):
+            result[steps]
+    assert_array_equal(result[1900.0:1910.0].mean, result.mean[29:40])
+    assert_array_equal(result[1900.0].mean, result.mean[29])
+    assert [len(result[steps]) for steps in (slice(100, None), slice(90, 200), slice(200, None, -1))] == [0, 10, 100]
