@@ -31,6 +31,7 @@ class Scoring(NamedTuple):
     backward: Backward
     sensed: Terms  # of the readings
     observed: Terms  # of y
+    curvature: Floats  # N, after the readings of this step
     links: Floats  # h of each reading, as `steps.recall_curvature` defines it
     slope: Floats  # r of the next step
 
@@ -40,9 +41,10 @@ def take_scoring(memory: Memory, at: int, d: int, p: int, correlated: int, colum
     backward, at = take_backward(memory, at, d, p, correlated, 1)
     sensed, at = take_terms(memory, at, p, columns, d)
     observed, at = take_terms(memory, at, p, columns, d)
+    curvature, at = take(memory, at, d, d)
     links, at = take(memory, at, p, d)
     slope, at = take_vector(memory, at, d)
-    return Scoring(backward, sensed, observed, links, slope), at
+    return Scoring(backward, sensed, observed, curvature, links, slope), at
 
 
 @inline
@@ -53,14 +55,14 @@ def _score_readings(work: Scoring, cov: Floats, gains: Floats, precisions: Float
     """
     backward, terms, links, p = work.backward, work.sensed, work.links, len(work.links)
     readings, before, full = backward.readings, backward.smoothed, terms.curvature.shape[1] == p
-    assign(backward.later.cov, backward.curvature)
+    assign(backward.later.cov, work.curvature)
     assign(before, cov)
     fill(terms.curvature, 0.0)
     fill(terms.pull, 0.0)
     for i in range(p - 1, -1, -1):
         if readings.seen[i]:
             row = readings.rows[i]
-            own = steps.recall_curvature(backward.later.cov, row, precisions[i], gains[i], links[i])
+            own = steps.recall_curvature(backward.later.cov, row, precisions[i], gains[i], links[i], backward.change)
             terms.curvature[i, i if full else 0] = own
             for j in range(i + 1, p if full else 0):
                 if readings.seen[j]:
@@ -95,7 +97,9 @@ def _score_span(
             steps.set_map(backward.transition, entry(parts.transition, t, d, d), False, False)
         if moving:
             assign(work.slope, slope)
-            move_back(backward, cov, settled, len(out.transition) > 0)
+            move_back(backward, work.curvature, cov, settled, len(out.transition) > 0)
+        else:
+            fill(work.curvature, 0.0)
         if len(out.transition) or len(out.observation):
             steps.smooth_mean(mean, cov, slope, backward.change)
         if moving:

@@ -25,7 +25,6 @@ class Backward(NamedTuple):
     later: Law  # r and N, before the readings of the step that was done last
     readings: Readings
     transition: Map
-    curvature: Floats  # N, after the readings of this step
     earlier: Floats  # `later.cov` as it was a step ago
     smoothed: Floats
     pull: Floats  # N A P, with the N of the next step
@@ -39,24 +38,23 @@ def take_backward(memory: Memory, at: int, d: int, p: int, correlated: int, sets
     later, at = take_law(memory, at, d, sets)
     readings, at = take_readings(memory, at, d, p, correlated, sets)
     transition, at = take_map(memory, at, d)
-    curvature, at = take(memory, at, d, d)
     earlier, at = take(memory, at, d, d)
     smoothed, at = take(memory, at, d, d)
     pull, at = take(memory, at, d, d)
     deviations, at = take_vector(memory, at, d)
     change, at = take_vector(memory, at, d)
     units, at = take_vector(memory, at, d)
-    return Backward(later, readings, transition, curvature, earlier, smoothed, pull, deviations, change, units), at
+    return Backward(later, readings, transition, earlier, smoothed, pull, deviations, change, units), at
 
 
 @inline
-def move_back(work: Backward, cov: Floats, settled: bool, wants_pull: bool) -> None:
-    """r = A' r, and N = A' N A, which goes into `curvature`."""
+def move_back(work: Backward, curvature: Floats, cov: Floats, settled: bool, wants_pull: bool) -> None:
+    """r = A' r, and N = A' N A, which goes into `curvature`. That may be `later.cov`."""
     slopes = work.later.means
     for c in range(len(slopes) - settled):
         steps.move_mean(work.transition, slopes[c])
     if not settled:
-        steps.move_cov(work.transition, work.curvature, work.later.cov)
+        steps.move_cov(work.transition, curvature, work.later.cov)
         if wants_pull:
             multiply(work.pull, work.transition.product, cov, 1.0, 0.0)
 
@@ -65,8 +63,8 @@ def move_back(work: Backward, cov: Floats, settled: bool, wants_pull: bool) -> N
 def _smooth_covariance(work: Backward, cov: Floats, probe: Floats, t: int) -> bool:
     """Fill `smoothed`, and say whether it is trusted. `probe` is the filter's."""
     slope = work.later.means[len(work.later.means) - 1]
-    steps.smooth_cov(work.smoothed, cov, work.curvature, work.transition.before)
-    steps.deviations_of(work.deviations, work.curvature)
+    steps.smooth_cov(work.smoothed, cov, work.later.cov, work.transition.before)
+    steps.deviations_of(work.deviations, work.later.cov)
     steps.shake(slope, work.deviations, 2 * t + 2)
     row_times(work.change, slope, cov)
     trusted = True
@@ -81,13 +79,14 @@ def _recall_covariance(work: Backward, gains: Floats, precisions: Floats, probe_
     """Back through the readings, for N and the probe."""
     later, readings = work.later, work.readings
     slope = later.means[len(later.means) - 1]
-    assign(later.cov, work.curvature)
     for i in range(len(precisions) - 1, -1, -1):
         if readings.seen[i]:
             rounding = 0.0
             for k in range(len(slope)):
                 rounding += abs(gains[i, k]) * work.deviations[k]
-            steps.recall_curvature(later.cov, readings.rows[i], precisions[i], gains[i], work.change)
+            steps.recall_curvature(
+                later.cov, readings.rows[i], precisions[i], gains[i], work.change, work.transition.before[0]
+            )
             steps.recall_slope(slope, readings.rows[i], probe_errors[i] + rounding * jitter(t, i), gains[i])
     steps.shake(slope, work.deviations, 2 * t + 3)
 
@@ -117,19 +116,20 @@ def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: 
         aim(readings, parts, t, entry(y, cursor["first"] + t, sets, p), work.units)
         if moving and len(parts.transition) > 1:
             steps.set_map(work.transition, entry(parts.transition, t, d, d), False, False)
+        watching = is_watching(kept, place, t, moving, settled)
+        if watching:
+            assign(work.earlier, later.cov)
         if moving:
-            move_back(work, cov, settled, crossing)
+            move_back(work, later.cov, cov, settled, crossing)
         for c in range(sets):
             steps.smooth_mean(means[c], cov, later.means[c], work.change)
             for i in range(p - 1, -1, -1):
                 if readings.seen[i]:
                     steps.recall_slope(later.means[c], readings.rows[i], errors[c, i], gains[i])
         if not settled:
-            probes, watching = entry(kept.probes, shared, 1, d + p)[0], is_watching(kept, place, t, moving, settled)
+            probes = entry(kept.probes, shared, 1, d + p)[0]
             if not _smooth_covariance(work, cov, probes, t):
                 return t
-            if watching:
-                assign(work.earlier, later.cov)
             _recall_covariance(work, gains, entry(record.precisions, shared, 1, p)[0], probes[d:], t)
             if crossing:  # Cov(x[t], x[t+1]) = V A' - P A' N Q
                 cross = entry(record.cross, place, d, d)
@@ -156,7 +156,6 @@ def begin(cursor: Fields, work: Backward, budget: int) -> int:
     if cursor["at"] == cursor["length"]:
         fill(work.later.means, 0.0)
         fill(work.later.cov, 0.0)
-        fill(work.curvature, 0.0)
     return int(max(cursor["switch"], cursor["at"] - budget))
 
 

@@ -10,13 +10,25 @@ from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import ROUNDING
-from gaussgm.kalman.vectors import add_outer, add_scaled, assign, dot, multiply, row_times, symmetrise, transpose
+from gaussgm.kalman.vectors import (
+    add_outer,
+    add_scaled,
+    add_two_outers,
+    assign,
+    dot,
+    mirror,
+    multiply,
+    multiply_symmetric,
+    row_times,
+    transpose,
+)
 from gaussgm.kalman.workspace import Memory, jitter, take, take_indices, take_vector
 from gaussgm.runtime import (
     LANES,
     inline,
     interpreted,
     load,
+    splat,
     store,
 )
 
@@ -79,7 +91,6 @@ def set_map(B: Map, A: Floats, forwards: bool, lasting: bool) -> None:
             for k in range(d):
                 B.columns[count], B.values[count] = k, B.transposed[k, i]
                 count += B.transposed[k, i] != 0.0
-            count = max(count, B.starts[i] + 1)  # a row of zeros keeps one
         if count <= SPARSE_SHARE * d * d:
             B.starts[d] = count
 
@@ -100,16 +111,19 @@ def move_mean(B: Map, mean: Floats) -> None:
 
 
 @inline
-def _sparse_times(out: Floats, B: Map, matrix: Floats) -> None:
-    for i in range(len(out)):
-        first = B.starts[i]
-        column, value = B.columns[first], B.values[first]
-        for j in range(0, len(out), LANES):
-            store(out, i, j, load(matrix, column, j) * value)
-        for k in range(first + 1, B.starts[i + 1]):
-            column, value = B.columns[k], B.values[k]
-            for j in range(0, len(out), LANES):
-                store(out, i, j, load(out, i, j) + load(matrix, column, j) * value)
+def _sparse_times(out: Floats, B: Map, matrix: Floats, upper: bool) -> None:
+    """out = B matrix, or at least its `upper` triangle. Four sets of lanes share the search for a row's entries."""
+    for j in range(0, len(out), 4 * LANES):
+        for i in range(min(j + 4 * LANES, len(out)) if upper else len(out)):
+            a = b = c = e = splat(0.0)
+            for k in range(B.starts[i], B.starts[i + 1]):
+                row, value = B.columns[k], B.values[k]
+                a, b = a + load(matrix, row, j) * value, b + load(matrix, row, j + LANES) * value
+                c, e = c + load(matrix, row, j + 2 * LANES) * value, e + load(matrix, row, j + 3 * LANES) * value
+            store(out, i, j, a)
+            store(out, i, j + LANES, b)
+            store(out, i, j + 2 * LANES, c)
+            store(out, i, j + 3 * LANES, e)
 
 
 @inline
@@ -118,12 +132,12 @@ def move_cov(B: Map, out: Floats, cov: Floats) -> None:
     d = len(cov)
     if d < SPARSE_STATES or B.starts[d] < 0:
         multiply(B.product, cov, B.transposed, 1.0, 0.0)
-        multiply(B.before, B.transposed.T, B.product, 1.0, 0.0)
+        multiply_symmetric(out, B.transposed.T, B.product, 1.0, 0.0)
     else:
-        _sparse_times(B.before, B, cov)
+        _sparse_times(B.before, B, cov, False)
         transpose(B.product, B.before)
-        _sparse_times(B.before, B, B.product)
-    symmetrise(out, B.before)
+        _sparse_times(out, B, B.product, True)
+        mirror(out)
 
 
 @inline
@@ -212,10 +226,9 @@ def smooth_mean(mean: Floats, cov: Floats, slope: Floats, change: Floats) -> Non
 @inline
 def smooth_cov(smoothed: Floats, cov: Floats, curvature: Floats, spare: Floats) -> None:
     """V = P - P N P."""
-    multiply(smoothed, cov, curvature, 1.0, 0.0)
-    assign(spare, cov)
-    multiply(spare, smoothed, cov, -1.0, 1.0)
-    symmetrise(smoothed, spare)
+    assign(smoothed, cov)
+    multiply(spare, cov, curvature, 1.0, 0.0)
+    multiply_symmetric(smoothed, spare, cov, -1.0, 1.0)
 
 
 @inline
@@ -227,12 +240,13 @@ def recall_slope(slope: Floats, row: Floats, weighted_error: float, gain: Floats
 
 
 @inline
-def recall_curvature(curvature: Floats, row: Floats, precision: float, gain: Floats, link: Floats) -> float:
+def recall_curvature(
+    curvature: Floats, row: Floats, precision: float, gain: Floats, link: Floats, spare: Floats
+) -> float:
     """Back through a reading: D = 1 / F + K' N K,   h = c' D - N K,   N = N + h c - c' K' N. Returns D and leaves h."""
-    row_times(link, gain, curvature)
-    own = precision + dot(gain, link)
-    add_outer(curvature, -1.0, row, link)
+    row_times(spare, gain, curvature)
+    own = precision + dot(gain, spare)
     for i in range(len(row)):
-        link[i] = own * row[i] - link[i]
-    add_outer(curvature, 1.0, link, row)
+        link[i] = own * row[i] - spare[i]
+    add_two_outers(curvature, row, spare, link)
     return own

@@ -8,6 +8,8 @@ from gaussgm.runtime import LANES, inline, interpreted, load, matrix_at, splat, 
 
 # Up to this many entries, plain loops beat lanes.
 FEW = 4
+# The fewest columns of a product that are worth a call of BLAS to themselves.
+STRIP = 2 * LANES
 
 
 @inline
@@ -113,14 +115,34 @@ def add_outer(matrix: Floats, factor: float, x: Floats, y: Floats) -> None:
         matrix += (factor * x).reshape(-1, 1) * y
         return
     d, row = len(y), matrix_at(y, 0, 1, len(y))
-    for i in range(d):
-        scale = factor * x[i]
-        if d <= FEW:
+    if d <= FEW:
+        for i in range(d):
             for j in range(d):
-                matrix[i, j] += scale * y[j]
-        else:
-            for j in range(0, d, LANES):
-                store(matrix, i, j, load(matrix, i, j) + load(row, 0, j) * scale)
+                matrix[i, j] += factor * x[i] * y[j]
+    else:
+        # Down the columns: a row's last lanes overlap the next row, whose load would wait for their store.
+        for j in range(0, d, LANES):
+            scaled = load(row, 0, j) * factor
+            for i in range(d):
+                store(matrix, i, j, load(matrix, i, j) + scaled * x[i])
+
+
+@inline
+def add_two_outers(matrix: Floats, x: Floats, y: Floats, z: Floats) -> None:
+    """matrix += z' x - x' y, in one pass over a square matrix."""
+    if interpreted():
+        matrix[:] = matrix - x.reshape(-1, 1) * y + z.reshape(-1, 1) * x
+        return
+    d = len(x)
+    if d <= FEW:
+        for i in range(d):
+            for j in range(d):
+                matrix[i, j] = matrix[i, j] - x[i] * y[j] + z[i] * x[j]
+    else:
+        for j in range(0, d, LANES):
+            xs, ys = load(matrix_at(x, 0, 1, d), 0, j), load(matrix_at(y, 0, 1, d), 0, j)
+            for i in range(d):
+                store(matrix, i, j, load(matrix, i, j) - ys * x[i] + xs * z[i])
 
 
 @inline
@@ -161,3 +183,30 @@ def symmetrise(out: Floats, matrix: Floats) -> None:
     else:
         for j in range(0, out.size, LANES):
             store(flat, 0, j, (load(flat, 0, j) + load(other, 0, j)) * 0.5)
+
+
+@inline
+def mirror(matrix: Floats) -> None:
+    """Copy the upper triangle into the lower."""
+    d = len(matrix)
+    for first in range(0, d, LANES):
+        for i in range(first + 1, min(first + LANES, d)):
+            for j in range(first, i):
+                matrix[i, j] = matrix[j, i]
+        for j in range(first + LANES, d, LANES):
+            transpose_tile(matrix, matrix, first, j)
+
+
+@inline
+def multiply_symmetric(out: Floats, a: Floats, b: Floats, alpha: float, beta: float) -> None:
+    """As `multiply`, where the result is symmetric. A large one is found in strips that end at the diagonal."""
+    d = len(out)
+    if interpreted():
+        multiply(out, a, b, alpha, beta)
+        out[:] = 0.5 * (out + out.T)
+        return
+    width = d if d <= 2 * STRIP else max(STRIP, d // (4 * STRIP) * STRIP)
+    for end in range(d, 0, -width):
+        j = max(end - width, 0)
+        multiply(out[:end, j:end], a[:end], b[:, j:end], alpha, beta)
+    mirror(out)

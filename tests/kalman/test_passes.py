@@ -138,3 +138,28 @@ def test_plain_numba_can_take_every_kernel():
     kernels = batch.filter_rows, batch.filter_covariances, batch.smooth_covariances, batch.smooth_rows
     for kernel in (*kernels, batch.score_covariances):
         assert plain.dispatcher(kernel.as_python).__name__ == kernel.as_python.__name__
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("d", [5, 9, 32, 33, 53, 130])
+def test_products_by_strips_and_lanes_match_the_textbook(d, sparse, rng):
+    keywords = random_keywords(rng, d, 2) | {"process_cov": np.eye(d) + 0.1}
+    A, C, Q, R = (keywords[name] for name in ("transition", "observation", "process_cov", "observation_cov"))
+    if sparse:
+        A *= rng.random((d, d)) < 0.1
+        A[1] = 0
+    predicted, filtered = [np.eye(d)], []
+    for _ in range(6):
+        P = predicted[-1]
+        filtered.append(P - P @ C.T @ np.linalg.solve(C @ P @ C.T + R, C @ P))
+        predicted.append(A @ filtered[-1] @ A.T + Q)
+    cov, cross = np.array(filtered), np.zeros((6, d, d))
+    for t in range(4, -1, -1):
+        gain = np.linalg.solve(predicted[t + 1], A @ filtered[t]).T
+        cov[t], cross[t] = filtered[t] + gain @ (cov[t + 1] - predicted[t + 1]) @ gain.T, gain @ cov[t + 1]
+    with compiling_everything():
+        found = Passes.of(gm.LinearDynamicalSystem(**keywords), rng.standard_normal((6, 2))).smooth(cross=True)
+    assert not len(found._rooted)  # the row form would hide a wrong product
+    assert_allclose(found.cov, cov, rtol=0, atol=1e-11)
+    assert_allclose(found.cross_cov, cross, rtol=0, atol=1e-11)
+    assert_array_equal(found.cov, found.cov.swapaxes(1, 2))
