@@ -170,7 +170,7 @@ class Ascent:
         """Each coordinate in its own standard error, with the others held."""
         chart = self._surface.chart(self.parameters)
         units = chart.units.copy()
-        for i in np.flatnonzero(np.isnan(units) | measure_all).tolist():
+        for i in (np.isnan(units) | measure_all).nonzero()[0].tolist():
             guess = units[i] if units[i] > 0 else self._units.get(i) or abs(chart.origin[i]) / 10 or 0.1
             distance, *changes = self._bend(partial(self._along_coordinate, chart, i), guess)
             units[i] = self._units[i] = distance and distance / math.sqrt(abs(sum(changes)))
@@ -241,20 +241,20 @@ class Ascent:
             self.parameters = frame.chart.parameters(frame.chart.origin + frame.basis @ best)
             self.level, self.count = top, count
         # Units hold only near where they were measured, and parameters far from zero may be tied in a long valley.
-        valley = max(frame.remoteness, np.abs(best).max(), 10) / 10
+        valley = max(frame.remoteness, *map(abs, best.tolist()), 10) / 10
         return bool(top > base - NEGLIGIBLE and valley * slope < LEVEL_SLOPE)
 
-    def _guesses(self, frame: Frame) -> Floats:
+    def _guesses(self, frame: Frame) -> list[float]:
         """How far each parameter moves in a standard error or two."""
-        chart, spread = frame.chart, np.linalg.norm(frame.basis, axis=1)
-        moved = chart.parameters(chart.origin + np.where(np.isnan(chart.units), 0, chart.units))
-        guesses = np.where(np.isnan(chart.units), spread, np.abs(moved - chart.parameters(chart.origin)))
-        return np.where(guesses > 0, 1.5 * guesses, np.where(self.parameters, np.abs(self.parameters), 1.0))
+        chart, unknown = frame.chart, np.isnan(frame.chart.units)
+        moves = chart.parameters(chart.origin + np.where(unknown, 0, chart.units)) - chart.parameters(chart.origin)
+        sizes = [math.hypot(*row) if own else abs(move) for row, own, move in zip(frame.basis, unknown, moves.tolist())]
+        return [1.5 * size if size > 0 else abs(at) or 1.0 for size, at in zip(sizes, self.parameters.tolist())]
 
     def _sweep(self, frame: Frame, near: float) -> bool:
         """Move each parameter in turn to the best value that it can find. Returns whether any gained."""
         before = self.level
-        for i, guess in enumerate(self._guesses(frame).tolist()):
+        for i, guess in enumerate(self._guesses(frame)):
             rounding, at = RELATIVE_NOISE * abs(self.level), float(self.parameters[i])
             line, noise = partial(self._along_parameter, frame.chart, i), NEGLIGIBLE + rounding
             gains = lines.explored(line, guess, [-at, -2 * at], noise, max(near, 100 * noise))
@@ -308,7 +308,7 @@ class Ascent:
     def _freedoms(self, frame: Frame) -> tuple[Bools, Bools]:
         """The parameters that are on a boundary, and those on which nothing depends."""
         bounded, idle = np.zeros((2, len(self.parameters)), bool)
-        for i, guess in enumerate(self._guesses(frame).tolist()):
+        for i, guess in enumerate(self._guesses(frame)):
             if self._peaked.get(i) == self.level:
                 continue
             line = partial(self._along_parameter, frame.chart, i)

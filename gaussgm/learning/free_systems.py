@@ -134,9 +134,8 @@ class FreeSystems(Surface):
         """For each variance, how much more of it would add 1 to log det Cov(y): the least that the data notice."""
         if not self.freedom.variances:
             return parameters
-        traces = -2 * self.gradient(parameters, silent=True)[1]
-        noticed = (traces > 0) & (traces < math.inf)
-        return np.where(noticed, 1 / np.where(noticed, traces, 1), np.where(parameters > 0, parameters, 1.0))
+        traces = zip((-2 * self.gradient(parameters, silent=True)[1]).tolist(), parameters.tolist())
+        return np.array([1 / trace if 0 < trace < math.inf else at if at > 0 else 1.0 for trace, at in traces])
 
     def chart(self, parameters: Floats) -> Chart:
         pieces = self.freedom.pieces(parameters, self.faint(parameters), self.seen)

@@ -1,6 +1,7 @@
 """Which numbers of a system are free: its templates' parameters, and the entries that `learn` names."""
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -163,10 +164,10 @@ class Freedom:
         name, part, argument, kind, value, keywords = parameter
         noise = kind in ("variance", "covariance")
         mask, slots = mask & _usable_noise(value) if noise else mask, np.full(value.shape, HELD)
-        whole = [alias for alias in (name, part, argument) if alias]
+        whole, before = [alias for alias in (name, part, argument) if alias], len(self.names)
         self._fixable |= dict.fromkeys(whole)
-        for index in np.ndindex(value.shape):
-            if (noise and index[:1] < index[1:]) or (tied and slots.max() > HELD):
+        for index in product(*map(range, value.shape)):
+            if (noise and index[:1] < index[1:]) or (tied and len(self.names) > before):
                 continue
             plain = tied or not index or (value.size == 1 and kind not in ("stationary", "invertible"))
             label = name if plain else f"{name}{list(index)}"
@@ -177,7 +178,7 @@ class Freedom:
                     (self.variances if len(set(index)) < 2 else self.covariances).append(len(self.names))
                 self.names.append(label)
                 self._hint.append(float(value[mask].mean() if tied else value[index]))
-        if slots.max() > HELD:
+        if len(self.names) > before:
             self.blocks.append(Block(name, kind, value, slots, part, keywords))
             self._group(self.blocks[-1])
 

@@ -68,7 +68,8 @@ def explored(line: Line, guess: float, landmarks: list[float], noise: float, nea
     nearest = min((at for at in samples if -near < samples[at] < -near / 30), default=0)
     guess = nearest * math.sqrt(-near / 3 / samples[nearest]) if nearest else guess  # as on a parabola
     samples |= {-at: change for at, change in _walk(lambda at: line(-at), guess, noise, near).items()}
-    deep = [at for at, change in samples.items() if -math.inf < change < max(samples.values()) - DEEP]
+    depth = max(samples.values()) - DEEP
+    deep = [at for at, change in samples.items() if -math.inf < change < depth]
     samples |= {at: line(at) for at in landmarks if at not in samples and not any(at / end > 1 for end in deep if end)}
     places, floor = sorted(at for at in samples if samples[at] > -math.inf), max(samples.values()) - PROMISING
     for left, peak, right in zip(places, places[1:], places[2:]):

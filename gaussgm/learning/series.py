@@ -1,5 +1,6 @@
 """The data of a fit: series, grouped by the system that they share."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -66,7 +67,8 @@ def grouped(system: Systems, y: Any) -> list[Group]:
 def is_rounding(log_likelihood: float, count: int, groups: list[Group]) -> bool:
     """Whether a likelihood is so high that the innovations can be no more than the rounding of y."""
     sizes = np.fmax.reduce([np.fmax.reduce(np.abs(group.y), initial=0) for group in groups])
-    return bool(-log_likelihood < count * np.log(np.maximum(CANCELLED * sizes, SMALLEST_NOISE)).mean())
+    logs = [math.log(max(CANCELLED * size, SMALLEST_NOISE)) for size in sizes.tolist()]
+    return bool(-log_likelihood < count * sum(logs) / len(logs))
 
 
 class Reach:
