@@ -17,10 +17,11 @@ from gaussgm.kalman.records import (
     retreat,
 )
 from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
-from gaussgm.kalman.vectors import assign, fill, symmetrise
+from gaussgm.kalman.vectors import assign, fetch_share, fill, symmetrise
 from gaussgm.kalman.workspace import Fields, Memory, entry, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
+    LANES,
     Size,
     inline,
     kernel,
@@ -58,11 +59,16 @@ def take_forward(memory: Memory, at: int, d: int, p: int, correlated: int, sets:
 
 
 @inline
-def _correct_covariance(work: Forward, gains: Floats, precisions: Floats, probes: Floats, t: int) -> float:
+def _correct_covariance(
+    parts: Parts, work: Forward, gains: Floats, precisions: Floats, probes: Floats, t: int
+) -> float:
     """Take in each reading, for cov and the probe. Returns log det F, or NaN if F is not trusted."""
     law, readings, d = work.law, work.readings, len(work.spread)
     probe, log_det, determinant = law.means[len(law.means) - 1], 0.0, 1.0
     for i in range(len(precisions)):
+        if d > LANES:
+            fetch_share(parts.transition, t, i, len(precisions))
+            fetch_share(parts.process_cov, t, i, len(precisions))
         if readings.seen[i]:
             row = readings.rows[i]
             F = steps.innovation(law.cov, row, readings.variances[i], work.spread)
@@ -142,7 +148,8 @@ def _filter_span(
         for updated in range(2):
             if updated:
                 if not settled:
-                    log_det = _correct_covariance(work, gains, precisions, entry(kept.probes, place, 1, d + p)[0], t)
+                    probes = entry(kept.probes, place, 1, d + p)[0]
+                    log_det = _correct_covariance(parts, work, gains, precisions, probes, t)
                     if math.isnan(log_det):
                         return t
                 _correct_means(work, gains, precisions, entry(kept.errors, place, sets, p), cursor)

@@ -8,10 +8,11 @@ from gaussgm.kalman.filter import SETTLING_PERIOD
 from gaussgm.kalman.readings import UNSET, Readings, aim, take_readings
 from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, Gains, Record, retreat
 from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
-from gaussgm.kalman.vectors import assign, fill, multiply, row_times
+from gaussgm.kalman.vectors import assign, fetch_share, fill, multiply, row_times
 from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
+    LANES,
     Size,
     inline,
     kernel,
@@ -75,11 +76,23 @@ def _smooth_covariance(work: Backward, cov: Floats, probe: Floats, t: int) -> bo
 
 
 @inline
-def _recall_covariance(work: Backward, gains: Floats, precisions: Floats, probe_errors: Floats, t: int) -> None:
+def _recall_covariance(
+    parts: Parts,
+    record: Record,
+    place: int,
+    work: Backward,
+    gains: Floats,
+    precisions: Floats,
+    probe_errors: Floats,
+    t: int,
+) -> None:
     """Back through the readings, for N and the probe."""
     later, readings = work.later, work.readings
     slope = later.means[len(later.means) - 1]
     for i in range(len(precisions) - 1, -1, -1):
+        if len(slope) > LANES and t > 0:
+            fetch_share(parts.transition, t - 1, i, len(precisions))
+            fetch_share(record.cov, place - 1, i, len(precisions))
         if readings.seen[i]:
             rounding = 0.0
             for k in range(len(slope)):
@@ -130,7 +143,9 @@ def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: 
             probes = entry(kept.probes, shared, 1, d + p)[0]
             if not _smooth_covariance(work, cov, probes, t):
                 return t
-            _recall_covariance(work, gains, entry(record.precisions, shared, 1, p)[0], probes[d:], t)
+            _recall_covariance(
+                parts, record, place, work, gains, entry(record.precisions, shared, 1, p)[0], probes[d:], t
+            )
             if crossing:  # Cov(x[t], x[t+1]) = V A' - P A' N Q
                 cross = entry(record.cross, place, d, d)
                 multiply(cross, work.smoothed, work.transition.transposed.T, 1.0, 0.0)

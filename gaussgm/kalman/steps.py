@@ -25,6 +25,7 @@ from gaussgm.kalman.vectors import (
 from gaussgm.kalman.workspace import Memory, jitter, take, take_indices, take_vector
 from gaussgm.runtime import (
     LANES,
+    helper,
     inline,
     interpreted,
     load,
@@ -110,7 +111,7 @@ def move_mean(B: Map, mean: Floats) -> None:
         mean[i] = total
 
 
-@inline
+@helper
 def _sparse_times(out: Floats, B: Map, matrix: Floats, upper: bool) -> None:
     """out = B matrix, or at least its `upper` triangle. Four sets of lanes share the search for a row's entries."""
     for j in range(0, len(out), 4 * LANES):

@@ -4,7 +4,7 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats
 from gaussgm.dense.blocks import multiply as by_loops_or_blas
-from gaussgm.runtime import LANES, inline, interpreted, load, matrix_at, splat, store, sum_of, transpose_tile
+from gaussgm.runtime import LANES, inline, interpreted, load, matrix_at, prefetch, splat, store, sum_of, transpose_tile
 
 # Up to this many entries, plain loops beat lanes.
 FEW = 4
@@ -210,3 +210,12 @@ def multiply_symmetric(out: Floats, a: Floats, b: Floats, alpha: float, beta: fl
         j = max(end - width, 0)
         multiply(out[:end, j:end], a[:end], b[:, j:end], alpha, beta)
     mirror(out)
+
+
+@inline
+def fetch_share(stack: Floats, t: int, share: int, shares: int) -> None:
+    """Ask memory for a share of the matrix of step t, so that it arrives during other work."""
+    size = stack.shape[1] * stack.shape[2]
+    if len(stack) > 1 and not interpreted():
+        for k in range(share * LANES, size, shares * LANES):
+            prefetch(stack, t * size + k)
