@@ -109,14 +109,19 @@ def tidy(belief: Belief, tally: Fields, count: int, shift: Floats) -> None:
 
     The mean is kept as the sources' own means. If it has grown along a heavy source, it then falls with that source's
     variance, by a product rather than a difference. A mean that is FAR from 0 goes round by way of `shift`.
+
+    So does the mean of a source with no variance, which then makes way for one along a state. Left to turn with the
+    system, it would hold a small state as a difference of large ones, such as a slope in the rounding of its level.
     """
     sources, pivots, d = belief.sources, belief.pivots, len(belief.pivots)
     for j in range(tally["free"], count):
         bound = FAR * math.sqrt(sources.weights[j])
-        for c in range(len(shift) if bound else 0):
+        for c in range(len(shift)):
             if abs(sources.sides[j, c]) > bound:
                 add_scaled(shift[c], sources.sides[j, c], sources.vectors[j])
                 sources.sides[j, c] = 0.0
+        if not bound:
+            fill(sources.vectors[j], 0.0)
     if tally["free"]:
         diffuse.separate(belief, tally, count)
     _complete(sources, compress(sources, tally["free"], count, pivots, True), pivots)

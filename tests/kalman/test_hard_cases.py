@@ -256,3 +256,12 @@ def test_a_state_that_dies_beside_an_exact_sensor(mode):
     found, truth = gm.kalman_smoother(system, y), precise.system(y, **keywords_of(system)).smoothed
     assert_allclose(found.mean, truth.mean, atol=1e-9)
     assert_allclose(found.var[:20], truth.var[:20], rtol=1e-7)
+
+
+@pytest.mark.parametrize("slope", [0.1, 1 / 3, 0.25])
+def test_a_noiseless_line_far_from_zero_keeps_its_slope(mode, slope):
+    """The first two readings fix the slope to within their rounding, and each step rounds the level once more."""
+    system, y = templates.local_linear_trend(0, 0), 1e9 + slope * np.arange(1000)
+    for found in (gm.kalman_filter(system, y), gm.kalman_smoother(system, y)):
+        assert_allclose(found.mean[:, 0], y, rtol=0, atol=2 * len(y) * np.spacing(1e9))
+        assert_allclose(found.mean[1:, 1], slope, rtol=0, atol=2 * np.spacing(1e9))
