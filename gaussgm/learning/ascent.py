@@ -17,7 +17,7 @@ from gaussgm.core.arrays import Bools, Floats
 from gaussgm.core.errors import GaussGMError
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import small
-from gaussgm.learning import lines
+from gaussgm.learning import lines, ridges
 from gaussgm.learning.charts import Chart, Piece
 from gaussgm.runtime import Progress
 from gaussgm.runtime.blas import one_blas_thread
@@ -304,6 +304,38 @@ class Ascent:
                 return flat or len(self.history) < max_iter
             stalled = self.level < before + 10 * ROUGHLY and len(self.history) < max_iter
         return False
+
+    def leave_ridges(self, max_iter: int) -> bool:
+        """After a run that converged, search on from the end of any flat ridge that rises. Returns as `run` does.
+
+        No single parameter leads off a ridge, such as that of a process which forgets all between two readings.
+        """
+        for _ in range(ROUNDS):
+            frame, history = self._whitened(), self.history
+            flat = () if frame.unknown is None else ridges.directions(frame.basis, frame.unknown)
+            if not any(self._follow(frame.chart, direction) for direction in flat):
+                return True
+            self.history = []
+            converged = self.run(max_iter - len(history))
+            self.history = history + self.history
+            if not converged:
+                return False
+        return False
+
+    def _follow(self, chart: Chart, direction: Floats) -> bool:
+        """Move to the best point on a line, if that is clearly better."""
+
+        def line(distance: float) -> float:
+            return self._value(chart.parameters(chart.origin + distance * direction)) - self.level
+
+        noise = NEGLIGIBLE + RELATIVE_NOISE * abs(self.level)
+        gains = lines.explored(line, 1.0, [], noise, max(NEAR_ANYWHERE, 100 * noise))
+        distance = max(gains, key=gains.__getitem__)
+        if gains[distance] <= 10 * noise:
+            return False
+        self.parameters = chart.parameters(chart.origin + distance * direction)
+        self.level, self.count = self._value(self.parameters), self._surface.count
+        return True
 
     def _freedoms(self, frame: Frame) -> tuple[Bools, Bools]:
         """The parameters that are on a boundary, and those on which nothing depends."""

@@ -110,7 +110,7 @@ def fit_mle(
     with searching(progress) as bar:
         surface = BuiltGraphs(builder, first) if y is None else BuiltSystems(builder, first, y)  # type: ignore[arg-type]
         ascent = Ascent(surface, first, surface.value(first), surface.count, bar)
-        converged = ascent.run(max_iter)
+        converged = ascent.run(max_iter) and ascent.leave_ridges(max_iter)
         if isinstance(surface, BuiltSystems) and is_rounding(ascent.level, ascent.count, surface.groups):
             converged = False  # only double precision ended the climb
         # Now, and not on first use: what `build` returns may change once this call has ended.

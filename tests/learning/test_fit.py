@@ -283,3 +283,17 @@ def test_standard_errors_in_a_long_valley_do_not_depend_on_the_origin(origin):
     y = build([0.5, 0, 0]).simulate(50, rng=0)[1]
     near, far = (gm.fit_mle(build, [0, 0, 0], y + shift).std_errors[:2] for shift in (0, origin))
     assert far == pytest.approx(near, rel=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("dt", [3600, 86400])
+def test_a_search_leaves_the_ridge_where_a_process_forgets_all_between_readings(seed, dt):
+    def build(p):
+        rate, density, noise = np.exp(p)
+        return gm.templates.continuous(-rate, density, 1, dt, observation_cov=noise, initial_cov="stationary")
+
+    y = autoregressive([0.8], 1, observation_cov=0.25).simulate(200, rng=seed)[1]
+    best = gm.fit(autoregressive([0.5], 1, observation_cov=1), y)  # the same laws, in discrete time
+    found = gm.fit_mle(build, np.zeros(3), y)
+    assert found.converged
+    assert found.log_likelihood == pytest.approx(best.log_likelihood, abs=1e-3)
