@@ -230,7 +230,9 @@ class Ascent:
         if not size:
             return True
         # SLSQP's first step is Newton's, if the units are right, but its steps cost the cube of their number.
-        method, options = "SLSQP", {"maxiter": max_iter, "ftol": max(SETTLED, RELATIVE_NOISE * abs(base) / 10)}
+        # `note` enforces max_iter. If SciPy's own count stopped a climb first, no gain would pass for a maximum.
+        steps = max_iter + PATIENCE
+        method, options = "SLSQP", {"maxiter": steps, "ftol": max(SETTLED, RELATIVE_NOISE * abs(base) / 10)}
         if size > MOST_FOR_SLSQP:
             method, options = "L-BFGS-B", options | {"ftol": 0, "gtol": math.sqrt(SETTLED), "maxcor": 40}
         with contextlib.suppress(_Enough):
