@@ -55,11 +55,13 @@ def perron_pairs(matrix: Sparse, component: Ints) -> tuple[Floats, Floats]:
 
     Noda's iteration keeps v positive, with matrix v <= r v, so bounds built on the pair hold even if it stops early.
     """
-    vector = np.ones(len(component))
+    vector, plan = np.ones(len(component)), None
     radii = per_component(np.maximum, matrix @ vector, component)
     for _ in range(40):
         shift = np.where(radii > 0, radii * (1 + SHIFT_MARGIN), 1.0)[component]
-        before, vector = vector, Cholesky(canonical(sparse.diags_array(shift) - matrix)).solve(vector[None])[0]
+        factor = Cholesky(canonical(sparse.diags_array(shift) - matrix), plan=plan)  # only its diagonal changes
+        before, vector, plan = vector, factor.solve(vector[None])[0], factor.plan
+        del factor  # or two would be in memory at once
         vector = np.maximum(vector / per_component(np.maximum, vector, component)[component], 1e-280)
         radii = per_component(np.maximum, matrix @ vector / vector, component)
         if np.abs(vector / before - 1).max(initial=0) < 1e-7:
