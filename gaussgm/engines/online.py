@@ -15,6 +15,7 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
 from gaussgm.core.labels import as_labels
+from gaussgm.core.tolerances import EPSILON
 from gaussgm.core.types import Label, Labels
 from gaussgm.engines.exact import ExactMarginals, exact
 from gaussgm.engines.online_tree import FactorTree
@@ -25,9 +26,16 @@ from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.graphs import FactorGraph, GaussianGraph
 from gaussgm.models.validity import require_in_range
+from gaussgm.sparse.cliques.elimination import FAR
 from gaussgm.sparse.cliques.tree import InDoubt
 
 R = TypeVar("R")
+
+
+def _is_far(mean: Floats, var: Floats) -> bool:
+    """Beside exact rows, the tree can then miss by a share of a deviation. One below the mean's rounding is none."""
+    std = np.sqrt(np.abs(var))
+    return bool(((np.abs(mean) > FAR * std) & (std > EPSILON * np.abs(mean))).any())
 
 
 class OnlineFactorGraph(FactorGraph):
@@ -65,7 +73,7 @@ class OnlineFactorGraph(FactorGraph):
     def _hold(self, store: FactorStore) -> None:
         self._tree: FactorTree | None = None
         self._whole: tuple[FactorRows, ExactMarginals] | None = None
-        self._careful = False
+        self._careful = self._constrained = False
         super()._hold(store)
 
     def __getstate__(self) -> FactorStore:
@@ -157,7 +165,7 @@ class OnlineFactorGraph(FactorGraph):
 
     def _require_consistent(self, names: Sequence[Hashable]) -> None:
         """Of the latest factors, some of whose rows are exact."""
-        self._careful = True
+        self._careful = self._constrained = True
         if self._tree and not self._tree.cliques.careful:
             self._tree = None
         if self._ask(FactorTree.contradicts, names) or (self._tree and self._tree.wide):
@@ -233,6 +241,8 @@ class OnlineFactorGraph(FactorGraph):
         moments: Floats = tree.read(labels, size)
         if not checks.all_finite(moments):
             require_in_range(moments, "the means and variances")
+        if self._constrained and _is_far(moments[size], moments[:size].diagonal()):
+            return self._solved_around(labels).joint(labels)
         return Gaussian._of((moments[size], moments[:size]))
 
     def __getitem__(self, label: Label) -> Gaussian:
