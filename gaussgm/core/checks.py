@@ -105,11 +105,6 @@ def as_array(value: Any, name: str) -> Floats:
     return array
 
 
-def is_ready(value: Any, shape: tuple[int, ...]) -> bool:
-    """Whether an argument needs no conversion. It is neither copied nor known to be finite."""
-    return type(value) is np.ndarray and value.shape == shape and value.dtype is _FLOAT64
-
-
 def as_number(value: Any, name: str, minimum: float = -math.inf, *, exclusive: bool = False) -> float:
     if type(value) in _PLAIN_FLOATS and minimum < value < math.inf:
         return float(value)
