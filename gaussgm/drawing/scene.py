@@ -119,11 +119,9 @@ def factor_scene(factors: FactorRows, around: Hashable, hops: int, show: str | N
 
 def model_scene(model: Posed, around: Hashable, hops: int, show: str | None = None) -> Scene:
     """For what an engine is given: `Information`, which may have come from factors, or else `FactorRows`."""
-    if isinstance(model, Information) and model.factors is None:
-        return graph_scene(model, around, hops, show)
-    return factor_scene(
-        cast(FactorRows, model.factors if isinstance(model, Information) else model), around, hops, show
-    )
+    if isinstance(model, FactorRows):
+        return factor_scene(model, around, hops, show)
+    return factor_scene(model.factors, around, hops, show) if model.factors else graph_scene(model, around, hops, show)
 
 
 def add_boxes(scene: Scene, partition: Partition) -> None:

@@ -11,7 +11,7 @@ from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import index_labels
 from gaussgm.files import label_codec
 from gaussgm.files.fields import fields, variances, vector, whole_numbers
-from gaussgm.models.batches import Batch, Kind
+from gaussgm.models.batches import Batch, Kind, potentials_apart
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
@@ -50,12 +50,7 @@ def _require_consistent(nodes: Nodes, batch: Batch, potentials: Bools) -> None:
         raise ModelError("a potential must have one row for each component of its scope")
     if np.isfinite(batch.variances[of_J]).any() or batch.centres[~of_J].any():
         raise ModelError("only a measurement has finite variances, and only a potential has centres")
-    # Side by side, the potentials are one block-diagonal matrix.
-    keys, entries = factor[of_J] * nodes.size + nodes.rows(batch.scopes[potentials[owner]]), of_J[row]
-    order = np.argsort(keys)
-    mirror = order[np.searchsorted(keys[order], factor[row[entries]] * nodes.size + batch.columns[entries])]
-    J = patterns.from_entries(batch.values[entries], (np.cumsum(of_J) - 1)[row[entries]], mirror, (len(keys),) * 2)
-    checks.symmetrised_sparse(J, "the potentials' J", str)
+    checks.symmetrised_sparse(potentials_apart(nodes, batch), "the potentials' J", str)
 
 
 def _from_version_1(stored: dict[str, Any], heights: Ints) -> dict[str, Any]:

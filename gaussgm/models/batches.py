@@ -141,6 +141,24 @@ def one_factor(scope: Ints, columns: Ints, problem: Problem) -> Batch:
     )  # fmt: skip
 
 
+def own_columns(nodes: Nodes, batch: Batch) -> Ints:
+    """Where each entry's column is among those of its factor's scope."""
+    factors, owner = np.arange(len(batch.kinds)), nodes.owner[batch.columns]
+    factor = np.repeat(np.repeat(factors, batch.heights), batch.widths)
+    keys = np.repeat(factors, batch.scope_sizes) * len(nodes) + batch.scopes
+    order = np.argsort(keys, kind="stable")
+    member = order[np.searchsorted(keys[order], factor * len(nodes) + owner)]
+    starts = pointers(nodes.dims[batch.scopes])
+    return starts[member] - starts[pointers(batch.scope_sizes)][factor] + batch.columns - nodes.offsets[owner]
+
+
+def potentials_apart(nodes: Nodes, batch: Batch) -> Sparse:
+    """The J of each potential in turn, as the diagonal blocks of one matrix."""
+    own = batch.take(np.flatnonzero(batch.kinds == Kind.POTENTIAL))
+    row, first = run_numbers(pointers(own.widths)), np.repeat(pointers(own.heights)[:-1], own.heights)
+    return patterns.from_entries(own.values, row, first[row] + own_columns(nodes, own), (len(first), len(first)))
+
+
 def are_priors(batch: Batch) -> Bools:
     """Which factors are normalised potentials. One that is intrinsic may hold the mean far from its own centre."""
     return np.asarray((batch.kinds == Kind.POTENTIAL) & (batch.constants != 0))

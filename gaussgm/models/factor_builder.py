@@ -54,7 +54,7 @@ class FactorBuilder:
     def _snapshot(self) -> Information:
         rows, information = self._rows(), self._information
         if information is None or information.factors is not rows:
-            information = self._information = rows.assemble()
+            information = self._information = Information.of_factors(rows)
         return information
 
     def __copy__(self) -> Self:

@@ -11,14 +11,14 @@ from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Bools, Floats, Ints, pointers, run_numbers
-from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
+from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.core.labels import index_labels
 from gaussgm.core.tolerances import CANCELLED, MAGNIFICATION
 from gaussgm.models import pieces, schur
 from gaussgm.models.batches import EMPTY, Batch, Kind, Single, are_priors, batch_of_singles, of_problem
 from gaussgm.models.factor_rows import MARGINAL, FactorRows, addressed
 from gaussgm.models.nodes import Nodes
-from gaussgm.models.validity import contradiction, solved
+from gaussgm.models.validity import contradiction, solved_if_valid
 from gaussgm.sparse import densities, solving
 from gaussgm.sparse.cliques.tree import NOTHING, CliqueTree, InDoubt, Leftover, TooLarge
 from gaussgm.sparse.constraints import Contradiction
@@ -53,11 +53,11 @@ def _about(factors: FactorRows, chosen: Bools, point: Floats) -> FactorRows:
 def conditioned(factors: FactorRows, given: Ints, x: Floats) -> FactorRows:
     """With these variables held at x, which is zero elsewhere. A factor with no other variable becomes a constant."""
     left, priors = _held(factors, given, x), are_priors(factors.batch) & _touching(factors.nodes, factors.batch, given)
-    if priors.any() and np.abs(left.batch.constants).max(initial=0) > MAGNIFICATION:
-        with suppress(GaussGMError):
-            point = x.copy()
-            point[factors.nodes.rows(factors.nodes.others(given))] = solved(left, Job(progress=False)).mean
-            return _held(_about(factors, priors, point), given, x)
+    cancels = priors.any() and np.abs(left.batch.constants).max(initial=0) > MAGNIFICATION
+    if cancels and (posterior := solved_if_valid(left)):
+        point = x.copy()
+        point[factors.nodes.rows(factors.nodes.others(given))] = posterior.mean
+        return _held(_about(factors, priors, point), given, x)
     return left
 
 
@@ -131,9 +131,8 @@ def _eliminated(
         return _eliminated(nodes, touched, gone, True, proper, limit)
     indefinite = any(leftover.indefinite for leftover in leftovers)
     if indefinite or (proper and sum(leftover.determined for leftover in leftovers) < nodes.dims[gone].sum()):
-        raise not_definite(
-            nodes.labels_at(np.intersect1d(tree.failed_variables() - first, gone)), indefinite=indefinite
-        )
+        failed = np.intersect1d(tree.failed_variables() - first, gone)
+        raise not_definite(nodes.labels_at(failed), indefinite=indefinite)
     singles = [single for left in leftovers for single in factors_left(left, [v - first for v in left.scope])]
     return batch_of_singles(nodes, singles) if singles else EMPTY, sum(leftover.constant for leftover in leftovers)
 
@@ -141,7 +140,7 @@ def _eliminated(
 def _through_J(nodes: Nodes, touched: Batch, gone: Ints) -> tuple[Batch, float] | None:
     used = np.union1d(touched.scopes, gone)
     own, kept = nodes.take(used), np.flatnonzero(~np.isin(used, gone))
-    left = schur.of_mild_rows(own, FactorRows(own, {}, touched.renumbered(nodes, used)).problem, kept)
+    left = schur.of_mild_rows(FactorRows(own, {}, touched.renumbered(nodes, used)), kept)
     return left and (of_problem(nodes, densities.widened(left, nodes.rows(used[kept]), nodes.size)), left.constant)
 
 
@@ -173,9 +172,8 @@ def marginalised(factors: FactorRows, kept: Ints, *, proper: bool = True) -> Fac
     touched = _touching(nodes, factors.batch, gone)
     if (touched & factors.exact).any():
         require_agreement(factors)
-    if (priors := touched & are_priors(factors.batch)).any():
-        with suppress(GaussGMError):
-            factors = _about(factors, priors, solved(factors, Job(progress=False)).mean)
+    if (priors := touched & are_priors(factors.batch)).any() and (posterior := solved_if_valid(factors)):
+        factors = _about(factors, priors, posterior.mean)
     parts, untouched = pieces.split(nodes, factors.batch.take(np.flatnonzero(touched)))[0], np.flatnonzero(~touched)
     left, constant = integrated(nodes, parts, gone, proper=proper) if len(gone) else (EMPTY, 0.0)
     fresh = (name for name in zip(repeat(MARGINAL), count()) if name not in factors.names and nodes.find(name) is None)

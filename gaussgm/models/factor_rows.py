@@ -4,16 +4,14 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, read_only, run_numbers
-from gaussgm.core.checks import canonical, listing
-from gaussgm.core.errors import NotPositiveDefiniteError
-from gaussgm.models.batches import Batch, Kind
-from gaussgm.models.information import Couplings, Information
+from gaussgm.core.checks import canonical
+from gaussgm.models.batches import Batch, Kind, potentials_apart
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Potential, Problem
@@ -30,6 +28,21 @@ def addressed(name: Hashable, names: Mapping[Hashable, int], groups: Mapping[Has
     if name in names:
         return [name]
     return [member for member in zip(repeat(name), range(groups.get(name, 0))) if member in names]
+
+
+class Couplings(NamedTuple):
+    """The off-diagonal blocks of a model that has factors over three or more nodes.
+
+    Rows are as in CSR, but an entry appears once for each such factor, or `group`, that holds it. Group -1 is the
+    ordinary edges. Factors with the same scope form one group.
+    """
+
+    indptr: Ints
+    indices: Ints
+    data: Floats
+    group: Ints
+    scopes: Sparse  # (groups, nodes)
+    of_factor: Ints  # each factor's group
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,20 +102,13 @@ class FactorRows:
 
     def moved(self, centres: Floats) -> Batch:
         """The same factors, with each row of a potential about another centre."""
-        batch, factor = self.batch, run_numbers(self.row_starts).astype(np.int64)
-        step = centres - batch.centres
-        rows = np.flatnonzero(step)
-        if not len(rows):
+        batch, step, of_J = self.batch, centres - self.batch.centres, self.joint_rows >= 0
+        if not step.any():
             return batch
-        # J is symmetric, so the entries of the rows that move say how each row of the same factor is pulled.
-        entries, size = self.matrix[rows].tocoo(), self.nodes.size + 1
-        keys = factor * size + self.joint_rows + 1
-        order = np.argsort(keys, kind="stable")
-        pulled = order[np.searchsorted(keys[order], factor[rows[entries.row]] * size + entries.col + 1)]
-        pulls = patterns.from_entries(entries.data, pulled, rows[entries.row], (len(step), len(step)))
-        pull = -precise_residual(np.zeros(len(step)), pulls, step)  # a step along a null space cancels
-        constants = batch.constants + np.bincount(factor, (batch.targets - pull / 2) * step, len(batch.kinds))
-        return batch._replace(constants=constants, targets=batch.targets - pull, centres=centres)
+        pull = np.zeros(len(step))  # found precisely, as a step along a null space cancels
+        pull[of_J] = -precise_residual(pull[of_J], potentials_apart(self.nodes, batch), step[of_J])
+        changes = np.bincount(run_numbers(self.row_starts), (batch.targets - pull / 2) * step, len(batch.kinds))
+        return batch._replace(constants=batch.constants + changes, targets=batch.targets - pull, centres=centres)
 
     @cached_property
     def problem(self) -> Problem:
@@ -122,23 +128,7 @@ class FactorRows:
         """The factors that hold these rows of `problem`."""
         return self.names_at(np.unique(run_numbers(self.row_starts)[self.batch.variances < np.inf][rows]))
 
-    def log_product(self, x: Floats) -> float:
-        return densities.log_density(self.problem, x)
-
     # The information form
-
-    def assemble(self) -> Information:
-        if self.exact.any():
-            raise NotPositiveDefiniteError(
-                f"the model has no J, because the cov of {listing(self.names_at(np.flatnonzero(self.exact)))} is "
-                "singular. Use exact, which takes exact factors as they are, or give them some noise",
-                self.nodes.labels_at(np.unique(self.batch.scopes[np.repeat(self.exact, self.batch.scope_sizes)])),
-            )
-        return Information.of(self.nodes, self.problem, self)
-
-    def information_of(self, chosen: Bools) -> tuple[Floats, Sparse]:
-        """h and J of the chosen factors alone."""
-        return densities.information(FactorRows(self.nodes, {}, self.batch.take(np.flatnonzero(chosen))).problem)
 
     def own_information(self, numbers: Iterable[int]) -> tuple[Ints, Floats, Floats]:
         """The sorted rows of J that some factors name, and their h and dense J on those."""
@@ -199,14 +189,8 @@ class FactorRows:
         rows, groups = np.divmod(keys[product.row], scopes.shape[0] + 1)
         off = (owner[rows] != owner[product.col]) & (product.data != 0)
         indptr = pointers(np.bincount(rows[off], minlength=size)).astype(np.int32)
-        return Couplings(
-            indptr,
-            product.col[off].astype(np.int32),
-            product.data[off],
-            groups[off].astype(np.int32) - 1,
-            scopes,
-            group,
-        )
+        columns, groups = product.col[off].astype(np.int32), groups[off].astype(np.int32) - 1
+        return Couplings(indptr, columns, product.data[off], groups, scopes, group)
 
 
 class Residuals(Mapping[Hashable, Floats]):

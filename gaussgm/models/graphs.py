@@ -1,6 +1,5 @@
 """The two kinds of graph, and the ways to make one model from another."""
 
-from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Self
@@ -10,7 +9,7 @@ from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Sparse
-from gaussgm.core.errors import GaussGMError, ModelError
+from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import align, index_labels
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.dense import small
@@ -21,10 +20,9 @@ from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.pairwise import PairwiseGraph
-from gaussgm.models.validity import solved
-from gaussgm.sparse.posterior import Job
+from gaussgm.models.validity import solved_if_valid
+from gaussgm.sparse.mild import Mild
 from gaussgm.sparse.problem import Potential
-from gaussgm.sparse.stiff import Stiff
 
 if TYPE_CHECKING:
     import networkx
@@ -35,10 +33,8 @@ def _centre(model: Information) -> Floats | None:
     problem = model.problem
     if not len(problem.z):
         return np.zeros(model.nodes.size) if problem.potential is None else problem.potential.centre
-    with suppress(GaussGMError):
-        if not isinstance(posterior := solved(model, Job(progress=False)), Stiff):
-            return posterior.mean
-    return None
+    posterior = solved_if_valid(model)
+    return posterior.mean if isinstance(posterior, Mild) else None
 
 
 def _as_potentials(nodes: Nodes, edges: Sparse, potential: Potential) -> tuple[list[Label], Batch]:

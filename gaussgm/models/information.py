@@ -1,15 +1,16 @@
 """What every engine reads: an immutable snapshot of a model, as flat arrays."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from gaussgm.core.arrays import Bools, Floats, Ints, Sparse
-from gaussgm.core.errors import ModelError
-from gaussgm.models.batches import Batch
+from gaussgm.core.arrays import Floats, Ints, Sparse
+from gaussgm.core.checks import listing
+from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.nodes import Nodes
 from gaussgm.runtime.locks import ProcessLock
 from gaussgm.sparse import densities, patterns
@@ -17,48 +18,6 @@ from gaussgm.sparse.problem import Problem
 
 # Reading a model folds in its latest additions, and several threads may read it at once.
 SNAPSHOT_LOCK = ProcessLock()
-
-
-class Couplings(NamedTuple):
-    """The off-diagonal blocks of a model that has factors over three or more nodes.
-
-    Rows are as in CSR, but an entry appears once for each such factor, or `group`, that holds it. Group -1 is the
-    ordinary edges. Factors with the same scope form one group.
-    """
-
-    indptr: Ints
-    indices: Ints
-    data: Floats
-    group: Ints
-    scopes: Sparse  # (groups, nodes)
-    of_factor: Ints  # each factor's group
-
-
-class Factors(Protocol):
-    """What engines ask of the factors behind a snapshot."""
-
-    @property
-    def names(self) -> Mapping[Hashable, int]: ...
-
-    @property
-    def batch(self) -> Batch: ...
-
-    @property
-    def matrix(self) -> Sparse: ...
-
-    @property
-    def joint_rows(self) -> Ints: ...
-
-    @property
-    def couplings(self) -> Couplings | None: ...
-
-    def scope(self, name: Hashable) -> Ints | None: ...
-
-    def log_product(self, x: Floats) -> float: ...
-
-    def own_information(self, numbers: Iterable[int]) -> tuple[Ints, Floats, Floats]: ...
-
-    def information_of(self, chosen: Bools) -> tuple[Floats, Sparse]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +31,26 @@ class Information:
     nodes: Nodes
     h: Floats
     J: Sparse
-    factors: Factors | None = None
+    factors: FactorRows | None = None
     source: Problem | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Information, (self.nodes, self.h, self.J, self.factors, self.source)
 
     @classmethod
-    def of(cls, nodes: Nodes, source: Problem, factors: Factors | None = None) -> "Information":
-        return cls(nodes, *densities.information(source), factors, source)
+    def of(cls, nodes: Nodes, source: Problem) -> "Information":
+        return cls(nodes, *densities.information(source), source=source)
+
+    @classmethod
+    def of_factors(cls, factors: FactorRows) -> "Information":
+        batch, exact = factors.batch, factors.exact
+        if exact.any():
+            raise NotPositiveDefiniteError(
+                f"the model has no J, because the cov of {listing(factors.names_at(np.flatnonzero(exact)))} is "
+                "singular. Use exact, which takes exact factors as they are, or give them some noise",
+                factors.nodes.labels_at(np.unique(batch.scopes[np.repeat(exact, batch.scope_sizes)])),
+            )
+        return cls(factors.nodes, *densities.information(factors.problem), factors, factors.problem)
 
     @cached_property
     def problem(self) -> Problem:
@@ -158,16 +128,8 @@ class Information:
         return Information(self.nodes.take(positions), self.h[rows], patterns.submatrix(self.J, rows))
 
 
-class Posed(Protocol):
-    """A model as `exact` reads it, without forming J."""
-
-    @property
-    def nodes(self) -> Nodes: ...
-
-    @property
-    def problem(self) -> Problem: ...
-
-    def names_of_rows(self, rows: Ints) -> list[Hashable]: ...
+# A model as `exact` reads it, without forming J.
+Posed = Information | FactorRows
 
 
 class Model(Protocol):

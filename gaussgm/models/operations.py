@@ -1,7 +1,6 @@
 """Conditioning, marginalising and observing, from one snapshot to the next."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,14 @@ from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Ints, Sparse
-from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
+from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.models import factor_operations, pieces, schur
 from gaussgm.models.batches import of_problem
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
-from gaussgm.models.validity import solved
+from gaussgm.models.validity import solved_if_valid
 from gaussgm.sparse import densities, forests, patterns
-from gaussgm.sparse.posterior import Job
 from gaussgm.sparse.problem import Problem
 
 
@@ -44,31 +42,25 @@ def conditioned(model: Information, values: Any) -> Information:
     left = Information.of(nodes, densities.restricted(problem, rows, x))
     if problem.constant and problem.potential is not None:  # as with an intrinsic prior, whose centre may be far off
         x[rows] = problem.potential.centre[rows]
-        if densities.is_far(problem.potential, x):
-            with suppress(GaussGMError):
-                x[rows] = solved(left, Job(progress=False)).mean
-                return Information.of(nodes, densities.restricted(densities.about(problem, x), rows, x))
+        if densities.is_far(problem.potential, x) and (posterior := solved_if_valid(left)):
+            x[rows] = posterior.mean
+            return Information.of(nodes, densities.restricted(densities.about(problem, x), rows, x))
     return left
 
 
 def marginalised(model: Information, kept: Ints) -> Information:
     """Each connected piece that goes joins the kept rows that it touches in a clique."""
-    nodes, problem = model.nodes, model.problem
+    nodes, problem, remaining = model.nodes, model.problem, model.nodes.take(kept)
     if len(kept) == len(nodes):
-        return model.rearranged(nodes.take(kept), nodes.rows(kept))
+        return model.rearranged(remaining, nodes.rows(kept))
     if problem.potential is not None and not len(problem.z):
-        return Information.of(
-            nodes.take(kept), schur.schur_complement(nodes, problem.potential, problem.constant, kept)
-        )
-    if problem.potential is not None:
-        with suppress(GaussGMError):
-            problem = densities.about(problem, solved(model, Job(progress=False)).mean)
+        return Information.of(remaining, schur.schur_complement(nodes, problem.potential, problem.constant, kept))
+    if problem.potential is not None and (posterior := solved_if_valid(model)):
+        problem = densities.about(problem, posterior.mean)
     parts = pieces.apart(nodes, of_problem(nodes, problem))
     left, constant = factor_operations.integrated(nodes, parts, nodes.others(kept))
-    left = left.renumbered(nodes, kept)
-    return Information.of(
-        nodes.take(kept), FactorRows(nodes.take(kept), {}, left, {}, problem.constant + constant).problem
-    )
+    factors = FactorRows(remaining, {}, left.renumbered(nodes, kept), constant=problem.constant + constant)
+    return Information.of(remaining, factors.problem)
 
 
 def observed(model: Information, positions: Ints, rows: Floats, variances: Floats, constant: float) -> Information:

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from gaussgm.core.arrays import Bools, Floats, Ints, pointers, run_numbers
-from gaussgm.models.batches import Batch, Kind, pairwise_batch, sparse_batch
+from gaussgm.core.arrays import Bools, Floats, Ints, pointers
+from gaussgm.models.batches import Batch, Kind, own_columns, pairwise_batch, sparse_batch
 from gaussgm.models.factor_rows import JOINT_MESSAGE_LIMIT, FactorRows
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
@@ -65,13 +65,8 @@ def split(nodes: Nodes, batch: Batch) -> tuple[Batch, Ints]:
 
 def _dense_rows(nodes: Nodes, batch: Batch, columns: Ints) -> Floats:
     """Each factor's [A z] or [J h], flattened one after another: the reverse of `dense_batch`."""
-    row_factor, scope_factor = (run_numbers(pointers(n)).astype(np.int64) for n in (batch.heights, batch.scope_sizes))
-    row_starts, row = pointers(columns[row_factor] + 1), run_numbers(pointers(batch.widths))
-    within = pointers(nodes.dims[batch.scopes])[:-1] - pointers(columns)[scope_factor]
-    keys, owner = scope_factor * len(nodes) + batch.scopes, nodes.owner[batch.columns]
-    order = np.argsort(keys, kind="stable")
-    member = order[np.searchsorted(keys[order], row_factor[row] * len(nodes) + owner)]
-    places = row_starts[row] + within[member] + batch.columns - nodes.offsets[owner]
+    row_starts = pointers(np.repeat(columns + 1, batch.heights))
+    places = np.repeat(row_starts[:-1], batch.widths) + own_columns(nodes, batch)
     rows = np.bincount(places, batch.values, row_starts[-1]).astype(np.float64, copy=False)
     rows[row_starts[1:] - 1] = batch.targets
     return rows

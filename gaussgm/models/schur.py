@@ -9,13 +9,12 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Sparse, pointers, run_numbers
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import ROUNDING
+from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
-from gaussgm.models.validity import factorise
-from gaussgm.sparse import densities, forests, patterns, solving
-from gaussgm.sparse.definiteness import NotDefinite
+from gaussgm.models.validity import solved, solved_if_valid
+from gaussgm.sparse import densities, forests, patterns
 from gaussgm.sparse.mild import Mild
-from gaussgm.sparse.posterior import Job
 from gaussgm.sparse.problem import Potential, Problem
 
 SOLVE_ENTRIES = 2**24
@@ -30,20 +29,19 @@ def schur_complement(nodes: Nodes, potential: Potential, constant: float, kept: 
     rows, inner_rows = nodes.rows(kept), nodes.rows(gone)
     inner = Information(nodes.take(gone), h[inner_rows], patterns.submatrix(J, inner_rows))
     inner.J.data[inner.J.indices == run_numbers(inner.J.indptr)] *= 1 - ROUNDING
-    factor, inner_mean = factorise(inner)
+    posterior = solved(inner)
     own, coupling = patterns.submatrix(J, rows), checks.canonical(J[rows][:, inner_rows])
     piece = forests.components(inner.J)
-    fill = _fill_in(coupling, piece, factor.solve)
+    fill = _fill_in(coupling, piece, posterior.solve)
     left = own - (fill + fill.T) / 2
     # A row that nothing determines has its pieces to itself. Moving it by 1 moves them by v, and rounds v' diag(J) v.
     faint = np.abs(left.diagonal()) <= np.abs(own.diagonal()) / FAINT
-    moved = factor.solve((faint @ coupling)[None])[0]
+    moved = posterior.solve((faint @ coupling)[None])[0]
     weights = np.abs(own.diagonal()) + abs(coupling.sign()) @ np.bincount(piece, inner.diagonal * moved**2)[piece]
     left.setdiag(np.where(faint & (np.abs(left.diagonal()) <= 4 * ROUNDING * weights), 0.0, left.diagonal()))
-    constant += (float(inner.h @ inner_mean) + len(inner_rows) * LOG_2PI - factor.logdet()) / 2
-    return densities.of_potential(
-        h[rows] - coupling @ inner_mean, checks.canonical(left), centre[rows], float(constant)
-    )
+    constant += (float(inner.h @ posterior.mean) + len(inner_rows) * LOG_2PI - posterior.logdet) / 2
+    slope = h[rows] - coupling @ posterior.mean
+    return densities.of_potential(slope, checks.canonical(left), centre[rows], float(constant))
 
 
 def _fill_in(coupling: Sparse, piece: Ints, solve: Callable[[Floats], Floats]) -> Sparse:
@@ -57,9 +55,8 @@ def _fill_in(coupling: Sparse, piece: Ints, solve: Callable[[Floats], Floats]) -
     widths = np.diff(touching.indptr).astype(np.int64)
     if np.square(widths).sum() > MAX_FILL:
         raise ModelError(
-            f"this marginal would have {np.square(widths).sum():,} entries, "
-            "as every kept neighbour of a removed region "
-            "joins every other. Keep fewer nodes, or read marginals from exact(model)"
+            f"this marginal would have {np.square(widths).sum():,} entries, as every kept neighbour of a removed "
+            "region joins every other. Keep fewer nodes, or read marginals from exact(model)"
         )
     contact = patterns.look_up(touching, piece[column], row)  # one number for each (piece, kept row)
     slot = contact - touching.indptr[piece[column]]
@@ -78,14 +75,11 @@ def _fill_in(coupling: Sparse, piece: Ints, solve: Callable[[Floats], Floats]) -
     return patterns.from_entries(values, touching.indices[run_numbers(starts)], columns, (kept, kept))
 
 
-def of_mild_rows(nodes: Nodes, problem: Problem, kept: Ints) -> Problem | None:
-    """The marginal, if the problem is a distribution whose J keeps its digits."""
-    try:
-        posterior = solving.solve(problem, Job(progress=False)) if problem.variances.all() else None
-    except NotDefinite:
-        return None
-    if not isinstance(posterior, Mild):
+def of_mild_rows(model: FactorRows, kept: Ints) -> Problem | None:
+    """The marginal, if the model is a distribution whose J keeps its digits."""
+    problem = model.problem
+    if not problem.variances.all() or not isinstance(posterior := solved_if_valid(model), Mild):
         return None
     mean = posterior.mean
     potential = Potential(densities.information(problem)[1], densities.gradient(problem, mean), mean)
-    return schur_complement(nodes, potential, densities.log_density(problem, mean), kept)
+    return schur_complement(model.nodes, potential, densities.log_density(problem, mean), kept)

@@ -6,13 +6,12 @@ import numpy as np
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
-from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
+from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
 from gaussgm.models.information import Information, Posed
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import solving
-from gaussgm.sparse.cholesky import Cholesky
 from gaussgm.sparse.constraints import Contradiction
-from gaussgm.sparse.definiteness import NotDefinite, factor_and_solve
+from gaussgm.sparse.definiteness import NotDefinite
 from gaussgm.sparse.posterior import Job, Posterior
 from gaussgm.sparse.stiff import OutOfReach
 
@@ -44,15 +43,6 @@ def require_in_range(values: Floats, what: str) -> Floats:
     return values
 
 
-def factorise(model: Information) -> tuple[Cholesky, Floats]:
-    """The Cholesky factor of J, and the mean."""
-    try:
-        factor, mean = factor_and_solve(model.J, model.diagonal, model.h)
-    except NotDefinite as failure:
-        raise in_labels(failure, model.nodes) from None
-    return factor, require_in_range(mean, "the means")
-
-
 def solved(model: Posed, job: Job | None = None) -> Posterior:
     """The model's posterior, from whichever form of it keeps the digits."""
     try:
@@ -68,3 +58,11 @@ def solved(model: Posed, job: Job | None = None) -> Posterior:
         ) from None
     require_in_range(posterior.mean, "the means")
     return posterior
+
+
+def solved_if_valid(model: Posed) -> Posterior | None:
+    """For operations that an invalid model allows, but that keep more digits if they know the mean."""
+    try:
+        return solved(model, Job(progress=False))
+    except GaussGMError:
+        return None

@@ -15,6 +15,7 @@ from gaussgm.models.batches import EMPTY, Batch, Kind, dense_batch
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.graphs import FactorGraph, GaussianGraph
+from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.observations import align
 
@@ -87,7 +88,7 @@ def _posterior(
 
 
 def _graph(nodes: Nodes, batches: list[Batch]) -> GaussianGraph:
-    return GaussianGraph._of(FactorRows(nodes, {}, Batch.joined(batches)).assemble())
+    return GaussianGraph._of(Information.of_factors(FactorRows(nodes, {}, Batch.joined(batches))))
 
 
 def kalman(system: LinearDynamicalSystem, y: ArrayLike, *, jitter: float = 0.0) -> GaussianGraph:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, run_numbers
+from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, ranges, run_numbers
 from gaussgm.core.checks import canonical
-from gaussgm.models.information import Factors
+from gaussgm.models.batches import own_columns
+from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.residuals import precise_residual
@@ -26,7 +27,7 @@ class Terms(NamedTuple):
 class Shares:
     """Share s is that of factor `factor[s]` in node `node[s]`. A factor's shares are consecutive."""
 
-    def __init__(self, factors: Factors, nodes: Nodes) -> None:
+    def __init__(self, factors: FactorRows, nodes: Nodes) -> None:
         self._factors, self._nodes, sizes = factors, nodes, factors.batch.scope_sizes
         self.starts = pointers(sizes)
         self.factor, self.node = run_numbers(self.starts), factors.batch.scopes
@@ -41,18 +42,12 @@ class Shares:
 
         With a private copy of its variables for each factor, one product keeps the factors apart.
         """
-        nodes, batch, entries = self._nodes, self._factors.batch, self._factors.matrix.tocoo()
-        keys = self.factor.astype(np.int64) * len(nodes) + self.node
-        order, factor_of_row = np.argsort(keys), run_numbers(pointers(batch.heights)).astype(np.int64)
-
-        def private(rows: Ints, columns: Ints) -> Ints:
-            node = nodes.owner[columns]
-            share = order[np.searchsorted(keys[order], factor_of_row[rows] * len(nodes) + node)]
-            return np.asarray(self.layout.offsets[share] + columns - nodes.offsets[node])
-
-        shape, rows = (entries.shape[0], self.layout.size), np.flatnonzero(self._factors.joint_rows >= 0)
-        right = patterns.from_entries(entries.data, entries.row, private(entries.row, entries.col), shape)
-        selector = patterns.from_entries(np.ones(len(rows)), rows, private(rows, self._factors.joint_rows[rows]), shape)
+        batch, rows = self._factors.batch, np.flatnonzero(self._factors.joint_rows >= 0)
+        row, shape = run_numbers(pointers(batch.widths)), (len(batch.widths), self.layout.size)
+        first = np.repeat(self.layout.offsets[self.starts[:-1]], batch.heights)
+        right = patterns.from_entries(batch.values, row, first[row] + own_columns(self._nodes, batch), shape)
+        own = first + ranges(0 * batch.heights, batch.heights)
+        selector = patterns.from_entries(np.ones(len(rows)), rows, own[rows], shape)
         return (densities.scaled_rows(right, 1 / batch.variances) + selector).T.tocsr(), right, selector
 
     @cached_property

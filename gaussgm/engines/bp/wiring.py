@@ -12,7 +12,7 @@ from scipy import sparse
 from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, ranges, run_numbers
 from gaussgm.core.checks import canonical
 from gaussgm.engines.bp.shares import Shares, Terms
-from gaussgm.models.information import Couplings, Information
+from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import forests, patterns
 
@@ -25,7 +25,7 @@ class Wiring:
 
     def __init__(self, model: Information, *, whole: bool = False, textbook: bool = False) -> None:
         self.model, self.nodes = model, model.nodes
-        self.couplings: Couplings | None = None if model.factors is None else model.factors.couplings
+        self.couplings = None if model.factors is None else model.factors.couplings
         self.textbook = textbook and model.factors is not None
         self.whole = whole or self.textbook
         self.scalar = self.nodes.all_scalar and self.couplings is None and not self.whole
