@@ -1,6 +1,7 @@
 """The tree-pruning procedure of Kamper, Steel and du Preez (2019), section 3.2."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import overload
 
@@ -15,15 +16,27 @@ from gaussgm.engines.bp.storage import Beliefs
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information
+from gaussgm.sparse import densities
+from gaussgm.sparse.problem import Potential
 
 
 def pruned(tree: Information) -> Beliefs:
-    """Each node's h and J once its children are gone: its belief after the messages towards the root."""
-    wiring = Wiring(tree)
-    with Propagation(wiring, schedule=schedules.fixed(schedules.sequential_passes(wiring)[1])) as run:
+    """Each node's h and J once its children are gone: its belief after the messages towards the root.
+
+    That h is about the centre of the tree's potential.
+    """
+    wiring, potential = Wiring(tree), _potential(tree)
+    with Propagation(
+        wiring, potential.h[None], schedule=schedules.fixed(schedules.sequential_passes(wiring)[1])
+    ) as run:
         run.begin()
         run.step()
     return run.messages.view()
+
+
+def _potential(tree: Information) -> Potential:
+    assert tree.problem.potential is not None
+    return tree.problem.potential
 
 
 class PruningStep:
@@ -42,15 +55,19 @@ class PruningStep:
     def graph(self) -> GaussianGraph:
         """The tree that is left."""
         tree, pruned = self._steps._unrolled, self._steps._pruned
-        left = tree.restricted(np.arange(self.removed[0]))
-        nodes = left.nodes
+        left = replace(tree, source=None).restricted(np.arange(self.removed[0]))
+        nodes, potential = left.nodes, _potential(tree)
         row, block = nodes.offsets[self.parent], nodes.block_offsets[self.parent]
-        h = np.concatenate([left.h[:row], pruned.z[0, row : nodes.size]])
+        h = np.concatenate([potential.h[:row], pruned.z[0, row : nodes.size]])
         blocks = np.concatenate([left.node_blocks[:block], pruned.P[block : nodes.block_offsets[-1]]])
         if not (np.isfinite(h).all() and np.isfinite(blocks).all()):
             raise ConvergenceError(f"pruning cannot reach tree node {self.parent}: a pivot below it is zero")
+        J = checks.canonical(left.edge_blocks + nodes.block_diagonal(blocks))
+        if tree.source is None:
+            return GaussianGraph._of(Information(nodes, h, J))
+        centre = potential.centre[: nodes.size]
         return GaussianGraph._of(
-            Information(nodes, h, checks.canonical(left.edge_blocks + nodes.block_diagonal(blocks)))
+            Information.of(nodes, densities.of_potential(h, J, centre, (h + J @ centre / 2) @ centre))
         )
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
 """Computation trees: the tree on which exact inference gives an iterate of belief propagation."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,16 +10,17 @@ from gaussgm.analysis.pruning import PruningSteps, pruned
 from gaussgm.analysis.trees import UnrolledTree
 from gaussgm.clustering.partition import Partition, clustered
 from gaussgm.core import checks, display
-from gaussgm.core.arrays import Floats
+from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.errors import ConvergenceError, ModelError
 from gaussgm.core.types import Clusters
 from gaussgm.engines.bp.driver import SETTLED_CHANGE, Propagation
+from gaussgm.engines.bp.iterates import repetition_for_digits
 from gaussgm.engines.bp.results import BeliefMarginals
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.gaussian import Gaussian
-from gaussgm.models.information import Model
+from gaussgm.models.information import Information, Model
 from gaussgm.runtime import Progress
-from gaussgm.sparse import forests
+from gaussgm.sparse import densities, forests
 
 MAX_NODES = 10_000_000
 
@@ -40,19 +42,23 @@ class ComputationTree(UnrolledTree):
     """
 
     @cached_property
-    def _at_root(self) -> tuple[BeliefMarginals, bool]:
-        """Belief propagation on the nodes that the tree reaches, the root first; and whether the tree is definite.
+    def _reach(self) -> tuple[Ints, Ints]:
+        """The nodes that the tree copies, nearest first, and their distances from the root."""
+        order, distance = forests.breadth_first(self._model.adjacency, np.array([self._root]))
+        order = order[distance[order] < self.layers]
+        return order, distance[order]
+
+    def _propagate(self, run: Propagation) -> tuple[Propagation, bool]:
+        """The run at the tree's iterate, and whether the tree is definite.
 
         After k iterations, the belief of a node within layers - 1 - k steps of the root is a Schur complement of part
         of the tree. Those beliefs include all the tree's pivots, and no other affects the root.
         """
-        order, distance = forests.breadth_first(self._model.adjacency, np.array([self._root]))
-        order = order[distance[order] < self.layers]
-        distance, definite = distance[order], True
-        with Propagation(Wiring(self._model.restricted(order))) as run, Progress("unrolling", self.layers) as bar:
+        distance, definite = self._reach[1], True
+        with run, Progress("unrolling", self.layers) as bar:
             run.begin()
             for left in range(self.layers - 1, -1, -1):
-                pivots = np.searchsorted(distance, min(left, len(order)), "right")
+                pivots = np.searchsorted(distance, min(left, len(distance)), "right")
                 definite = definite and not run.messages.status[:pivots].any()
                 if left == 0:
                     break
@@ -61,7 +67,30 @@ class ComputationTree(UnrolledTree):
                 bar.advance()
                 if before is not None and _same_to_rounding(run.messages.view().v, before):
                     break  # further layers change nothing
+        again = repetition_for_digits(run)
+        return (run, definite) if again is None else self._propagate(again)
+
+    @cached_property
+    def _at_root(self) -> tuple[BeliefMarginals, bool]:
+        """Belief propagation on the nodes that the tree reaches, the root first; and whether the tree is definite."""
+        run, definite = self._propagate(Propagation(Wiring(self._model.restricted(self._reach[0]))))
         return BeliefMarginals(run, converged=False), definite
+
+    @cached_property
+    def _unrolled(self) -> Information:
+        """If the iterate needed measuring from the exact means, then so does the tree."""
+        tree, model, copies = super()._unrolled, self._model, self._built.copies
+        if model.source is None or (anchor := self._at_root[0]._anchor) is None:
+            return tree
+        centre, rows = np.zeros(model.nodes.size), model.nodes.rows(copies)
+        centre[model.nodes.rows(self._reach[0])] = anchor.point
+        # The means solve each row of the tree but for the neighbours that it lacks.
+        lacks = np.diff(tree.adjacency.indptr) < np.diff(model.adjacency.indptr)[copies]
+        pull = np.where(
+            lacks[tree.nodes.owner], (model.edge_blocks @ centre)[rows] - tree.edge_blocks @ centre[rows], 0
+        )
+        height = float((tree.h + pull) @ centre[rows]) / 2
+        return replace(tree, source=densities.of_potential(pull, tree.J, centre[rows], height))
 
     def root_marginal(self) -> Gaussian:
         """The root's marginal, which is `gabp(model, iterations=layers - 1)[root]`.

@@ -40,6 +40,11 @@ def _about(problem: Problem, origin: Floats) -> Problem:
     return problem._replace(z=precise_residual(problem.z, problem.A, origin), potential=potential)
 
 
+def precise_gradient(model: Information, mean: Floats) -> Floats:
+    """h - J mean, from residuals that have kept their digits."""
+    return densities.gradient(_about(model.problem, mean), np.zeros(len(mean)))
+
+
 def is_accurate(model: Information, mean: Floats, curvature: float, residual: float) -> bool:
     """Whether the largest entry of J mean - h, free of units, shows at once that `mean` needs no correction."""
     worst = residual + ROUNDING * np.abs(mean / model.scale).max(initial=0)

@@ -69,10 +69,10 @@ class Information:
         return densities.log_density(self.problem, x)
 
     def rearranged(self, nodes: Nodes, rows: Ints | None = None) -> "Information":
-        """The same density over other nodes, whose rows are these, or are in the same order."""
+        """The density over other nodes, whose rows are these, with any others held at zero, or are all in order."""
         if rows is None:
             return Information(nodes, self.h, self.J, source=self.source)
-        source = self.source and densities.restricted(self.source, rows, np.zeros(nodes.size))
+        source = self.source and densities.restricted(self.source, rows, np.zeros(self.nodes.size))
         return Information(nodes, self.h[rows], patterns.submatrix(self.J, rows), source=source)
 
     @cached_property
@@ -124,8 +124,7 @@ class Information:
 
     def restricted(self, positions: Ints) -> "Information":
         """These nodes, in this order, with the others held at zero."""
-        rows = self.nodes.rows(positions)
-        return Information(self.nodes.take(positions), self.h[rows], patterns.submatrix(self.J, rows))
+        return self.rearranged(self.nodes.take(positions), self.nodes.rows(positions))
 
 
 # A model as `exact` reads it, without forming J.

@@ -1,5 +1,6 @@
 """GaBP and GaBP-m: the public calls."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +13,7 @@ from gaussgm.core.errors import ConvergenceError, ModelError, Remedy
 from gaussgm.core.types import Clusters
 from gaussgm.engines.bp.clustered import ClusteredMarginals, in_original_labels
 from gaussgm.engines.bp.driver import Propagation, Rule
+from gaussgm.engines.bp.iterates import repetition_for_digits
 from gaussgm.engines.bp.options import Options, RunOptions, new_run, require_known, stopping_rule
 from gaussgm.engines.bp.outlook import OTHER_ENGINES, QUICK_WORK, Outlook
 from gaussgm.engines.bp.results import BeliefMarginals, engine_name
@@ -38,17 +40,20 @@ def _require_start(model: Information, original: Information, options: RunOption
         raise ModelError('init="priors" needs the factors, but clusters merge them into a pairwise graph; leave it out')
 
 
-def _iterate(model: Information, original: Information, options: Options) -> BeliefMarginals:
-    count = checks.as_count(options["iterations"], "iterations")
-    with new_run(model, options) as run, Progress("GaBP", count, show=options.get("progress", True)) as bar:
-        run.begin()
-        run.skip_residuals_above(0.0)
-        _require_usable(run, original)
-        for left in range(count, 0, -1):
-            run.step(left)
+def _advanced(run: Propagation, original: Information, count: int, progress: bool) -> Propagation:
+    """The run at iterate `count`, or in its place one that has kept its digits."""
+    with run, Progress("GaBP", count - run.iteration, show=progress) as bar:
+        if not run.residuals:
+            run.begin()
+            _require_usable(run, original)
+        if count > run.iteration + 1:
+            run.skip_residuals_above(0.0)
+        while run.iteration < count:
+            run.step(count - run.iteration)
             _require_usable(run, original)
             bar.advance()
-    return BeliefMarginals(run, converged=False)
+    again = repetition_for_digits(run)
+    return run if again is None else _advanced(again, original, count, progress)
 
 
 def _curvature_of_forest(run: Propagation) -> float:
@@ -83,7 +88,8 @@ def _propagate(model: Information, original: Information, options: Options) -> B
     _require_start(model, original, options)
     rule, workers, progress = stopping_rule(options), options.get("workers"), options.get("progress", True)
     if options.get("iterations") is not None:
-        return _iterate(model, original, options)
+        count = checks.as_count(options["iterations"], "iterations")
+        return BeliefMarginals(_advanced(new_run(model, options), original, count, progress), converged=False)
     run = new_run(model, options, rule)
     # Convergence proves nothing about a direction that h misses, so J is tested. On a forest the pivots are the test.
     if not rule.allow_indefinite and not run.exact:
@@ -181,15 +187,10 @@ def gabp_steps(
     original = snapshot(model)
     merged = clustered(model, clusters)[0]
     _require_start(merged, original, options)
-    run = new_run(merged, options)
 
-    def iterates() -> Iterator[BeliefMarginals | ClusteredMarginals]:
-        advance = run.begin
-        while True:
-            with run:  # threads are not held while the caller has control
-                advance()
-            _require_usable(run, original)
+    def iterates(run: Propagation) -> Iterator[BeliefMarginals | ClusteredMarginals]:
+        for count in itertools.count():
+            run = _advanced(run, original, count, progress=False)
             yield in_original_labels(BeliefMarginals(run, converged=False, copy=True), original)
-            advance = run.step
 
-    return iterates()
+    return iterates(new_run(merged, options))

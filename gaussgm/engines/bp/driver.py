@@ -1,6 +1,7 @@
 """The one loop behind every kind of belief propagation, and the rule that stops it."""
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from gaussgm.engines.bp.scalar_storage import ScalarMessages
 from gaussgm.engines.bp.schedules import Schedule, two_passes
 from gaussgm.engines.bp.senders import Senders
 from gaussgm.engines.bp.starts import Start
-from gaussgm.engines.bp.storage import THREADED_WORK, BlockMessages, Storage
+from gaussgm.engines.bp.storage import THREADED_WORK, Beliefs, BlockMessages, Storage
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.runtime import Progress, Team
 
@@ -49,6 +50,14 @@ class Rule:
     def floor(self) -> float:
         """What rounding can leave of a relative residual, or of a change in precision."""
         return max(ROUNDING_FLOOR, ROUNDING / self.curvature)
+
+
+class Anchor(NamedTuple):
+    """The exact means, as the unrounded sum point + step, and an iterate's departure from their messages, if any."""
+
+    point: Floats
+    step: Floats
+    departure: Beliefs | None = None
 
 
 class _Watch:
@@ -94,6 +103,7 @@ class Propagation:
         workers: int | None = None,
     ) -> None:
         self.wiring, self.schedule, self.damping = wiring, schedule, damping
+        self.unused_schedule = deepcopy(schedule)  # with which a random run can be repeated
         self.h = wiring.model.h[None] if h is None else h
         self.weight = wiring.model.scale if weight is None else weight
         self.messages = _new_messages(wiring, h, self.weight)
@@ -106,7 +116,7 @@ class Propagation:
         self.start: Start | None = None
         self._repeatable, self._unsettled = h is None, 0
         self.sent: Ints | None = None  # the last iteration's ports, if it sent them in turn
-        self.mean_parts: tuple[Floats, Floats] | None = None  # once corrected: their sum, unrounded, is the mean
+        self._anchor: Anchor | None = None
         self.senders, self.precisions_tested = Senders(wiring), True
 
     def prefer_two_passes(self) -> None:
@@ -128,6 +138,10 @@ class Propagation:
             self.start(self.messages.view())
         self.messages.begin(self.team)
         self._measure()
+
+    def iterate(self) -> tuple[Beliefs, Anchor | None]:
+        """The current one, not copied, with an anchor if it has more digits than h and J."""
+        return self.messages.view(), self._anchor
 
     def skip_residuals_above(self, target: float) -> None:
         """Let residuals that are far from the target be estimates, if the run can be repeated to find them."""
@@ -251,10 +265,10 @@ class Propagation:
         """Move a converged run's means. Its messages follow from them, since their own errors are not in step."""
         beliefs = self.messages.view()
         mean = beliefs.mean[0]
-        self.mean_parts = mean.copy(), step
+        self._anchor = Anchor(mean.copy(), step)
         mean += step
         beliefs.z[0] = self.wiring.nodes.block_diagonal(beliefs.P) @ mean
-        beliefs.v[0] = self.wiring.mean_messages(beliefs.Q, mean)
+        beliefs.v[0] = self.wiring.mean_messages(beliefs.Q, self._anchor.point, step)
 
     def _has_crossed_forest(self) -> bool:
         """Whether undamped messages have had time to travel every path of a forest, which makes them exact."""

@@ -13,6 +13,7 @@ from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
 from gaussgm.dense import small
 from gaussgm.dense.blocks import DEFINITE
+from gaussgm.engines.bp.driver import Anchor
 from gaussgm.engines.bp.senders import Sender, Senders
 from gaussgm.engines.bp.storage import Beliefs
 from gaussgm.gaussian import Gaussian
@@ -44,20 +45,20 @@ class Messages(Mapping[Key, Gaussian]):
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def __init__(self, senders: Senders, beliefs: Beliefs, mean_parts: Form | None = None) -> None:
+    def __init__(self, senders: Senders, beliefs: Beliefs, anchor: Anchor | None) -> None:
         self._senders, self._beliefs, self._wiring, self._nodes = senders, beliefs, senders.wiring, senders.wiring.nodes
-        self._mean_parts = mean_parts
+        self._anchor = anchor
 
-    def _stored(self, port: int) -> Form:
+    def _stored(self, port: int, beliefs: Beliefs) -> Form:
         wiring = self._wiring
         dim, stored = self._nodes.dims[wiring.receiver(port)], slice(*wiring.row_starts[port : port + 2])
         rows, v, Q = wiring.rows[stored], np.zeros(dim), np.zeros((dim, dim))
-        v[rows] = self._beliefs.v[:1, stored].sum(0)  # zero if there is no right-hand side
-        Q[rows[:, None], rows] = self._beliefs.Q[slice(*wiring.square_starts[port : port + 2])].reshape(len(rows), -1)
+        v[rows] = beliefs.v[:1, stored].sum(0)  # zero if there is no right-hand side
+        Q[rows[:, None], rows] = beliefs.Q[slice(*wiring.square_starts[port : port + 2])].reshape(len(rows), -1)
         return v, Q
 
     def _as_in_paper(self, port: int) -> Form:
-        (v, Q), wiring = self._stored(port), self._wiring
+        (v, Q), wiring = self._stored(port, self._beliefs), self._wiring
         if not wiring.textbook:
             return v, Q
         return v - wiring.held.h[wiring.layout.span(port)], Q - wiring.layout.block(wiring.held.J, port)
@@ -65,30 +66,35 @@ class Messages(Mapping[Key, Gaussian]):
     def _tidied(self, h: Floats, J: Floats, terms: Form, position: int) -> Form:
         """Without what rounding has left, in a flat component, of terms that cancel."""
         flat = np.abs(J.diagonal()) <= CANCELLED * np.abs(terms[1].diagonal())
-        if (self._wiring.textbook and self._mean_parts is None) or not flat.any():
+        if (self._wiring.textbook and self._anchor is None) or not flat.any():
             return h, J
-        sizes = np.abs(terms[0]) + np.abs(terms[1]) @ np.abs(self._beliefs.mean[0, self._nodes.span(position)])
+        mean = self._beliefs.mean[0] if self._anchor is None else self._anchor.point
+        sizes = np.abs(terms[0]) + np.abs(terms[1]) @ np.abs(mean[self._nodes.span(position)])
         scales = np.sqrt(np.abs(terms[1].diagonal()))
         noise = (flat | flat[:, None]) & (np.abs(J) <= CANCELLED**0.5 * np.outer(scales, scales))
         return np.where(flat & (np.abs(h) <= CANCELLED**0.5 * sizes), 0.0, h), np.where(noise, 0.0, J)
 
     @cached_property
     def _slopes(self) -> Floats:
-        assert self._mean_parts is not None
-        return self._wiring.shares.slopes(*self._mean_parts)
+        assert self._anchor is not None
+        return self._wiring.shares.slopes(self._anchor.point, self._anchor.step)
 
     def _anchored(self, sender: Sender, form: Form, terms: Form, sign: int) -> Gaussian:
         """A factor's message, or with `sign` -1 its cavity, from an h and J that are differences of larger `terms`.
 
-        Where the means needed refining, that h has lost its digits too. But at the mean, a message has its factor's
-        slope, and a belief has none.
+        Where the means needed refining, that h has lost its digits too. But at the exact mean, a converged message
+        has its factor's slope, and a belief has none.
         """
         position, shares = sender.receiver, self._wiring.shares
         h, J = self._tidied(*form, terms, position)
-        if self._mean_parts is None or (sender.port >= 0 and self._senders.in_sparse_factor[position]):
+        if self._anchor is None or (sender.port >= 0 and shares.in_sparse_factor[position]):
             return Gaussian._of(information=(h, J))
-        mean = self._beliefs.mean[0, self._nodes.span(position)]
+        rows, (point, step, departure) = self._nodes.span(position), self._anchor
+        mean = point[rows] + step[rows]
         slope = sign * sum(self._slopes[shares.layout.span(share)] for share in sender.shares)
+        if departure is not None:
+            ports = range(*self._wiring.ports.indptr[position : position + 2])
+            slope += sum(self._stored(port, departure)[0] for port in ports if (port == sender.port) == (sign > 0))
         slope = np.where(J.any(1), slope, h)
         return Gaussian._of(None, (slope + J @ mean, J), (mean, slope))
 
@@ -98,7 +104,7 @@ class Messages(Mapping[Key, Gaussian]):
         share = self._senders.share(sender)
         if sender.port < 0:
             return Gaussian._of(information=share)
-        v, Q = self._stored(sender.port)
+        v, Q = self._stored(sender.port, self._beliefs)
         return self._anchored(sender, (v, Q) if self._wiring.textbook else (v + share[0], Q + share[1]), share, 1)
 
     def _form(self, sender: Sender) -> Form:

@@ -71,13 +71,12 @@ class BeliefMarginals(IterativeMarginals):
     """The result of `gabp`: one iterate, with its messages."""
 
     def __init__(self, run: Propagation, *, converged: bool, copy: bool = False, means: bool = True) -> None:
-        beliefs = run.messages.view()
+        beliefs, anchor = deepcopy(run.iterate()) if copy else run.iterate()
         if not means:
             beliefs = beliefs._replace(v=beliefs.v[:0].copy(), z=beliefs.z[:0].copy(), mean=beliefs.mean[:0].copy())
         self._wiring, self._model = run.wiring, run.wiring.model
         self._directory, self._ports_sent = run.senders, run.sent
-        self._mean_parts = run.mean_parts
-        self._beliefs = deepcopy(beliefs) if copy else beliefs
+        self._beliefs, self._anchor = beliefs, anchor
         self.converged, self.iterations = converged, run.iteration
         self._record, self._repetition = (run.residuals[:], run.changes[:]), run.repetition
         mean = self._beliefs.mean[0] if len(beliefs.mean) else np.zeros(run.wiring.nodes.size)
@@ -100,7 +99,7 @@ class BeliefMarginals(IterativeMarginals):
     @cached_property
     def messages(self) -> Messages:
         """Every message to a node, by `(sender, receiver)`. It has `to_frame()`."""
-        return Messages(self._directory, self._beliefs, self._mean_parts)
+        return Messages(self._directory, self._beliefs, self._anchor)
 
     def message(self, i: Hashable, j: Hashable) -> Gaussian:
         """The message from `i` to `j`, which are nodes or the names of factors.

@@ -4,6 +4,7 @@ A schedule gives one iteration's ports. Or it is None, for all at once, or "resi
 """
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -22,6 +23,10 @@ NAMES = ("auto", "synchronous", "sequential", "random", "residual")
 def fixed(order: Ints) -> Schedule:
     order = order.astype(np.int32)
     return lambda: order
+
+
+def _shuffled(generator: np.random.Generator, count: int) -> Ints:
+    return generator.permutation(count).astype(np.int32)
 
 
 def _forward_and_back(wiring: Wiring, nodes: Ints, rank: Ints) -> tuple[Ints, Ints]:
@@ -77,6 +82,5 @@ def choose(wiring: Wiring, schedule: str | Pairs, rng: Seed, *, complete: bool) 
     if schedule == "sequential":
         return fixed(np.concatenate(sequential_passes(wiring)))
     if schedule == "random":
-        generator = np.random.default_rng(rng)
-        return lambda: generator.permutation(wiring.ports.nnz).astype(np.int32)
+        return partial(_shuffled, np.random.default_rng(rng), wiring.ports.nnz)
     return "residual" if schedule == "residual" else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussgm.core import checks
-from gaussgm.core.arrays import Bools, Floats, Ints, pointers
+from gaussgm.core.arrays import Floats, Ints, pointers
 from gaussgm.core.errors import ModelError
 from gaussgm.engines.bp.shares import Terms
 from gaussgm.engines.bp.wiring import Wiring
@@ -35,12 +35,6 @@ class Senders:
     def _shares_by_node(self) -> tuple[Ints, Ints]:
         node = self.wiring.shares.node
         return pointers(np.bincount(node, minlength=len(self._nodes))), np.argsort(node, kind="stable")
-
-    @cached_property
-    def in_sparse_factor(self) -> Bools:
-        """Whether each node is in a factor that is read as its edges, which other factors' messages may then carry."""
-        shares = self.wiring.shares
-        return np.bincount(shares.node, shares.as_edges[shares.factor], len(self._nodes)) > 0
 
     def _factors_at(self, position: int, ports: dict[int, int]) -> list[Sender]:
         """It takes the ports that they use out of `ports`."""

@@ -37,6 +37,11 @@ class Shares:
         self.joins: Bools = (sizes == 2) | (self.group >= 0)
         self.as_edges: Bools = (sizes > 2) & ~self.joins
 
+    @cached_property
+    def in_sparse_factor(self) -> Bools:
+        """Whether each node is in a factor that is read as its edges, which other factors' messages may then carry."""
+        return np.bincount(self.node, self.as_edges[self.factor], len(self._nodes)) > 0
+
     def _apart(self) -> tuple[Sparse, Sparse, Sparse]:
         """L and R with J = L R, and the row of J that each row of a potential is.
 
@@ -62,7 +67,7 @@ class Shares:
         residuals = precise_residual(batch.targets, right, point[rows] - selector.T @ batch.centres)
         return np.asarray(left @ precise_residual(residuals, right, step[rows]))
 
-    def summed(self, chosen: Ints, homes: Ints, layout: Nodes) -> Terms:
+    def summed(self, terms: Terms, chosen: Ints, homes: Ints, layout: Nodes) -> Terms:
         """The chosen shares, each added to its home in `layout`."""
 
         def add(values: Floats, source: Ints, target: Ints) -> Floats:
@@ -71,13 +76,13 @@ class Shares:
             )
 
         return Terms(
-            add(self.terms.h, self.layout.offsets, layout.offsets),
-            add(self.terms.J, self.layout.block_offsets, layout.block_offsets),
+            add(terms.h, self.layout.offsets, layout.offsets),
+            add(terms.J, self.layout.block_offsets, layout.block_offsets),
         )
 
     def at_nodes(self, of_factors: Bools) -> Terms:
         chosen = np.flatnonzero(of_factors[self.factor])
-        return self.summed(chosen, self.node[chosen], self._nodes)
+        return self.summed(self.terms, chosen, self.node[chosen], self._nodes)
 
     @cached_property
     def messengers(self) -> tuple[Ints, Ints]:

@@ -64,8 +64,12 @@ class Wiring:
     @cached_property
     def held(self) -> Terms:
         """The shares in each port's message, when it is a `textbook` one."""
+        return self._at_ports(self.shares.terms)
+
+    def _at_ports(self, terms: Terms) -> Terms:
         shares, senders = self.shares.messengers
-        return self.shares.summed(shares, patterns.look_up(self.ports, self.shares.node[shares], senders), self.layout)
+        ports = patterns.look_up(self.ports, self.shares.node[shares], senders)
+        return self.shares.summed(terms, shares, ports, self.layout)
 
     @cached_property
     def layout(self) -> Nodes:
@@ -127,17 +131,22 @@ class Wiring:
         """Every vertex before its parent, if nodes and factors form a forest."""
         return forests.leaves_first(self.graph)
 
-    def mean_messages(self, Q: Floats, mean: Floats) -> Floats:
-        """Those that go with these precisions and means at a fixed point: v_ij = Q_ij mean_j - J_ji mean_i."""
+    def mean_messages(self, Q: Floats, point: Floats, step: Floats) -> Floats:
+        """Those of a fixed point with these precisions and the means point + step: v_ij = Q_ij mean_j - J_ji mean_i."""
+        mean = point + step
         if self.scalar:
             return np.asarray(Q * mean[self.receivers] - self.ports.data * mean[self.senders])
         entries, layout, size = self.entries, self.layout, np.int64(self.nodes.size)
-        row = run_numbers(entries.indptr)
+        row, at_port = run_numbers(entries.indptr), mean[self.model_rows]
         port = patterns.look_up(self.ports, self.nodes.owner[row], self.entry_senders)
         slot = np.searchsorted(layout.owner * size + self.model_rows, port * size + row)
-        held = self.held if self.textbook else Terms(np.zeros(layout.size), np.zeros(len(Q)))
-        pulls = np.bincount(slot, entries.data * mean[entries.indices], layout.size)
-        return np.asarray(layout.block_diagonal(Q - held.J) @ mean[self.model_rows] - pulls + held.h)
+        slopes = -np.bincount(slot, entries.data * mean[entries.indices], layout.size)
+        if self.textbook:
+            # A factor's share cancels most of that, so its slope comes from its own rows where they tell.
+            rounded = slopes + self.held.h - layout.block_diagonal(self.held.J) @ at_port
+            precise = self._at_ports(self.shares.terms._replace(h=self.shares.slopes(point, step))).h
+            slopes = np.where(self.shares.in_sparse_factor[self.nodes.owner[self.model_rows]], rounded, precise)
+        return np.asarray(layout.block_diagonal(Q) @ at_port + slopes)
 
     def find_port(self, receiver: int, sender: int) -> int:
         return int(patterns.look_up(self.ports, np.array([receiver]), np.array([sender]))[0])
