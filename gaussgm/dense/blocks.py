@@ -22,11 +22,6 @@ PREFETCH_DISTANCE = 512
 DEFINITE, INDEFINITE, SINGULAR = 0, 1, 2
 
 
-@viewer
-def scratch(spare: Floats, which: int, rows: int, columns: int) -> Floats:
-    return matrix_at(spare, which * spare.shape[1], rows, columns)
-
-
 @vectorised
 def dot(x: Floats, y: Floats, count: int) -> float:
     total = 0.0
@@ -64,7 +59,7 @@ def symmetrise(a: Floats) -> None:
 
 
 @inline
-def _leading(a: Floats) -> int:
+def leading(a: Floats) -> int:
     return max(a.strides[0] // 8, a.shape[1]) if a.strides[1] == 8 else max(a.strides[1] // 8, a.shape[0])
 
 
@@ -76,7 +71,7 @@ def multiply(out: Floats, a: Floats, b: Floats, alpha: float, beta: float) -> No
         form_a, form_b = NO if a.strides[1] == 8 else TRANSPOSE, NO if b.strides[1] == 8 else TRANSPOSE
         fortran(
             "dgemm",
-            (form_b, form_a, columns, rows, inner, alpha, b, _leading(b), a, _leading(a), beta, out, _leading(out)),
+            (form_b, form_a, columns, rows, inner, alpha, b, leading(b), a, leading(a), beta, out, leading(out)),
         )
         return
     for i in range(rows):
@@ -115,7 +110,7 @@ def cholesky(a: Floats) -> int:
     """Factor in place. Returns the first pivot that is not positive, or -1."""
     order = a.shape[0]
     if order > CHOLESKY_LOOP_ORDER:
-        return fortran("dpotrf", (LOWER, order, a, _leading(a), 0)) - 1
+        return fortran("dpotrf", (LOWER, order, a, leading(a), 0)) - 1
     for k in range(order):
         if not a[k, k] > 0.0:
             return k
@@ -139,21 +134,21 @@ def substitute(u: Floats, b: Floats, out: Floats, transpose: bool) -> None:
 
 
 @inline
-def solve_triangle(u: Floats, b: Floats, transpose: bool) -> None:
+def solve_by_blas(u: Floats, b: Floats, transpose: bool) -> None:
     """b = inv(U') b if `transpose`, else inv(U) b."""
-    order, columns = b.shape
-    if order * order * columns > SOLVE_LOOP_LIMIT:
-        form = TRANSPOSE if transpose else NO
-        fortran("dtrsm", (RIGHT, LOWER, form, NO, columns, order, 1.0, u, _leading(u), b, _leading(b)))
-    else:
-        substitute(u, b, b, transpose)
+    form = TRANSPOSE if transpose else NO
+    fortran("dtrsm", (RIGHT, LOWER, form, NO, b.shape[1], len(b), 1.0, u, leading(u), b, leading(b)))
 
 
 @helper
 def solve_factored(u: Floats, b: Floats) -> None:
     """b = inv(U'U) b."""
-    solve_triangle(u, b, True)
-    solve_triangle(u, b, False)
+    if len(b) * b.size > SOLVE_LOOP_LIMIT:
+        solve_by_blas(u, b, True)
+        solve_by_blas(u, b, False)
+    else:
+        substitute(u, b, b, True)
+        substitute(u, b, b, False)
 
 
 @inline
@@ -163,20 +158,20 @@ def positive_pivot(pivot: float, diagonal: float) -> bool:
 
 
 @inline
-def _padded(count: int) -> int:
+def whole_lanes(count: int) -> int:
     return (count + LANES - 1) & -LANES
 
 
 def spare_size(order: int) -> int:
     """Enough entries for a matrix of this order beside its right-hand sides. A multiple of LANES."""
-    return 2 * order * _padded(order)
+    return 2 * order * whole_lanes(order)
 
 
 @viewer
 def _side_by_side(a: Floats, b: Floats, spare: Floats) -> Floats:
     """[a b], each padded: whole, aligned lanes are several times quicker to update than ragged ones."""
-    middle = _padded(len(a))
-    both = matrix_at(spare, 0, len(a), middle + _padded(b.shape[1]))
+    middle = whole_lanes(len(a))
+    both = matrix_at(spare, 0, len(a), middle + whole_lanes(b.shape[1]))
     for i in range(len(a)):
         for j in range(0, both.shape[1], LANES):
             store(both, i, j, load(a, i, j) if j < middle else load(b, i, j - middle))
@@ -214,7 +209,7 @@ def solve_definite(a: Floats, b: Floats, out: Floats, spare: Floats) -> bool:
     both = _side_by_side(a, b, spare)
     if not _triangulate(both, a, False):
         return False
-    substitute(both, both[:, _padded(len(a)) :], out, False)
+    substitute(both, both[:, whole_lanes(len(a)) :], out, False)
     return True
 
 
@@ -251,7 +246,7 @@ def _solve_large_or_indefinite(a: Floats, b: Floats, out: Floats, spare: Floats)
             return DEFINITE
     both = _side_by_side(a, b, spare)
     if _triangulate(both, a, True):
-        substitute(both, both[:, _padded(len(a)) :], out, False)
+        substitute(both, both[:, whole_lanes(len(a)) :], out, False)
         return INDEFINITE
     set_diagonal(out, math.nan)
     return SINGULAR

@@ -7,7 +7,7 @@ directions, such as `a[:, :]`: a whole array has another type, and would compile
 import math
 
 from gaussgm.core.arrays import Floats
-from gaussgm.dense.blocks import LOWER, NO, RIGHT, TRANSPOSE, multiply
+from gaussgm.dense.blocks import LOWER, NO, leading, multiply, solve_by_blas
 from gaussgm.runtime import LANES, fortran, helper, inline, interpreted, load, splat, store
 
 # BLAS takes products of more multiply-adds than this, and triangles with more rows.
@@ -20,11 +20,6 @@ BAND, STRETCH = 24, 512
 SET, ADD, UPPER = 0, 1, 2
 
 
-@inline
-def _stride(a: Floats) -> int:
-    return a.strides[0] // 8
-
-
 @helper
 def product(out: Floats, a: Floats, b: Floats, alpha: float, how: int) -> None:
     """out = alpha * a @ b, or out += that. Only `a` may be a transposed view."""
@@ -32,7 +27,7 @@ def product(out: Floats, a: Floats, b: Floats, alpha: float, how: int) -> None:
     rows, columns, inner = out.shape[0], out.shape[1], a.shape[1]
     if (rows * columns * inner > PRODUCT_LIMIT and columns > LANES) or interpreted():
         if upper and rows > SYMMETRIC_ORDER:
-            fortran("dsyrk", (LOWER, NO, rows, inner, alpha, b, _stride(b), beta, out, _stride(out)))
+            fortran("dsyrk", (LOWER, NO, rows, inner, alpha, b, leading(b), beta, out, leading(out)))
         else:
             multiply(out, a, b, alpha, beta)
         return
@@ -88,7 +83,7 @@ def factor_rows(panel: Floats) -> int:
     Returns the first pivot that is not positive, or -1.
     """
     if interpreted():
-        failed = fortran("dpotrf", (LOWER, len(panel), panel, _stride(panel), 0)) - 1
+        failed = fortran("dpotrf", (LOWER, len(panel), panel, leading(panel), 0)) - 1
         solve_by_blas(panel, panel[:, len(panel) :], True)
         return failed
     for start in range(0, len(panel), 4):
@@ -105,12 +100,6 @@ def factor_rows(panel: Floats) -> int:
                     panel[i, j] -= panel[k, i] * panel[k, j]
         _finish_rows(panel[:, stop:], panel.T, start, start, stop - 1, 1)
     return -1
-
-
-@inline
-def solve_by_blas(u: Floats, b: Floats, transpose: bool) -> None:
-    form = TRANSPOSE if transpose else NO
-    fortran("dtrsm", (RIGHT, LOWER, form, NO, b.shape[1], len(b), 1.0, u, _stride(u), b, _stride(b)))
 
 
 @inline

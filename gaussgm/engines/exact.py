@@ -12,7 +12,7 @@ from gaussgm.engines.marginals import Marginals
 from gaussgm.models import tables
 from gaussgm.models.information import Model, Posed, posed
 from gaussgm.models.validity import require_in_range, solved
-from gaussgm.sparse.posterior import Job
+from gaussgm.sparse.plan import Job
 
 # Columns that `joint` solves for before it is cheaper to compute the selected inverse and look entries up.
 SOLVES_BEFORE_INVERSE = 16

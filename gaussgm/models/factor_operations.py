@@ -23,7 +23,7 @@ from gaussgm.sparse import densities, solving
 from gaussgm.sparse.cliques.tree import NOTHING, CliqueTree, InDoubt, Leftover, TooLarge
 from gaussgm.sparse.constraints import Contradiction
 from gaussgm.sparse.determinacy import balance
-from gaussgm.sparse.posterior import Job
+from gaussgm.sparse.plan import Job
 from gaussgm.sparse.problem import Problem
 
 # A dense front over more columns than this takes gigabytes, and hours.

@@ -15,6 +15,7 @@ from gaussgm.models.information import Information
 from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.cholesky import Cholesky
 from gaussgm.sparse.definiteness import NotDefinite, factor_and_solve
+from gaussgm.sparse.plan import Job
 from gaussgm.sparse.problem import Problem
 
 # A diagonal with more entries than this is not worth holding as a dense matrix.
@@ -73,7 +74,7 @@ def _factor(Q: Sparse, free: Ints) -> Cholesky:
     """Of Q on these rows. Raises `NotDefinite` only if it is singular there."""
     inner = Q if len(free) == Q.shape[0] else patterns.submatrix(Q, free)
     try:
-        return factor_and_solve(inner, inner.diagonal(), np.zeros(len(free)))[0]
+        return factor_and_solve(inner, np.zeros(len(free)), Job())[0]
     except NotDefinite as failure:
         if failure.singular:
             raise

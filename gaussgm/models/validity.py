@@ -12,7 +12,8 @@ from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import solving
 from gaussgm.sparse.constraints import Contradiction
 from gaussgm.sparse.definiteness import NotDefinite
-from gaussgm.sparse.posterior import Job, Posterior
+from gaussgm.sparse.plan import Job
+from gaussgm.sparse.posterior import Posterior
 from gaussgm.sparse.stiff import OutOfReach
 
 

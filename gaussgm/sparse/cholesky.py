@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, run_numbers
+from gaussgm.dense.blocks import whole_lanes
 from gaussgm.runtime import LANES, Progress, Team
 from gaussgm.runtime.lanes import aligned_rows
 from gaussgm.sparse import multifrontal, substitution
@@ -17,10 +18,6 @@ THREADED_PRODUCTS = 6_000_000
 FEW_VECTORS = 2  # which would leave most lanes empty
 # Vectors that go through the factor together: enough for BLAS, and few enough for the cache and for Ctrl-C.
 VECTORS_AT_ONCE, ENTRIES_AT_ONCE = 64, 100_000
-
-
-def _padded(count: int) -> int:
-    return -(-count // LANES) * LANES
 
 
 class PivotFailure(Exception):
@@ -49,10 +46,12 @@ class Cholesky:
                 layout, plan.pulls, matrix.data, self._panels, *scratch, task.begin, task.end, stage, part, task.parts
             )
 
-        failed = plan.upwards(run, multifrontal.FACTOR_STAGES, plan.team(workers), progress)
-        if failed >= 0:
-            s = np.searchsorted(layout.first, failed, "right") - 1
-            raise PivotFailure(layout.order[layout.first[s + 1] - plan.subtree_sizes[s] : failed + 1])
+        with plan.team(workers) as team, Progress("factoring", plan.work, show=progress) as bar:
+            for wave in plan.waves():
+                failures = team.map(lambda task: task.perform(run, multifrontal.FACTOR_STAGES, team, bar), wave)
+                if (failed := max(failures, default=-1)) >= 0:
+                    s = np.searchsorted(layout.first, failed, "right") - 1
+                    raise PivotFailure(layout.order[layout.first[s + 1] - plan.subtree_sizes[s] : failed + 1])
 
     def logdet(self) -> float:
         layout = self.plan.fronts
@@ -73,7 +72,7 @@ class Cholesky:
         else:
             rows = size + len(plan.fronts.rows)
             substitute = substitution.many.for_work(-(-count // LANES) * STEPS_PER_ROW * rows)
-            step = _padded(min(count, max(VECTORS_AT_ONCE, ENTRIES_AT_ONCE // (1 + size))))
+            step = whole_lanes(min(count, max(VECTORS_AT_ONCE, ENTRIES_AT_ONCE // (1 + size))))
             arena = aligned_rows(plan.slots.size, step)
 
         def run(source: Floats, up: bool, tasks: list[Task], span: tuple[int, int]) -> None:
@@ -89,7 +88,7 @@ class Cholesky:
             for start in range(0, count, step):
                 # Threads share the subtrees, and then the trunk by halves of the vectors.
                 stop = min(start + step, count)
-                middle = start + (count // 2 if few else _padded((stop - start) // 2))
+                middle = start + (count // 2 if few else whole_lanes((stop - start) // 2))
                 halves = [(start, middle), (middle, stop)] if start < middle < stop else [(start, stop)]
                 subtrees = [[task] for task in plan.subtrees]
                 if forward:

@@ -8,8 +8,9 @@ from gaussgm.core.checks import canonical
 from gaussgm.core.tolerances import AGREEMENT
 from gaussgm.sparse import row_factor
 from gaussgm.sparse.determinacy import balance, reach
-from gaussgm.sparse.posterior import Job
+from gaussgm.sparse.plan import Job
 from gaussgm.sparse.problem import Problem
+from gaussgm.sparse.residuals import long_residual
 
 # A fit may move each variable this many times as far as its rows' noise suggests. That is free enough to meet any rows
 # that double precision can solve, and not so free that a last-bit difference between two rows can absorb a misfit.
@@ -31,7 +32,7 @@ def _misfits(A: Sparse, z: Floats, sizes: Floats, job: Job) -> Floats:
     rows = canonical(sparse.vstack([A, sparse.eye_array(A.shape[1])], format="csr"))
     fit = Problem(rows, np.pad(z, (0, A.shape[1])), np.square(np.append(sizes, leeway)))
     factor = row_factor.RowFactor(fit, job)
-    return row_factor.residuals(A, z, factor.back_substituted(factor.z)[0].ravel())[::2]
+    return long_residual(z, A, factor.back_substituted(factor.z)[0].ravel())[::2]
 
 
 def require_agreement(problem: Problem, dropped: Ints, mean: Floats, residuals: Floats, job: Job) -> None:

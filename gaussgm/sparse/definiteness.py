@@ -11,7 +11,7 @@ from gaussgm.core.checks import canonical
 from gaussgm.core.tolerances import ROUNDING, SEMIDEFINITE_TOLERANCE
 from gaussgm.sparse import patterns
 from gaussgm.sparse.cholesky import Cholesky, PivotFailure
-from gaussgm.sparse.posterior import Job
+from gaussgm.sparse.plan import Job
 
 # A component this small, against the largest, is not part of a direction.
 NEGLIGIBLE = 1e-4
@@ -82,9 +82,9 @@ def try_cholesky(matrix: Sparse, h: Floats | None, job: Job, diagonal: Floats | 
     return Attempt(factor, solutions[0].copy(), condition, solutions[-1])
 
 
-def factor_and_solve(matrix: Sparse, diagonal: Floats, h: Floats, job: Job | None = None) -> tuple[Cholesky, Floats]:
+def factor_and_solve(matrix: Sparse, h: Floats, job: Job) -> tuple[Cholesky, Floats]:
     """Factor a matrix that must be definite, and solve for h. Raises `NotDefinite`."""
-    job = job or Job()
+    diagonal = matrix.diagonal()
     require_positive_diagonal(matrix, diagonal)
     attempt = try_cholesky(matrix, h, job, diagonal)
     if attempt is None:

@@ -6,7 +6,7 @@ from gaussgm.core.arrays import Floats, Ints, Sparse, run_numbers
 from gaussgm.core.tolerances import EPSILON, SEMIDEFINITE_TOLERANCE
 from gaussgm.sparse import densities
 from gaussgm.sparse.definiteness import NotDefinite, try_cholesky
-from gaussgm.sparse.posterior import Job
+from gaussgm.sparse.plan import Job
 from gaussgm.sparse.problem import Problem
 from gaussgm.sparse.row_factor import RowFactor
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.runtime import LANES, helper, inline, load, matrix_at, store
+from gaussgm.sparse.patterns import bisect
 
 ALL_STAGES = -1
 # A square is moved in bands of this many rows, which stay in the cache while each run of columns is taken in turn.
@@ -33,19 +34,6 @@ class Fronts(NamedTuple):
 @inline
 def front_shape(fronts: Fronts, s: int) -> tuple[int, int]:
     return int(fronts.first[s + 1] - fronts.first[s]), int(fronts.row_start[s + 1] - fronts.row_start[s])
-
-
-@inline
-def bisect(values: Ints, start: int, count: int, target: int) -> int:
-    """How many of `count` ascending values from `start` on are below the target."""
-    low, high = 0, count
-    while low < high:
-        middle = (low + high) >> 1
-        if values[start + middle] < target:
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 @inline

@@ -9,9 +9,11 @@ import numpy as np
 from gaussgm.core.arrays import LOG_2PI, Bools, Floats, Ints, Sparse
 from gaussgm.core.tolerances import EPSILON, MAGNIFICATION, MEAN_ERROR
 from gaussgm.dense import pairs
-from gaussgm.sparse import definiteness, densities, patterns, row_factor
-from gaussgm.sparse.posterior import Job, Posterior
+from gaussgm.sparse import definiteness, densities, patterns
+from gaussgm.sparse.plan import Job
+from gaussgm.sparse.posterior import Posterior
 from gaussgm.sparse.problem import Problem
+from gaussgm.sparse.residuals import long_residual
 from gaussgm.sparse.wide import LowRank, pinned
 
 # Each step gains eight digits at least, and a long mean has 32.
@@ -46,10 +48,8 @@ class Mild(Posterior):
         self._centre = np.zeros(problem.A.shape[1]) if potential is None else potential.centre
         if not len(problem.z) and potential is not None:
             # J is all that is known, so no other method could do better.
-            self._factor, self._offset = definiteness.factor_and_solve(
-                potential.J, potential.J.diagonal(), potential.h, job
-            )
-            self._pattern, self._pull, self._misfits = self._factor.plan.pattern, np.zeros(len(potential.h)), problem.z
+            self._factor, self._offset = definiteness.factor_and_solve(potential.J, potential.h, job)
+            self._pull, self._misfits = np.zeros(len(potential.h)), problem.z
         else:
             self._solve(job, wide, J)
         self.mean, self.residuals = self._centre + self._offset, self._misfits
@@ -71,10 +71,10 @@ class Mild(Posterior):
         if attempt is None or not attempt.condition < MAGNIFICATION:
             raise TooStiff
         self._factor, step, condition, _ = attempt
-        self._pattern, root = self._factor.plan.pattern, np.sqrt(J.diagonal())
+        root = np.sqrt(J.diagonal())
         if wide.any():
             try:
-                self._low_rank = LowRank(self._factor, B, problem.variances[wide], pins, pin_precisions)
+                self._low_rank = LowRank(attempt.factor, B, problem.variances[wide], pins, pin_precisions)
             except np.linalg.LinAlgError:
                 raise TooStiff from None
             condition = max(condition + self._low_rank.unpinned_condition(root), self._low_rank.condition)
@@ -91,9 +91,8 @@ class Mild(Posterior):
                 step = self._factor.solve(self._gradient(multipliers)[None])[0]
             terms = np.abs(step * root).max(initial=0) + np.abs(self._centre * root).max(initial=0) * (turn == 0)
             if self._low_rank is not None:
-                step, change = self._low_rank.corrected(
-                    step, self._misfits[wide] - problem.variances[wide] * multipliers
-                )
+                misfits = self._misfits[wide] - problem.variances[wide] * multipliers
+                step, change = self._low_rank.corrected(step, misfits)
                 multipliers = multipliers + change
             terms += np.abs(step * root).max(initial=0)
             offset = pairs.plus(offset, (step, np.zeros(len(step))))
@@ -114,9 +113,9 @@ class Mild(Posterior):
                 self._pull = potential.h - potential.J @ self._offset
             return
         x = pairs.plus((self._offset, low), (self._centre, np.zeros(len(low))))
-        self._misfits = row_factor.residuals(problem.A, problem.z, pairs.interleaved(*x))[::2]
+        self._misfits = long_residual(problem.z, problem.A, pairs.interleaved(*x))[::2]
         if potential is not None:
-            self._pull = row_factor.residuals(potential.J, potential.h, pairs.interleaved(self._offset, low))[::2]
+            self._pull = long_residual(potential.h, potential.J, pairs.interleaved(self._offset, low))[::2]
 
     def _gradient(self, multipliers: Floats) -> Floats:
         forces = self._misfits / self._narrow_variances
@@ -149,9 +148,6 @@ class Mild(Posterior):
     def draws(self, count: int, rng: np.random.Generator) -> Floats:
         draws = self._factor.colour(rng.standard_normal((count, len(self.mean))))
         return draws if self._low_rank is None else self._low_rank.draws(draws, rng)
-
-    def _selected_inverse(self) -> Floats:
-        return self._factor.selected_inverse()
 
     @cached_property
     def _careful(self) -> Posterior:

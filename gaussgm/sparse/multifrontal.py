@@ -4,8 +4,8 @@ The work on a large front is a sequence of stages, and each stage is `parts` pie
 """
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.dense.blocks import set_diagonal
-from gaussgm.dense.panels import ADD, SET, TRIANGLE_LIMIT, UPPER, factor_rows, product, solve_by_blas, solve_rows
+from gaussgm.dense.blocks import set_diagonal, solve_by_blas
+from gaussgm.dense.panels import ADD, SET, TRIANGLE_LIMIT, UPPER, factor_rows, product, solve_rows
 from gaussgm.runtime import inline, kernel, matrix_at
 from gaussgm.sparse.fronts import ALL_STAGES, Fronts, exchange_entries, exchange_squares, front_shape, number_columns
 from gaussgm.sparse.pulling import Pulls, pull

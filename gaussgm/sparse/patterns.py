@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from gaussgm.core.arrays import Floats, Ints, Sparse, pointers
+from gaussgm.core.arrays import Floats, Ints, Sparse
 from gaussgm.core.checks import canonical
-from gaussgm.sparse import pattern_kernels
+from gaussgm.runtime import inline, kernel
 
 
 def from_entries(values: Floats, rows: Ints, columns: Ints, shape: tuple[int, int]) -> Sparse:
@@ -22,11 +22,38 @@ def submatrix(matrix: Sparse, rows: Ints) -> Sparse:
     return canonical(matrix[rows][:, rows])
 
 
+@kernel
+def _split_blocks(
+    indptr: Ints,
+    indices: Ints,
+    values: Floats,
+    offsets: Ints,
+    blocks: Floats,
+    off_indptr: Ints,
+    off_indices: Ints,
+    off_values: Floats,
+) -> None:
+    """Part a matrix into its dense diagonal blocks, which come in as zeros, and a CSR matrix of the rest."""
+    block = kept = 0
+    for node in range(len(offsets) - 1):
+        start, stop = offsets[node], offsets[node + 1]
+        for row in range(start, stop):
+            for entry in range(indptr[row], indptr[row + 1]):
+                column = indices[entry]
+                if start <= column < stop:
+                    blocks[block + column - start] = values[entry]
+                else:
+                    off_indices[kept], off_values[kept] = column, values[entry]
+                    kept += 1
+            off_indptr[row + 1] = kept
+            block += stop - start
+
+
 def split_blocks(matrix: Sparse, offsets: Ints) -> tuple[Floats, Sparse]:
     """The diagonal blocks, dense and one after another, and the rest of the matrix."""
     blocks = np.zeros(np.square(np.diff(offsets)).sum())
     indptr, indices, values = np.zeros_like(matrix.indptr), np.empty_like(matrix.indices), np.empty_like(matrix.data)
-    pattern_kernels.split_blocks.for_work(matrix.nnz)(
+    _split_blocks.for_work(matrix.nnz)(
         matrix.indptr, matrix.indices, matrix.data, offsets, blocks, indptr, indices, values
     )
     rest = sparse.csr_array((values[: indptr[-1]], indices[: indptr[-1]], indptr), matrix.shape)
@@ -47,14 +74,36 @@ def summed(values: Floats, indices: Ints, indptr: Ints, columns: int) -> Sparse:
 
 
 def mirror_entries(pattern: Sparse) -> Ints:
-    mirror: Ints = np.empty_like(pattern.indices)
-    pattern_kernels.mirror_entries.for_work(pattern.nnz)(pattern.indptr, pattern.indices, pattern.indptr.copy(), mirror)
-    return mirror
+    """For each entry (i, j) of a symmetric pattern, where (j, i) is stored."""
+    numbers = np.arange(pattern.nnz, dtype=pattern.indices.dtype)
+    return np.asarray(sparse.csr_array((numbers, pattern.indices, pattern.indptr), pattern.shape).tocsc().data)
+
+
+@inline
+def bisect(values: Ints, start: int, count: int, target: int) -> int:
+    """How many of `count` ascending values from `start` on are below the target."""
+    low, high = 0, count
+    while low < high:
+        middle = (low + high) >> 1
+        if values[start + middle] < target:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def _look_up(indptr: Ints, indices: Ints, rows: Ints, columns: Ints, found: Ints) -> None:
+    for k in range(len(rows)):
+        start, stop = indptr[rows[k]], indptr[rows[k] + 1]
+        place = start + bisect(indices, start, stop - start, columns[k])
+        found[k] = place if place < stop and indices[place] == columns[k] else -1
 
 
 def look_up(pattern: Sparse, rows: Ints, columns: Ints) -> Ints:
+    """Where each (row, column) is stored, or -1."""
     found = np.empty(len(rows), np.int64)
-    pattern_kernels.look_up.for_work(4 * len(rows))(
+    _look_up.for_work(4 * len(rows))(
         pattern.indptr, pattern.indices, rows.astype(np.int64, copy=False), columns.astype(np.int64, copy=False), found
     )
     return found
@@ -79,10 +128,7 @@ def with_entries(matrix: Sparse, rows: Ints, columns: Ints) -> Sparse:
     missing = look_up(matrix, rows, columns) < 0
     if not missing.any():
         return matrix
-    size, rows, columns = matrix.shape[0], rows[missing], columns[missing]
-    marks = sparse.csr_array(
-        (np.full(len(rows), np.inf), columns, pointers(np.bincount(rows, minlength=size))), matrix.shape
-    )
+    marks = from_entries(np.full(missing.sum(), np.inf), rows[missing], columns[missing], matrix.shape)
     padded = canonical(matrix + marks)
     padded.data[np.isinf(padded.data)] = 0
     return padded
@@ -90,4 +136,8 @@ def with_entries(matrix: Sparse, rows: Ints, columns: Ints) -> Sparse:
 
 def dominance(matrix: Sparse, scale: Floats) -> float:
     """The largest share of its diagonal that a row's other entries add up to, once the columns are scaled."""
-    return pattern_kernels.dominance.for_work(matrix.nnz)(matrix.indptr, matrix.indices, matrix.data, scale)
+    own = matrix.diagonal() * scale
+    if not (own > 0).all():
+        return np.inf
+    sizes = sparse.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+    return float((sizes @ scale / own).max(initial=1)) - 1

@@ -1,6 +1,7 @@
 """The plan of a factorisation: its fronts, their storage and the tasks that compute them. It depends on no values."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ class Task(NamedTuple):
 
     def perform(self, run: Callable[["Task", int, int], int], stages: int, team: Team, bar: Progress) -> int:
         """Call run(task, stage, part) once for the whole, or stage by stage across the team. -1 means no failure."""
-        if self.parts == 1 or stages == 1:
+        if self.parts == 1:
             failed = run(self, ALL_STAGES, 0)
         else:
             for stage in range(stages):
@@ -69,14 +70,10 @@ class Plan(NamedTuple):
     def team(self, workers: int | None) -> Team:
         return Team(workers, large=self.pattern.nnz > THREADED_ENTRIES)
 
-    def upwards(self, run: Callable[[Task, int, int], int], stages: int, team: Team, progress: bool) -> int:
-        """Perform every task, children first. Returns the column that failed, or -1."""
-        with team, Progress("factoring", self.work, show=progress) as bar:
-            failed = max(team.map(lambda task: task.perform(run, stages, team, bar), self.subtrees), default=-1)
-            for task in self.trunk:
-                if failed < 0:
-                    failed = task.perform(run, stages, team, bar)
-        return failed
+    def waves(self, *, down: bool = False) -> list[list[Task]]:
+        """Every task, children first unless going down. The tasks of one wave can run at once."""
+        waves = [self.subtrees, *([task] for task in self.trunk)]
+        return waves[::-1] if down else waves
 
     def values_of(self, matrix: Sparse) -> Floats | None:
         """The matrix's value at each entry of the pattern, or None if it has an entry elsewhere."""
@@ -148,3 +145,29 @@ def plan_fronts(pattern: Sparse, elimination: Elimination) -> Plan:
     subtrees.sort(key=lambda task: -task.work)
     largest = int(size.max(initial=0))
     return Plan(pattern, fronts, subtree_sizes, subtrees, trunk, arena_size, pulls, updates, slots, largest, total)
+
+
+@dataclass
+class Job:
+    """How to solve, and the latest plan.
+
+    Attributes:
+        wanted: The rows and columns, in row-major order, of covariances that the selected inverse must hold.
+    """
+
+    wanted: tuple[Ints, Ints] | None = None
+    plan: Plan | None = None
+    workers: int | None = None
+    progress: bool = True
+
+    def planned(self, matrix: Sparse) -> tuple[Sparse, Plan]:
+        """The matrix, which has a full diagonal, on the pattern of a plan that suits it: the latest, if that does."""
+        if self.wanted is not None:
+            matrix = patterns.with_entries(matrix, *self.wanted)
+        values = None if self.plan is None else self.plan.values_of(matrix)
+        if self.plan is None or values is None:
+            self.plan = analyse(matrix, self.workers)
+            return matrix, self.plan
+        if values is not matrix.data:
+            matrix = type(matrix)((values, self.plan.pattern.indices, self.plan.pattern.indptr), matrix.shape)
+        return matrix, self.plan

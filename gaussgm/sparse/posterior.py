@@ -1,42 +1,16 @@
 """What solving a `Problem` gives, whichever way it is solved."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints, Sparse
+from gaussgm.core.arrays import Floats, Ints
 from gaussgm.sparse import patterns
-from gaussgm.sparse.plan import Plan, analyse
+from gaussgm.sparse.cholesky import Cholesky
+from gaussgm.sparse.row_factor import RowFactor
 
 SOLVE_ENTRIES = 2**24
-
-
-@dataclass
-class Job:
-    """How to solve, and the latest plan.
-
-    Attributes:
-        wanted: The rows and columns, in row-major order, of covariances that the selected inverse must hold.
-    """
-
-    wanted: tuple[Ints, Ints] | None = None
-    plan: Plan | None = None
-    workers: int | None = None
-    progress: bool = True
-
-    def planned(self, matrix: Sparse) -> tuple[Sparse, Plan]:
-        """The matrix, which has a full diagonal, on the pattern of a plan that suits it: the latest, if that does."""
-        if self.wanted is not None:
-            matrix = patterns.with_entries(matrix, *self.wanted)
-        values = None if self.plan is None else self.plan.values_of(matrix)
-        if self.plan is None or values is None:
-            self.plan = analyse(matrix, self.workers)
-            return matrix, self.plan
-        if values is not matrix.data:
-            matrix = type(matrix)((values, self.plan.pattern.indices, self.plan.pattern.indptr), matrix.shape)
-        return matrix, self.plan
 
 
 class Posterior(ABC):
@@ -49,7 +23,7 @@ class Posterior(ABC):
 
     mean: Floats
     residuals: Floats
-    _pattern: Sparse
+    _factor: Cholesky | RowFactor
 
     @property
     @abstractmethod
@@ -69,22 +43,18 @@ class Posterior(ABC):
     def draws(self, count: int, rng: np.random.Generator) -> Floats:
         """Draws of x - mean."""
 
-    @abstractmethod
-    def _selected_inverse(self) -> Floats:
-        """Cov on `_pattern`, with one of each symmetric pair of entries filled in and the other zero."""
-
     @cached_property
     def _inverse(self) -> Floats:
-        return self._selected_inverse()
+        return self._factor.selected_inverse()
 
     def covariances(self, rows: Ints, columns: Ints) -> Floats | None:
         """Cov at each (row, column), by selected inversion, or None if one is outside the plan's pattern."""
-        here = patterns.look_up(self._pattern, rows, columns)
+        here = patterns.look_up(self._factor.plan.pattern, rows, columns)
         if (here < 0).any():
             return None
         values: Floats = self._inverse[here]
         if rows is not columns:
-            values += self._inverse[patterns.look_up(self._pattern, columns, rows)] * (rows != columns)
+            values += self._inverse[patterns.look_up(self._factor.plan.pattern, columns, rows)] * (rows != columns)
         return values
 
     def block(self, rows: Ints) -> Floats:

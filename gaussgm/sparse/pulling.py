@@ -11,7 +11,8 @@ import numpy as np
 from gaussgm.core.arrays import Bools, Floats, Ints, gather_runs, pointers
 from gaussgm.dense.panels import ADD, UPPER, product
 from gaussgm.runtime import helper, matrix_at
-from gaussgm.sparse.fronts import Fronts, bisect, exchange
+from gaussgm.sparse.fronts import Fronts, exchange
+from gaussgm.sparse.patterns import bisect
 from gaussgm.sparse.symbolic import MAX_WIDTH
 
 # A front with more rows is large: its square would not stay in the cache.

@@ -1,24 +1,29 @@
-"""Residuals whose terms nearly cancel, in NumPy alone, so that nothing has to be compiled."""
+"""Residuals whose terms nearly cancel, in double-double arithmetic."""
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Sparse, run_numbers
-
-# The bits of a float to keep, so that the product of two is exact.
-LEADING_BITS = -(2**27)
-
-
-def _leading(values: Floats) -> Floats:
-    return (values.view(np.int64) & LEADING_BITS).view(np.float64)
+from gaussgm.core.arrays import Floats, Ints, Sparse
+from gaussgm.dense.pairs import lengthened, plus_product
+from gaussgm.runtime import kernel
 
 
-def precise_residual(b: Floats, matrix: Sparse, x: Floats) -> Floats:
-    """b - matrix x, with some twenty more bits in the sums than a float has."""
-    row, factors = run_numbers(matrix.indptr), x[matrix.indices]
-    left, right = _leading(matrix.data), _leading(factors)
-    products = left * right
-    # Adding and taking away a number this large rounds a row's products to a grid on which they sum exactly.
-    grid = 4 * np.bincount(row, np.abs(products), len(b))[row]
-    coarse = (products + grid) - grid
-    rest = (products - coarse) + left * (factors - right) + (matrix.data - left) * factors
-    return (b - np.bincount(row, coarse, len(b))) - np.bincount(row, rest, len(b))
+@kernel
+def _subtract(indptr: Ints, indices: Ints, values: Floats, z: Floats, x: Floats, out: Floats) -> None:
+    """out = z - A x, where x and out are long."""
+    for k in range(len(z)):
+        total = z[k], 0.0
+        for e in range(indptr[k], indptr[k + 1]):
+            total = plus_product(total, (x[2 * indices[e]], x[2 * indices[e] + 1]), (-values[e], 0.0))
+        out[2 * k], out[2 * k + 1] = total
+
+
+def long_residual(z: Floats, A: Sparse, x: Floats) -> Floats:
+    """z - A x, for a long x. The result is long too."""
+    out = np.empty(2 * len(z))
+    _subtract.for_work(3 * A.nnz)(A.indptr, A.indices, A.data, np.ascontiguousarray(z), x, out)
+    return out
+
+
+def precise_residual(z: Floats, A: Sparse, x: Floats) -> Floats:
+    """z - A x, rounded only once."""
+    return long_residual(z, A, lengthened(x))[::2].copy()

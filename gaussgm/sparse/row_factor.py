@@ -7,14 +7,14 @@ from typing import ParamSpec
 
 import numpy as np
 
-from gaussgm.core.arrays import LOG_2PI, Bools, Floats, Ints, Sparse, pointers, run_numbers
+from gaussgm.core.arrays import LOG_2PI, Bools, Floats, Ints, pointers, run_numbers
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import pairs
 from gaussgm.runtime import LANES, Progress, Team, aligned_rows, kernel
 from gaussgm.sparse import row_fronts, row_solves
-from gaussgm.sparse.plan import Task
-from gaussgm.sparse.posterior import Job
+from gaussgm.sparse.plan import Job, Task
 from gaussgm.sparse.problem import Potential, Problem
+from gaussgm.sparse.residuals import long_residual
 
 # Work is counted in entries updated. A rotation costs as much as ROTATION_WORK of them before it updates any.
 ROTATION_WORK = 40
@@ -25,13 +25,6 @@ STEPS_PER_ENTRY = 40
 
 P = ParamSpec("P")
 Piece = tuple[int, int, int, int]  # fronts begin..end, or one part of the parts of a single front
-
-
-def residuals(A: Sparse, z: Floats, x: Floats) -> Floats:
-    """z - A x, for a long x. The result is long too."""
-    out = np.empty(2 * len(z))
-    row_solves.residuals.for_work(3 * A.nnz)(A.indptr, A.indices, A.data, np.ascontiguousarray(z), x, out)
-    return out
 
 
 class RowFactor:
@@ -52,7 +45,6 @@ class RowFactor:
         assert plan is not None
         self.plan, self._workers, self._progress = plan, job.workers, job.progress
         fronts, size, potential = plan.fronts, problem.A.shape[1], problem.potential
-        self._waves = [plan.subtrees, *([task] for task in plan.trunk)]  # the tasks of a wave can run at once
         self.centre = np.zeros(size) if potential is None else potential.centre
         self._sizes = np.diff(fronts.first) + np.diff(fronts.row_start).astype(np.int64)
         self._panels, self.variances = np.zeros(2 * fronts.panel_start[-1]), np.full(size, np.inf)
@@ -61,7 +53,7 @@ class RowFactor:
 
         z = pairs.lengthened(problem.z)
         if self.centre.any():
-            z = residuals(problem.A, problem.z, pairs.lengthened(self.centre))
+            z = long_residual(problem.z, problem.A, pairs.lengthened(self.centre))
         noisy = self._sorted(problem, z, problem.variances > 0)[0]
         rows = np.diff(noisy.front_start) + self._sizes
         self._done = pointers(rows * self._sizes * (self._sizes + 3 * ROTATION_WORK) // 4 + ROTATION_WORK)
@@ -113,7 +105,7 @@ class RowFactor:
 
         team = Team(self._workers, large=self._done[-1] > THREADED_WORK)
         with team, Progress(description, float(self._done[-1]), show=self._progress) as bar:
-            for wave in reversed(self._waves) if down else self._waves:
+            for wave in self.plan.waves(down=down):
                 team.map(perform, wave)
 
     # Factoring
@@ -166,23 +158,21 @@ class RowFactor:
         high = 2 * (fronts.panel_start[front] + local * size) + local
         return np.asarray(self._panels[np.column_stack([high, high + size]).ravel()])
 
-    def _substitute(self, x: Floats, *, forward: bool) -> None:
+    def _substitute(self, x: Floats, team: Team, *, forward: bool) -> None:
         """The columns of the long x, in the plan's order, become inv(U) x, or inv(U') x going forward."""
         fronts, lanes = self.plan.fronts, x.shape[1] // LANES
         function = row_solves.substitute_forward if forward else row_solves.substitute_back
         substitute = function.for_work(STEPS_PER_ENTRY * lanes * fronts.panel_start[-1])
-        for task in sorted([*self.plan.subtrees, *self.plan.trunk], reverse=not forward):
-            substitute(fronts, self._panels, x, task.begin, task.end)
+        for wave in self.plan.waves(down=not forward):
+            team.map(lambda task: substitute(fronts, self._panels, x, task.begin, task.end), wave)
 
     def back_substituted(self, *vectors: Floats) -> Floats:
         """inv(U) b for each long b in the plan's order. Its shape is (vectors, variables in the model's order, 2)."""
-        plan, x = self.plan, pairs.zeros(len(self.variances), len(vectors))
+        x = pairs.zeros(len(self.variances), len(vectors))
         x[:, : len(vectors)] = np.transpose(vectors)
-        substitute = row_solves.substitute_back.for_work(STEPS_PER_ENTRY * plan.fronts.panel_start[-1])
-        with plan.team(self._workers) as team:
-            for wave in reversed(self._waves):
-                team.map(lambda task: substitute(plan.fronts, self._panels, x, task.begin, task.end), wave)
-        return x.reshape(-1, 2, x.shape[1]).take(plan.fronts.rank, 0)[..., : len(vectors)].transpose(2, 0, 1)
+        with self.plan.team(self._workers) as team:
+            self._substitute(x, team, forward=False)
+        return x.reshape(-1, 2, x.shape[1]).take(self.plan.fronts.rank, 0)[..., : len(vectors)].transpose(2, 0, 1)
 
     def _through(self, vectors: Floats, *, forward: bool) -> Floats:
         fronts, out = self.plan.fronts, np.empty(vectors.shape)
@@ -192,9 +182,9 @@ class RowFactor:
             x, count = pairs.zeros(*piece.shape), piece.shape[1]
             x[::2, :count] = piece[fronts.order] if forward else piece * np.sqrt(self.variances)[:, None]
             if forward:
-                self._substitute(x, forward=True)
+                self._substitute(x, Team(1), forward=True)  # subtrees add to the same rows, so they take turns
                 x *= np.repeat(self.variances, 2)[:, None]  # this rounds no more than D itself is rounded
-            self._substitute(x, forward=False)
+            self._substitute(x, Team(1), forward=False)
             out[start : start + count] = x[2 * fronts.rank, :count].T
             bar.advance(count)
 

@@ -10,7 +10,6 @@ from gaussgm.dense.pairs import (
     entry,
     load_pair,
     negated,
-    plus_product,
     rough_product,
     rough_sum,
     set_entry,
@@ -23,16 +22,6 @@ from gaussgm.runtime import LANES, inline, kernel, splat
 from gaussgm.runtime.lanes import larger
 from gaussgm.sparse.fronts import Fronts, front_column, front_shape
 from gaussgm.sparse.row_fronts import Store, panel_of, spare_rows, square_of
-
-
-@kernel
-def residuals(indptr: Ints, indices: Ints, values: Floats, z: Floats, x: Floats, out: Floats) -> None:
-    """out = z - A x, where x and out are long."""
-    for k in range(len(z)):
-        total = z[k], 0.0
-        for e in range(indptr[k], indptr[k + 1]):
-            total = plus_product(total, (x[2 * indices[e]], x[2 * indices[e] + 1]), (-values[e], 0.0))
-        out[2 * k], out[2 * k + 1] = total
 
 
 @inline

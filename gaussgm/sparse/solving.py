@@ -9,7 +9,8 @@ from gaussgm.core.arrays import Sparse
 from gaussgm.sparse import densities
 from gaussgm.sparse.constraints import Contradiction
 from gaussgm.sparse.mild import Mild, TooStiff
-from gaussgm.sparse.posterior import Job, Posterior
+from gaussgm.sparse.plan import Job
+from gaussgm.sparse.posterior import Posterior
 from gaussgm.sparse.problem import Problem
 from gaussgm.sparse.stiff import Stiff
 from gaussgm.sparse.wide import low_rank_rows

@@ -12,13 +12,14 @@ from gaussgm.core.checks import canonical
 from gaussgm.core.tolerances import EPSILON, LONG_CANCELLED, MAGNIFICATION, MEAN_ERROR
 from gaussgm.dense import pairs
 from gaussgm.dense.long_rows import TINY
-from gaussgm.sparse import densities, determinacy, row_factor, wide
+from gaussgm.sparse import densities, determinacy, wide
 from gaussgm.sparse.constraints import Contradiction, require_agreement
 from gaussgm.sparse.definiteness import NotDefinite, try_cholesky
 from gaussgm.sparse.elimination import eliminate_in_order
-from gaussgm.sparse.plan import plan_fronts
-from gaussgm.sparse.posterior import Job, Posterior
+from gaussgm.sparse.plan import Job, plan_fronts
+from gaussgm.sparse.posterior import Posterior
 from gaussgm.sparse.problem import Problem
+from gaussgm.sparse.residuals import long_residual
 from gaussgm.sparse.row_factor import RowFactor
 
 # What double-double arithmetic resolves, against the size of a sum's terms, with room left for MAGNIFICATION.
@@ -67,7 +68,7 @@ def _solved(problem: Problem, job: Job) -> Solution:
     x: tuple[Floats, Floats] = highs[0], lows[0]
     error = pairs.plus(pairs.plus(x, (highs[1], lows[1])), (-highs[2], -lows[2]))[0]
     mean = pairs.interleaved(*pairs.plus(x, (factor.centre, zeros)))
-    return Solution(factor, mean, row_factor.residuals(problem.A, problem.z, mean)[::2], highs[1], error)
+    return Solution(factor, mean, long_residual(problem.z, problem.A, mean)[::2], highs[1], error)
 
 
 def _is_sound(problem: Problem, solution: Solution) -> bool:
@@ -136,6 +137,8 @@ def _rough_sizes(problem: Problem, job: Job) -> Floats:
 class Stiff(Posterior):
     """The row rule, for any problem without empty rows. Wide ones become partial sums, whose variables stay hidden."""
 
+    _factor: RowFactor
+
     def __init__(self, problem: Problem, job: Job) -> None:
         self._size, hidden = problem.A.shape[1], 0
         self._exact = not problem.variances.all()
@@ -148,7 +151,6 @@ class Stiff(Posterior):
             narrow.resize(len(order), len(order))
             pattern = canonical(_pattern(problem) + narrow)
             plan = plan_fronts(pattern, eliminate_in_order(pattern, order))
-        self._pattern = plan.pattern
         try:
             with np.errstate(all="ignore"):  # the checks are written so that NaN fails them
                 self._solve(problem, replace(job, plan=plan, wanted=None))
@@ -172,7 +174,7 @@ class Stiff(Posterior):
         self._factor, self.mean = solution.factor, solution.mean[::2].copy()
         self.residuals = solution.residuals
         if solved is not problem:
-            self.residuals = row_factor.residuals(problem.A, problem.z, solution.mean)[::2]
+            self.residuals = long_residual(problem.z, problem.A, solution.mean)[::2]
         if len(factor.dropped):
             require_agreement(problem, factor.dropped, self.mean, self.residuals, job)
 
@@ -208,6 +210,3 @@ class Stiff(Posterior):
 
     def draws(self, count: int, rng: np.random.Generator) -> Floats:
         return self._factor.colour(rng.standard_normal((count, len(self._factor.variances))))[:, : self._size]
-
-    def _selected_inverse(self) -> Floats:
-        return self._factor.selected_inverse()

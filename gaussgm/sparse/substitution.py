@@ -6,7 +6,7 @@ its parent, or is handed the solution so far. So subtrees share nothing.
 """
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.dense.blocks import add_multiple, dot
+from gaussgm.dense.blocks import add_multiple, dot, whole_lanes
 from gaussgm.dense.panels import solve_rows
 from gaussgm.runtime import LANES, inline, kernel, load, matrix_at, splat, store
 from gaussgm.sparse.fronts import Fronts, front_shape
@@ -44,7 +44,7 @@ def many(
 ) -> None:
     """With lanes across the vectors. A slot is rows of the arena."""
     source, target, offset = source[:, start:stop], target[:, start:stop], start % arena.shape[1]
-    work = arena[:, offset : offset + ((stop - start + LANES - 1) & -LANES)]
+    work = arena[:, offset : offset + whole_lanes(stop - start)]
     for step in range(end - begin):
         s = begin + step if forward else end - 1 - step
         width, height = front_shape(fronts, s)

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, run_numbers
-from gaussgm.core.checks import canonical, unit_diagonal
 from gaussgm.core.tolerances import MAGNIFICATION
+from gaussgm.dense import small
 from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.cholesky import Cholesky
 from gaussgm.sparse.plan import Plan
@@ -58,14 +58,9 @@ def pinned(J: Sparse, B: Sparse) -> tuple[Sparse, Ints, Floats]:
     return sparse.csr_array((values, J.indices, J.indptr), J.shape), chosen, diagonal[chosen]
 
 
-def _inverse_root(matrix: Floats) -> tuple[Floats, float, float]:
-    """R with R R' = inv(matrix); the log determinant; and the condition, free of units."""
-    scaled, scale = unit_diagonal((matrix + matrix.T) / 2)
-    values, vectors = np.linalg.eigh(scaled)
-    if not values.min(initial=1) > 0:
-        raise np.linalg.LinAlgError
-    logdet = float(np.log(values).sum() + 2 * np.log(scale).sum())
-    return vectors / np.sqrt(values) / scale[:, None], logdet, 1 / float(values.min(initial=1))
+def _inverse_root(matrix: Floats) -> Floats:
+    """R with R R' = inv(matrix)."""
+    return small.inverse_root(small.symmetric_part(matrix), "a correction", "it cannot be used").T
 
 
 class LowRank:
@@ -83,14 +78,15 @@ class LowRank:
         B.toarray(out=sides[:count])
         sides[np.arange(count, len(sides)), pins] = 1
         solved = factor.solve(sides)
-        self._R, first_logdet, self.condition = _inverse_root(np.diag(variances) + B @ solved[:count].T)
+        spread = np.diag(variances) + B @ solved[:count].T
+        self._R = _inverse_root(spread)
         self._V = self._R.T @ solved[:count]
         at_pins = solved[count:] - self._V[:, pins].T @ self._V
-        self._T, second_logdet, _ = _inverse_root(np.diag(1 / precisions) - at_pins[:, pins])
+        self._T = _inverse_root(np.diag(1 / precisions) - at_pins[:, pins])
         self._W = self._T.T @ at_pins
-        self.logdet = (
-            first_logdet + second_logdet + float(np.log(precisions).sum() - np.log(variances[variances > 0]).sum())
-        )
+        self.condition = float(np.linalg.norm(self._R.T * np.sqrt(spread.diagonal()), 2)) ** 2  # free of units
+        logdet = small.root_logdet(self._R) + small.root_logdet(self._T)
+        self.logdet = float(logdet + np.log(precisions).sum() - np.log(variances[variances > 0]).sum())
 
     def unpinned_condition(self, root_diagonal: Floats) -> float:
         """What taking out the pins adds to the condition of a unit-diagonal J, at most."""
@@ -154,11 +150,8 @@ def as_partial_sums(problem: Problem, wide: Bools, plan: Plan) -> tuple[Problem,
     rows = [link, np.arange(new), inner + 1, new + owner[last], new + entries.row[~long]]
     columns = [entries.col[long], sums, sums[inner], sums[last], entries.col[~long]]
     values = [entries.data[long], -np.ones(new), np.ones(len(inner)), np.ones(new - len(inner)), entries.data[~long]]
-    A = canonical(
-        sparse.csr_array(
-            (np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))), (new + count, size + new)
-        )
-    )
+    shape = new + count, size + new
+    A = patterns.from_entries(np.concatenate(values), np.concatenate(rows), np.concatenate(columns), shape)
 
     # A sum goes just before the front where its two neighbours' paths meet, which is the highest parent between them.
     meeting = np.maximum.reduceat(parent, front)

@@ -9,7 +9,7 @@ from scipy.sparse import csgraph
 
 import gaussgm as gm
 from benchmarks import gallery, stiff
-from gaussgm.sparse import posterior, row_factor
+from gaussgm.sparse import plan, row_factor
 
 
 def built(size, rows, potentials=()):
@@ -305,7 +305,7 @@ def test_init_reuses_a_plan_that_fits(monkeypatch, tight):
     earlier = gm.exact(stiff.surveyed_grid(8, 2, 1))
     f.remove_factor(f.factors[5])
     fresh = gm.exact(f)
-    monkeypatch.delattr(posterior, "analyse")
+    monkeypatch.delattr(plan, "analyse")
     again = gm.exact(f, init=earlier)
     assert_allclose([again.mean, again.var], [fresh.mean, fresh.var], rtol=1e-8, atol=1e-8)
     assert again.log_evidence == pytest.approx(fresh.log_evidence)
