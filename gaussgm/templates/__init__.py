@@ -1,35 +1,6 @@
 """Ready-made graphs and dynamical systems, and the graphs of a dynamical system."""
 
-from gaussgm.templates.chains import hmm, kalman, kalman_factors
-from gaussgm.templates.graphs import chain, cycle, diabetes, grid, random_precision
-from gaussgm.templates.systems import (
-    arima,
-    autoregressive,
-    constant_velocity,
-    continuous,
-    damped_cycle,
-    local_level,
-    local_linear_trend,
-    regression,
-    seasonal,
-)
+import lazy_loader
 
-__all__ = [
-    "arima",
-    "autoregressive",
-    "chain",
-    "constant_velocity",
-    "continuous",
-    "cycle",
-    "damped_cycle",
-    "diabetes",
-    "grid",
-    "hmm",
-    "kalman",
-    "kalman_factors",
-    "local_level",
-    "local_linear_trend",
-    "random_precision",
-    "regression",
-    "seasonal",
-]
+# Each name in __init__.pyi is imported at its first use, so that a small job starts at once.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -80,6 +80,12 @@ def test_a_change_anywhere_recompiles_and_leaves_no_stale_file(toy):
     assert [path.suffix for path in toy.files()] == [".nbc", ".nbi"]
 
 
+def test_kernels_of_modules_that_are_not_imported_stay_cached(toy):
+    (toy.root / "toy" / "later.py").write_text(KERNELS)
+    later = "from toy import later as kernels"
+    assert [toy.ask(later), toy.ask(), toy.ask(later)] == ["11 compiled", "11 compiled", "11 loaded"]
+
+
 SLOW_CALL = """
 import itertools, time, numba
 from numba.core import event
@@ -177,7 +183,7 @@ def test_a_kernel_knows_how_it_runs():
 
 def test_no_digest_depends_on_the_process():
     code = """
-        import gaussgm
+        from gaussgm import *
         from gaussgm.runtime import kernel
         from gaussgm.runtime.compiler.sources import Sources
         print(*[Sources(function).digest for function in kernel._functions])

@@ -26,7 +26,7 @@ class CacheFiles:
     """
 
     def __init__(self, folder: str, function: Any) -> None:
-        self._folder, self._stem = Path(folder), _stem(function)
+        self._folder, self._stem, self._source = Path(folder), _stem(function), Path(function.__code__.co_filename)
         self._prefix = f"{self._stem}.{function.__qualname__.rpartition('.')[2]}-{function.__code__.co_firstlineno}."
         self._tally = self._folder / f"{self._prefix}{_PYTHON[1:]}.nbt"
 
@@ -52,5 +52,7 @@ class CacheFiles:
     def delete_stale(self, kernels: Iterable[Any]) -> None:
         """Earlier versions of this kernel, and kernels that are no more. The folder serves one folder of source."""
         others = {_stem(function) for function in kernels} - {self._stem}
+        # Other modules may not be imported yet, so their kernels are unknown.
+        others |= {path.stem for path in self._source.parent.glob("*.py")} - {self._source.stem}
         live = (self._prefix, *(f"{stem}." for stem in others))
         _delete(path for path in self._in_folder() if not path.name.startswith(live))
