@@ -46,7 +46,7 @@ def judging(model: Information, original: Information) -> Iterator[None]:
         if isinstance(model.nodes, Partition):
             failure = definiteness.NotDefinite(model.nodes.original_rows[failure.rows], singular=failure.singular)
         if not (failure.singular and len(original.problem.z)):
-            raise in_labels(failure, original.nodes) from None
+            raise in_labels(failure, original) from None
     else:
         return
     # Summing the factors into J can make it singular. Only their own rows tell whether the model is.

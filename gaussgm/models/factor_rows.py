@@ -58,9 +58,10 @@ class FactorRows:
     batch: Batch
     groups: Mapping[Hashable, int] = field(default_factory=dict)
     constant: float = 0.0
+    semidefinite: bool = False  # as in `Problem`
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FactorRows, (self.nodes, self.names, self.batch, self.groups, self.constant)
+        return FactorRows, (self.nodes, self.names, self.batch, self.groups, self.constant, self.semidefinite)
 
     @cached_property
     def row_starts(self) -> Ints:
@@ -122,7 +123,8 @@ class FactorRows:
             potential = Potential(canonical(summing @ self.matrix), summing @ batch.targets, centre)
         said = batch.variances < np.inf
         A = self.matrix if said.all() else canonical(self.matrix[said])
-        return Problem(A, batch.targets[said], batch.variances[said], potential, self.constant + batch.constants.sum())
+        constant = self.constant + batch.constants.sum()
+        return Problem(A, batch.targets[said], batch.variances[said], potential, constant, self.semidefinite)
 
     def names_of_rows(self, rows: Ints) -> list[Hashable]:
         """The factors that hold these rows of `problem`."""

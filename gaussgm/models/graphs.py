@@ -20,7 +20,7 @@ from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.pairwise import PairwiseGraph
-from gaussgm.models.validity import solved_if_valid
+from gaussgm.models.validity import only_looks_indefinite, solved_if_valid
 from gaussgm.sparse.mild import Mild
 from gaussgm.sparse.problem import Potential
 
@@ -194,7 +194,10 @@ class GaussianGraph(PairwiseGraph):
             array([[1.5]])
         """
         model = self._snapshot()
-        return self._of(operations.marginalised(model, model.nodes.positions(keep, "keep")))
+        left = operations.marginalised(model, model.nodes.positions(keep, "keep"))
+        if only_looks_indefinite(left, model):
+            left = replace(left, source=left.problem._replace(semidefinite=True))
+        return self._of(left)
 
     def observe(
         self, terms: Terms, y: ArrayLike, *, cov: MatrixLike | None = None, precision: MatrixLike | None = None
@@ -262,4 +265,5 @@ class FactorGraph(FactorBuilder):
             NotPositiveDefiniteError: If these variables would not determine the others, even if they were known.
         """
         factors = self._rows()
-        return self._of(factor_operations.marginalised(factors, factors.nodes.positions(keep, "keep")))
+        left = factor_operations.marginalised(factors, factors.nodes.positions(keep, "keep"))
+        return self._of(replace(left, semidefinite=only_looks_indefinite(left, factors)))

@@ -1,6 +1,7 @@
 """Solving a model, with failures reported in the user's labels."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,7 +9,6 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
 from gaussgm.models.information import Information, Posed
-from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import solving
 from gaussgm.sparse.constraints import Contradiction
 from gaussgm.sparse.definiteness import NotDefinite
@@ -16,10 +16,13 @@ from gaussgm.sparse.plan import Job
 from gaussgm.sparse.posterior import Posterior
 from gaussgm.sparse.stiff import OutOfReach
 
+# A marginal with up to this many rows costs little to solve, beside making it.
+CHECKED_ROWS = 10_000
 
-def in_labels(failure: NotDefinite, nodes: Nodes) -> NotPositiveDefiniteError:
-    labels = nodes.labels_at(np.unique(nodes.owner[failure.rows]))
-    if failure.singular:
+
+def in_labels(failure: NotDefinite, model: Posed) -> NotPositiveDefiniteError:
+    labels = model.nodes.labels_at(np.unique(model.nodes.owner[failure.rows]))
+    if failure.singular or model.problem.semidefinite:
         cause = f"J is singular: nothing determines {checks.listing(labels)}. Add a prior or a measurement that does"
     else:
         cause = (
@@ -49,7 +52,7 @@ def solved(model: Posed, job: Job | None = None) -> Posterior:
     try:
         posterior = solving.solve(model.problem, job, model.J if isinstance(model, Information) else None)
     except NotDefinite as failure:
-        raise in_labels(failure, model.nodes) from None
+        raise in_labels(failure, model) from None
     except Contradiction as failure:
         raise contradiction(model.names_of_rows(failure.rows)) from None
     except OutOfReach:
@@ -67,3 +70,24 @@ def solved_if_valid(model: Posed) -> Posterior | None:
         return solved(model, Job(progress=False))
     except GaussGMError:
         return None
+
+
+def _failure(model: Posed) -> NotDefinite | None:
+    try:
+        with suppress(Contradiction, OutOfReach, ModelError):
+            solving.solve(model.problem, Job(progress=False))
+    except NotDefinite as failure:
+        return failure
+    return None
+
+
+def only_looks_indefinite(marginal: Posed, whole: Posed) -> bool:
+    """Whether it is the marginal of a singular model, which it no longer shows.
+
+    It has the rounding of all that was eliminated, and that may be far larger than its own entries.
+    """
+    if marginal.nodes.size > CHECKED_ROWS or marginal.problem.potential is None:
+        return False
+    if (failure := _failure(marginal)) is None or failure.singular:
+        return False
+    return whole.problem.semidefinite or ((failure := _failure(whole)) is not None and failure.singular)

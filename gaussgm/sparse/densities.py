@@ -90,7 +90,9 @@ def restricted(problem: Problem, columns: Ints, x: Floats) -> Problem:
         potential, value = recentred(potential, held)
         potential = Potential(patterns.submatrix(potential.J, columns), potential.h[columns], held[columns])
         constant += value
-    return Problem(canonical(A[live]), z[live], problem.variances[live], potential, float(constant))
+    return Problem(
+        canonical(A[live]), z[live], problem.variances[live], potential, float(constant), problem.semidefinite
+    )
 
 
 def with_rows(problem: Problem, rows: Ints) -> Problem:
@@ -114,9 +116,8 @@ def product(first: Problem, second: Problem) -> Problem:
     if first.potential and second.potential:
         centre = np.where(first.potential.centre != 0, first.potential.centre, second.potential.centre)
         (one, log_one), (other, log_other) = recentred(first.potential, centre), recentred(second.potential, centre)
-        potential, constant = (
-            Potential(canonical(one.J + other.J), one.h + other.h, centre),
-            constant + log_one + log_other,
-        )
+        potential = Potential(canonical(one.J + other.J), one.h + other.h, centre)
+        constant += log_one + log_other
     A = canonical(sparse.vstack([first.A, second.A], format="csr"))
-    return Problem(A, np.append(first.z, second.z), np.append(first.variances, second.variances), potential, constant)
+    z, variances = np.append(first.z, second.z), np.append(first.variances, second.variances)
+    return Problem(A, z, variances, potential, constant, first.semidefinite and second.potential is None)

@@ -16,7 +16,8 @@ class Potential(NamedTuple):
 class Problem(NamedTuple):
     """exp(constant) * potential(x) * the product over rows k of the density N(z_k; A_k x, variances_k).
 
-    A is canonical. Variances are finite, and 0 makes a row exact.
+    A is canonical. Variances are finite, and 0 makes a row exact. `semidefinite` says that J is known to be so,
+    whatever rounding has made of its entries.
     """
 
     A: Sparse
@@ -24,3 +25,4 @@ class Problem(NamedTuple):
     variances: Floats
     potential: Potential | None = None
     constant: float = 0.0
+    semidefinite: bool = False

@@ -110,8 +110,25 @@ def test_what_nothing_determined_is_not_determined_by_marginalising(keep, seed):
         with pytest.raises(gm.NotPositiveDefiniteError, match="singular"):
             gm.exact(kept)
     kept = plain.to_factors().marginal(keep)  # its nodes' own potentials are untouched, and cancel only in `exact`
-    with pytest.raises(gm.NotPositiveDefiniteError):
+    with pytest.raises(gm.NotPositiveDefiniteError, match="singular"):
         gm.exact(kept)
+
+
+@pytest.mark.parametrize("keep", [[0, 29], [3, 4], [2, 11, 12, 25]])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_marginal_is_singular_or_indefinite_as_the_whole_is(keep, seed):
+    rng = np.random.default_rng(seed)
+    bends = np.diff(np.eye(30), 2, axis=0) * 10 ** rng.uniform(-1, 1, (28, 1)) * 10 ** rng.uniform(-3, 3, 30)
+    singular = bends.T @ bends
+    indefinite = singular.copy()
+    indefinite[keep[0], keep[0]] *= 0.999
+    for J, truth in ((singular, "J is singular"), (indefinite, "J is indefinite")):
+        graph = gm.GaussianGraph.from_information(0, J)
+        kept, factors = graph.marginal(keep), graph.to_factors().marginal(keep)
+        for model in (kept, factors, factors.to_graph(), kept.marginal(keep[::-1])):
+            for engine in (gm.exact, gm.gabp):
+                with pytest.raises(gm.NotPositiveDefiniteError, match=truth):
+                    engine(model)
 
 
 def test_part_of_a_large_sparse_prior_goes():
