@@ -1,6 +1,5 @@
 """A Markov graph in a saved file."""
 
-import zlib
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,6 @@ from gaussgm.sparse.problem import Potential, Problem
 DENSE_ROWS = 20
 
 
-def _checksum(model: Information) -> int:
-    upper = sparse.triu(model.J, format="coo")
-    return zlib.crc32(np.concatenate([model.h + 0.0, upper.row, upper.col, upper.data]).astype("<f8").tobytes())
-
-
 def _encode_source(source: Problem) -> dict[str, Any]:
     document = {"A": sparse_entries(source.A), "z": source.z, "variances": source.variances}
     if (potential := source.potential) is not None:
@@ -37,7 +31,7 @@ def _encode_source(source: Problem) -> dict[str, Any]:
 def _decode_source(document: Any, model: Information) -> Problem | None:
     """If someone has edited h or J, those are the model, and what they were made from no longer counts."""
     fields(document, "source", ("A", "z", "variances", "constant", "checksum"), ("potential",))
-    if checks.as_number(document["checksum"], "checksum") != _checksum(model):
+    if checks.as_number(document["checksum"], "checksum") != model.checksum():
         return None
     size, z, potential = model.nodes.size, vector(document["z"], "z"), None
     variances = vector(document["variances"], "variances", len(z))
@@ -63,7 +57,7 @@ def encode(graph: GaussianGraph) -> dict[str, Any]:
     if len(graph._added_edges):
         document["edge_order"] = graph._added_edges.ravel()
     if model.source is not None:
-        document["source"] = _encode_source(model.source) | {"checksum": _checksum(model)}
+        document["source"] = _encode_source(model.source) | {"checksum": model.checksum()}
     return document
 
 

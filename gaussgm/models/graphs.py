@@ -13,7 +13,7 @@ from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import align, index_labels
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.dense import small
-from gaussgm.models import factor_operations, measurements, operations, priors, tables
+from gaussgm.models import carried, factor_operations, measurements, operations, priors, tables
 from gaussgm.models.batches import EMPTY, Batch, pairwise_batch, sparse_batch
 from gaussgm.models.factor_builder import FactorBuilder
 from gaussgm.models.factor_rows import FactorRows
@@ -161,7 +161,7 @@ class GaussianGraph(PairwiseGraph):
             if rows not in ends or (u != v and ends[0] == ends[1]):
                 raise ModelError(f'the edge ({u!r}, {v!r}) has "rows" {rows!r}; expected one of its two nodes')
             graph.add_edge(*((u, v) if rows == ends[0] else (v, u)), J=data["J"])
-        return graph
+        return cls._of(carried.restored(graph._snapshot(), G), graph._added_edges)
 
     def to_factors(self) -> "FactorGraph":
         """The same model as a `FactorGraph`, with potentials named ("node", label) and ("edge", u, v).

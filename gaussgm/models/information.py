@@ -1,11 +1,13 @@
 """What every engine reads: an immutable snapshot of a model, as flat arrays."""
 
+import zlib
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from gaussgm.core.arrays import Floats, Ints, Sparse
 from gaussgm.core.checks import listing
@@ -60,6 +62,11 @@ class Information:
     def names_of_rows(self, rows: Ints) -> list[Hashable]:
         """A Markov graph has no factors to name."""
         return []
+
+    def checksum(self) -> int:
+        """Of h and J. Saved files hold it, so it must never change."""
+        upper = sparse.triu(self.J, format="coo")
+        return zlib.crc32(np.concatenate([self.h + 0.0, upper.row, upper.col, upper.data]).astype("<f8").tobytes())
 
     def gradient(self, x: Floats) -> Floats:
         """h - J x."""

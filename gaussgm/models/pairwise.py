@@ -11,7 +11,7 @@ from gaussgm.core.arrays import Floats, Ints, Sparse, block_entries, read_only
 from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import align, require_hashable
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike
-from gaussgm.models import operations
+from gaussgm.models import carried, operations
 from gaussgm.models.information import SNAPSHOT_LOCK, Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
@@ -190,6 +190,9 @@ class PairwiseGraph:
 
         An edge with an array also has "rows", the node that the block's rows belong to. Relabelling leaves attributes
         as they were, so the edge repeats that label as "rows_key", and each node has its own as "key".
+
+        If this graph was made from factors or moments, the graph attributes "source" and "checksum" and each node's
+        "position" hold its constant and the digits that h and J lose. They are ignored once h or J is edited.
         """
         import networkx
 
@@ -198,16 +201,15 @@ class PairwiseGraph:
         if nodes.all_scalar:
             values = zip(nodes.labels, model.h.tolist(), model.diagonal.tolist())
             G.add_nodes_from((label, {"h": h, "J": J}) for label, h, J in values)
-            G.add_weighted_edges_from(
-                zip(nodes.labels_at(upper.row), nodes.labels_at(upper.col), upper.data.tolist()), "J"
-            )
-            return G
-        for i, label in enumerate(nodes.labels):
-            G.add_node(label, h=model.h[nodes.span(i)].copy(), J=nodes.block(model.node_blocks, i).copy(), key=label)
-        for i, j in zip(upper.row.tolist(), upper.col.tolist()):
-            G.add_edge(
-                nodes.labels[i], nodes.labels[j], J=model.block(i, j), rows=nodes.labels[i], rows_key=nodes.labels[i]
-            )
+            ends = nodes.labels_at(upper.row), nodes.labels_at(upper.col)
+            G.add_weighted_edges_from(zip(*ends, upper.data.tolist()), "J")
+        else:
+            for i, label in enumerate(nodes.labels):
+                G.add_node(label, h=model.h[nodes.span(i)].copy(), J=model.block(i, i), key=label)
+            for i, j in zip(upper.row.tolist(), upper.col.tolist()):
+                first = nodes.labels[i]
+                G.add_edge(first, nodes.labels[j], J=model.block(i, j), rows=first, rows_key=first)
+        carried.attach(G, model)
         return G
 
     def is_separated(self, a: Label | Labels, b: Label | Labels, given: Label | Labels = ()) -> bool:

@@ -186,6 +186,51 @@ def test_networkx_both_ways():
         GaussianGraph.from_networkx(nx.path_graph(2))
 
 
+def far_chain(dim):
+    """Its means are 1.7e9 + 0..5, its variances about 1 and its evidence 1. h and J hold none of that."""
+    factors = gm.FactorGraph()
+    factors.add_variables(range(6), dim)
+    factors.add_prior(0, 1.7e9, cov=1)
+    for t in range(5):
+        factors.add_measurement({t: -1, t + 1: 1}, np.ones(dim), cov=1e-12 * (t + 1))
+    return factors.to_graph()
+
+
+def through_graphml(G):
+    return nx.parse_graphml("".join(nx.generate_graphml(G)), node_type=int)
+
+
+@pytest.mark.parametrize(("dim", "trip"), [(1, through_graphml), (1, nx.Graph), (2, nx.Graph)])
+def test_networkx_carries_the_constant_and_the_digits(dim, trip):
+    G, shuffled = far_chain(dim).to_networkx(), nx.Graph()
+    shuffled.add_nodes_from([3, 5, 0, 1, 4, 2])
+    shuffled.update(G)
+    result = gm.exact(GaussianGraph.from_networkx(nx.relabel_nodes(trip(shuffled), "abcdef".__getitem__)))
+    assert list(result) == list("dfabec")
+    assert_allclose(result.mean - 1.7e9, np.repeat([3, 5, 0, 1, 4, 2], dim), atol=1e-6)
+    assert_allclose(result.var, 1, rtol=1e-9)
+    assert abs(result.log_evidence) < 1e-6
+
+
+def test_networkx_carries_a_potential_about_its_centre():
+    mean, cov = 5e9 + np.arange(3), 1e-4 * np.linalg.inv(J3)
+    G = nx.Graph()
+    G.add_nodes_from([2, 0, 1])
+    G.update(GaussianGraph.from_moments(mean, cov).to_networkx())
+    assert_array_equal(gm.exact(GaussianGraph.from_networkx(G)).mean, mean[[2, 0, 1]])
+
+
+def test_an_edited_networkx_graph_is_its_h_and_J():
+    original = GaussianGraph.from_moments([1, 2, 3], np.linalg.inv(J3))
+    pulled, grown, cut = (original.to_networkx() for _ in range(3))
+    pulled.nodes[1]["h"] += 1
+    grown.add_node(3, h=4, J=2)
+    cut.remove_node(0)
+    for G in (pulled, grown, cut):
+        graph = GaussianGraph.from_networkx(G)
+        assert_allclose(gm.exact(graph).mean, np.linalg.solve(graph.J.toarray(), [G.nodes[n]["h"] for n in G]))
+
+
 def test_graph_templates():
     assert_allclose(templates.cycle(4, 0.3).partial_correlations().toarray()[0], [1, 0.3, 0, 0.3])
     grid = templates.grid((2, 3), 0.2, h=[[1, 2, 3], [4, 5, 6]])
