@@ -12,6 +12,7 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
+from gaussgm.kalman import volume
 from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, multiply, part, set_part, stride
 from gaussgm.kalman.weighted import (
     Stack,
@@ -67,8 +68,7 @@ class Belief(NamedTuple):
 
     sources: Stack  # d of them between steps
     shadows: Floats  # (SHADOWS * diffuse states, d): those of source j start at row SHADOWS * j
-    influence: Floats  # (diffuse states, d): of each, on the present state, before any observation
-    spanned: Floats  # an orthonormal basis of the determining readings, as functions of the diffuse states
+    prior: Stack  # a term for each diffuse state, as in `volume`. The first have been determined.
     pivots: Ints
 
 
@@ -76,10 +76,10 @@ class Belief(NamedTuple):
 def take_belief(memory: Memory, at: int, d: int, diffuse: int, sides: int) -> tuple[Belief, int]:
     sources, at = take_stack(memory, at, 2 * d, d, sides)
     shadows, at = take(memory, at, SHADOWS * diffuse, d)
-    influence, at = take(memory, at, diffuse, d)
-    spanned, at = take(memory, at, diffuse, diffuse)
+    prior, at = take_stack(memory, at, diffuse, d, 0)
+    prior = Stack(prior.vectors, prior.sides, prior.weights, prior.sizes, prior.leads, prior.keys, sources.units)
     pivots, at = take_indices(memory, at, d)
-    return Belief(sources, shadows, influence, spanned, pivots), at
+    return Belief(sources, shadows, prior, pivots), at
 
 
 @inline
@@ -103,9 +103,6 @@ def move_shadows(belief: Belief, tally: Fields, A: Floats, error: Floats, before
     """Before the sources move: shadow = A shadow + (the rounding in A) source. The last two are d x d scratch."""
     free = tally["free"]
     d, vectors = len(A), matrix_at(belief.sources.vectors, 0, free, len(A))
-    old = matrix_at(before, 0, len(belief.influence), d)
-    assign(old, belief.influence)
-    multiply(belief.influence, old, A.T, 1.0, 0.0)
     for s in range(SHADOWS):
         for i in range(d):
             exact = is_copy(A[i])
@@ -201,7 +198,7 @@ def separate(belief: Belief, tally: Fields, count: int) -> None:
                     subtract(belief, j, a, pivot)
         for j in range(tally["free"], count):
             if sources.vectors[j, i] != 0.0:
-                rotate(sources, p, j, sources.vectors[j, i], True)
+                rotate(sources, p, j, sources.vectors[j, i], True, CANCELLED)
         p += 1
     shorten_shadows(belief, tally["free"])
 
@@ -229,18 +226,8 @@ def shadow_of(belief: Belief, j: int, row: Floats) -> float:
 
 @helper
 def span(belief: Belief, tally: Fields, row: Floats) -> None:
-    """Count a determining reading in the volume that they span, by Gram and Schmidt's method, done twice."""
-    basis, known, size = belief.spanned, tally["determined"], 0.0
-    new = basis[known]
-    for k in range(len(basis)):
-        new[k] = dot(belief.influence[k], row)
-    for turn in range(2 * known):
-        add_scaled(new, -dot(basis[turn % known], new), basis[turn % known])
-    for k in range(len(basis)):
-        size = math.hypot(size, new[k])
-    for k in range(len(basis)):
-        new[k] /= size
-    tally["log_volume"] += math.log(size) if size > 0.0 else math.nan
+    """Count a determining reading in the volume that they span."""
+    tally["log_volume"] += volume.determine(belief.prior, tally["determined"], row)
     tally["determined"] += 1
-    if tally["determined"] == len(basis):  # the same number, with less rounding
+    if tally["determined"] == len(belief.prior.keys) - 1:  # the same number, with less rounding
         tally["log_volume"] = tally["log_stretch"]

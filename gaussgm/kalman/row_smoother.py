@@ -263,7 +263,7 @@ def smooth_rows(
                 row_steps.blur(rows, cursor["rows"], entry(parts.shift, t, sets, d), motion.noise)
                 assign(work.blurred, rows.vectors)
                 assign(motion.matrix, entry(parts.transition, t, d, d))
-                transform(rows, cursor["rows"], motion.matrix, motion.before)
+                transform(rows, 0, cursor["rows"], motion.matrix, motion.before)
             aim(work.readings, parts, t, now, units)
             read(work.readings, parts, t, now)
             _load(work.belief, tally, means, root, weights[place], free.sources[min(t, len(free.counts) - 1), series])

@@ -13,12 +13,14 @@ import math
 from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
-from gaussgm.kalman import diffuse
+from gaussgm.core.tolerances import CANCELLED, EPSILON
+from gaussgm.kalman import diffuse, volume
 from gaussgm.kalman.diffuse import BLURRED, CLEAR, SHADOWS, Belief
 from gaussgm.kalman.readings import Readings, aim, read
 from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, transpose
 from gaussgm.kalman.weighted import (
+    EXACT_CANCELLED,
+    NOISY_CANCELLED,
     Factor,
     Stack,
     compress,
@@ -35,12 +37,11 @@ from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
     helper,
     inline,
+    matrix_at,
 )
 
 FINE, IMPOSSIBLE, OVERFLOW = range(3)
 
-# A row with no noise would believe any lead, however small, so it is allowed the rounding of many steps.
-EXACT_CANCELLED = 64 * CANCELLED
 # Real leads shrink from one direction to the next, as the terms of a Taylor series do. If the last is within this
 # factor of rounding, the next may be under it.
 GAP = 1e5
@@ -141,7 +142,7 @@ def predict(belief: Belief, tally: Fields, A: Floats, shift: Floats, motion: Mot
     if tally["free"]:
         diffuse.move_shadows(belief, tally, A, motion.matrix, motion.before)
     transpose(motion.matrix, A)
-    transform(sources, d, motion.matrix, motion.before)
+    transform(sources, 0, d, motion.matrix, motion.before)
     assign(motion.shift[:sets], shift)
     for i in range(d):
         mean, terms = shift[0, i], abs(shift[0, i])
@@ -159,6 +160,9 @@ def predict(belief: Belief, tally: Fields, A: Floats, shift: Floats, motion: Mot
             put(sources, count, motion.noise.vectors[i], motion.noise.variances[i])
             count += 1
     tidy(belief, tally, count, motion.shift)
+    if tally["free"]:
+        free = matrix_at(sources.vectors, 0, tally["free"], d)
+        volume.move(belief.prior, tally["determined"], A, free, belief.pivots, motion.matrix, motion.before)
 
 
 @inline
@@ -237,7 +241,7 @@ def condition(
     """
     sources, d, free = belief.sources, len(row), tally["free"]
     last = len(sources.weights) - 1
-    _find_leads(sources, d, row, 2 * ROUNDING if variance > 0.0 else EXACT_CANCELLED)
+    _find_leads(sources, d, row, NOISY_CANCELLED if variance > 0.0 else EXACT_CANCELLED)
     chosen = _choose_free(belief, free, row, precision if may_determine else math.inf) if free else -1
     if free:
         tally["doubtful"] = free > (chosen >= 0) and _is_doubtful(belief, free, chosen, row, variance)
@@ -246,7 +250,7 @@ def condition(
     sources.weights[last] = variance
     for c in range(len(errors)):
         sources.sides[last, c] = -errors[c]
-    gather(sources, d, True)
+    gather(sources, d, True, NOISY_CANCELLED if variance > 0.0 else CANCELLED)
     for c in range(len(errors)):
         errors[c] = -sources.sides[last, c]
     if free:
@@ -367,9 +371,9 @@ def blur(rows: Stack, count: int, shift: Floats, noise: Factor) -> None:
         fill(rows.sizes[j], 0.0)
     for i in range(d):
         if noise.variances[i] > 0.0:
-            _find_leads(rows, count, noise.vectors[i], 2 * ROUNDING)
+            _find_leads(rows, count, noise.vectors[i], NOISY_CANCELLED)
             fill(rows.vectors[last], 0.0)
             fill(rows.sides[last], 0.0)
             fill(rows.sizes[last], 0.0)
             rows.weights[last] = 1.0 / noise.variances[i]
-            gather(rows, count, False)
+            gather(rows, count, False, CANCELLED)

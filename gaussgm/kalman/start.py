@@ -57,7 +57,8 @@ def load_start(belief: Belief, tally: Fields, start: tuple[Floats, Floats, Float
     tally["determined"] = tally["count"] = tally["blurred"] = tally["lost"] = 0
     tally["squares"] = tally["log_det"] = tally["log_stretch"] = tally["log_volume"] = 0.0
     for j in range(free):
-        assign(belief.influence[j], flat[j, 0])
+        put(belief.prior, j, flat[j, 0], 1.0)
+        belief.prior.keys[j] = 0.0
         assign(belief.shadows[SHADOWS * j : SHADOWS * (j + 1)], flat[j, 1:])
         put(sources, j, flat[j, 0], math.inf)
     tally["free"], tally["clarity"] = free, 1.0

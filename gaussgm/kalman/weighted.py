@@ -35,6 +35,10 @@ LIGHTEST, HEAVIEST = 1e-300, 1e300
 CLASS_WIDTH = 16.0
 # A pivot passes on at most this many times its own rounding. One that is mostly rounding would wipe out other terms.
 INHERITED = 64.0
+# What one product or rotation leaves of a zero. Beside a noisy reading, anything larger is real, and moves the mean.
+NOISY_CANCELLED = 2 * ROUNDING
+# A row with no noise would believe any lead, however small, so it is allowed the rounding of many steps.
+EXACT_CANCELLED = 64 * CANCELLED
 
 
 class Stack(NamedTuple):
@@ -111,13 +115,14 @@ def swap(stack: Stack, j: int, k: int) -> None:
 
 
 @inline
-def rotate(stack: Stack, p: int, j: int, a: float, sources: bool) -> None:
+def rotate(stack: Stack, p: int, j: int, a: float, sources: bool, tolerance: float) -> None:
     """The row rule on term p, whose lead is 1, and term j, whose lead is a and becomes 0. Their sum does not change.
 
         t = w_p + a^2 w_j,   c = w_p / t,   g = a w_j / t
         v_p, v_j = c v_p + g v_j, v_j - a v_p;   w_p, w_j = t, c w_j
 
     The sides of rows go as their vectors do. Those of sources go the other way: s_p + a s_j, and c s_j - g s_p.
+    An entry of v_j becomes 0 if it is within `tolerance` of its terms.
     """
     vectors, sides, weights, sizes = stack.vectors, stack.sides, stack.weights, stack.sizes
     held, c, g = weights[p], 1.0, 0.0
@@ -131,7 +136,7 @@ def rotate(stack: Stack, p: int, j: int, a: float, sources: bool) -> None:
         u, v = part(vectors, p, i), part(vectors, j, i)
         size = largest(part(sizes, j, i), largest(magnitudes(u), part(sizes, p, i)) * abs(a))
         set_part(vectors, p, i, u * c + v * g)
-        set_part(vectors, j, i, zero_within(v - u * a, size * CANCELLED))
+        set_part(vectors, j, i, zero_within(v - u * a, size * tolerance))
         set_part(sizes, j, i, size)
     into_p, from_j, from_p, into_j = (1.0, a, g, c) if sources else (c, g, a, 1.0)
     for i in range(0, sides.shape[1], stride(sides.shape[1])):
@@ -141,7 +146,7 @@ def rotate(stack: Stack, p: int, j: int, a: float, sources: bool) -> None:
 
 
 @helper
-def gather(stack: Stack, count: int, sources: bool) -> None:
+def gather(stack: Stack, count: int, sources: bool, tolerance: float) -> None:
     """Rotate the `leads` of the first terms into the last, in order of `keys`: the lead over the vector's length.
 
     In that order, what is taken from a vector is never much longer than the vector itself.
@@ -153,7 +158,7 @@ def gather(stack: Stack, count: int, sources: bool) -> None:
         bound, best = best / CLASS_WIDTH, 0.0
         for j in range(count):
             if keys[j] >= bound and keys[j] > 0.0:
-                rotate(stack, last, j, stack.leads[j], sources)
+                rotate(stack, last, j, stack.leads[j], sources, tolerance)
                 keys[j] = 0.0
             best = keys[j] if keys[j] > best else best
 
@@ -172,6 +177,14 @@ def normalise(stack: Stack, p: int, i: int, sources: bool) -> None:
         stack.sides[p, k] *= scale
 
 
+@helper
+def largest_entry(stack: Stack, j: int) -> int:
+    vector, units, i = stack.vectors[j], stack.units, 0
+    for k in range(len(units)):
+        i = k if abs(vector[k]) * units[k] > abs(vector[i]) * units[i] else i
+    return i
+
+
 @inline
 def _key(stack: Stack, j: int) -> float:
     return math.sqrt(min(max(stack.weights[j], LIGHTEST), HEAVIEST)) * length(stack.vectors[j], stack.units)
@@ -188,18 +201,17 @@ def compress(stack: Stack, first: int, count: int, pivots: Ints, sources: bool) 
     for j in range(first, count):
         keys[j] = _key(stack, j)
     for p in range(first, min(count, d)):
-        heaviest, i = p, 0
+        heaviest = p
         for j in range(p + 1, count):
             heaviest = j if keys[j] > keys[heaviest] else heaviest
         if keys[heaviest] == 0.0:
             return p
         swap(stack, p, heaviest)
-        for k in range(d):
-            i = k if abs(vectors[p, k]) * stack.units[k] > abs(vectors[p, i]) * stack.units[i] else i
+        i = largest_entry(stack, p)
         normalise(stack, p, i, sources)
         for j in range(p + 1, count):
             if vectors[j, i] != 0.0:
-                rotate(stack, p, j, vectors[j, i], sources)
+                rotate(stack, p, j, vectors[j, i], sources, CANCELLED)
                 vectors[p, i], vectors[j, i] = 1.0, 0.0
                 keys[j] = _key(stack, j)
         pivots[p], stack.weights[p] = i, 0.0 if stack.weights[p] < LIGHTEST else stack.weights[p]
@@ -207,10 +219,10 @@ def compress(stack: Stack, first: int, count: int, pivots: Ints, sources: bool) 
 
 
 @helper
-def transform(stack: Stack, count: int, matrix: Floats, before: Floats) -> None:
-    """Multiply the first vectors by `matrix`, on the right. That and `before`, both d x d, are overwritten."""
-    d = len(matrix)
-    vectors, sizes = matrix_at(stack.vectors, 0, count, d), matrix_at(stack.sizes, 0, count, d)
+def transform(stack: Stack, first: int, end: int, matrix: Floats, before: Floats) -> None:
+    """Multiply vectors first..end by `matrix`, on the right. That and `before`, both d x d, are overwritten."""
+    d, count = len(matrix), end - first
+    vectors, sizes = matrix_at(stack.vectors, first * d, count, d), matrix_at(stack.sizes, first * d, count, d)
     old = matrix_at(before, 0, count, d)
     assign(old, vectors)
     multiply(vectors, old, matrix, 1.0, 0.0)

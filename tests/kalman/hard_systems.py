@@ -84,6 +84,28 @@ def hard_system(seed):
     return keywords, np.where(seen, y * sensors, np.nan)
 
 
+def partly_determined(seed):
+    """A sum of parts that last or fade, of which one is there twice or is never seen, after a gap."""
+    rng = np.random.default_rng(seed)
+
+    def part():
+        angle, rate = 2 * np.pi / rng.choice([5.31, 7.17, 12.43]), rng.choice([1, 1, 0.9, 0.4])
+        cycle = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        return np.array([[[rate]], [[1, 1], [0, rate]], rate * cycle, [[rate, 1], [0, 0]]][rng.integers(4)], float)
+
+    parts = [part() for _ in range(rng.integers(2, 4))]
+    rows = [np.eye(len(A))[0] * rng.uniform(0.5, 2) for A in parts]
+    if rng.random() < 0.6:
+        parts, rows = [*parts, parts[0]], [*rows, rows[0]]
+    else:
+        rows[0] = 0 * rows[0]
+    A, C = block_diag(*parts), np.concatenate(rows)
+    units = 2.0 ** (rng.integers(-25, 26, len(A)) * rng.integers(2))
+    y = np.insert(rng.standard_normal(20), [rng.choice([0, 0, 1, 2])] * rng.integers(20, 120), np.nan)
+    keywords = {"transition": A * (units[:, None] / units), "observation": C / units, "process_cov": np.diag(units**2)}
+    return keywords | {"observation_cov": np.eye(1), "initial_cov": "diffuse"}, y[:, None]
+
+
 def reference(keywords, y):
     """A flat prior must stay vague after a stable system has shrunk it over a long gap."""
     if np.isnan(y).sum() < 20 or not (

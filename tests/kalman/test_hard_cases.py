@@ -38,13 +38,23 @@ def test_seeded_hard_systems():
     """An answer may miss only if one ulp in the input moves the truth as far, or if it says that rank is undecided."""
     outcomes = collections.defaultdict(list)
     with compiling_everything():
-        for seed in [*range(SYSTEMS), 260, 797, 869]:
+        for seed in [*range(SYSTEMS), 260, 678, 797, 869, 1162]:
             keywords, y = hard_systems.hard_system(seed)
             outcomes[hard_systems.outcome(keywords, y)].append(seed)
     print({kind: len(set(seeds)) for kind, seeds in outcomes.items()})
     assert not outcomes["wrong"]
     assert len(outcomes["undecided"]) <= SYSTEMS / 100
     assert len(outcomes["right"]) >= 0.9 * SYSTEMS
+
+
+@pytest.mark.parametrize("seed", [3, 4, 7, 10, 36, 62])
+def test_the_likelihood_of_a_start_that_is_partly_determined_after_a_gap(seed):
+    """Its modes fade at different rates, so the determining readings are almost alike as functions of the start."""
+    keywords, y = hard_systems.partly_determined(seed)
+    found = gm.kalman_filter(gm.LinearDynamicalSystem(**keywords), y)
+    assert np.isinf(found.var[-1]).any()
+    truth = hard_systems.reference(keywords | {"smooth": False}, y)
+    assert found.log_likelihood == pytest.approx(truth.log_likelihood, abs=1e-9)
 
 
 def test_a_regression_on_harmonics(mode, rng):
