@@ -3,9 +3,7 @@
 import json
 import math
 import zipfile
-import zlib
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,18 +14,6 @@ from gaussgm.files.source import MAX_ARRAY_BYTES, parse_json
 
 # The most that deflate can shrink anything.
 MAX_COMPRESSION = 1032
-DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    ValueError,
-    NotImplementedError,
-    RuntimeError,
-    OSError,
-    SyntaxError,
-    TokenError,
-    TypeError,
-)
 
 
 def write(document: dict[str, Any], file: BinaryIO) -> None:
@@ -63,7 +49,7 @@ def is_saved_model(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return "document.npy" in archive.namelist()
-    except DAMAGE:
+    except Exception:
         return True
 
 
@@ -82,6 +68,8 @@ def read(path: Path) -> tuple[Any, int]:
                 )
             arrays = {info.filename.removesuffix(".npy"): _member(archive, info) for info in archive.infolist()}
             text = arrays.pop("document").tobytes().decode()
-        except DAMAGE as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # on a damaged file zipfile and NumPy raise all sorts
             raise ModelError(f"not a usable .npz model: {error}") from None
     return parse_json(text, arrays), size

@@ -16,25 +16,14 @@ from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
 
-SHARED = ("names", "heights", "constants", "scope_sizes", "scopes", "widths", "targets", "columns", "values")
+# The keys that hold the field of `Batch` with the same name.
+ARRAYS = ("heights", "constants", "scope_sizes", "scopes", "widths", "targets", "columns", "values")
+SINCE_VERSION_2 = ("variances", "centres")
 
 
 def encode(rows: FactorRows) -> dict[str, Any]:
-    batch = rows.batch
-    return {
-        "names": label_codec.encode_all(list(rows.names)),
-        "potentials": batch.kinds == Kind.POTENTIAL,
-        "heights": batch.heights,
-        "constants": batch.constants,
-        "scope_sizes": batch.scope_sizes,
-        "scopes": batch.scopes,
-        "widths": batch.widths,
-        "targets": batch.targets,
-        "variances": batch.variances,
-        "centres": batch.centres,
-        "columns": batch.columns,
-        "values": batch.values,
-    }
+    document = {"names": label_codec.encode_all(list(rows.names)), "potentials": rows.batch.kinds == Kind.POTENTIAL}
+    return document | {key: getattr(rows.batch, key) for key in ARRAYS + SINCE_VERSION_2}
 
 
 def _require_consistent(nodes: Nodes, batch: Batch, potentials: Bools) -> None:
@@ -63,7 +52,8 @@ def _from_version_1(stored: dict[str, Any], heights: Ints) -> dict[str, Any]:
 
 
 def decode(nodes: Nodes, stored: Any, version: int) -> tuple[dict[Hashable, int], Batch]:
-    fields(stored, "factors", SHARED + (("joint_rows",) if version == 1 else ("potentials", "variances", "centres")))
+    versioned = ("joint_rows",) if version == 1 else ("potentials", *SINCE_VERSION_2)
+    fields(stored, "factors", ("names", *ARRAYS, *versioned))
     names = label_codec.decode_all(stored["names"], "names")
     targets, values = vector(stored["targets"], "targets"), vector(stored["values"], "values")
     heights = whole_numbers(stored["heights"], "heights", 1, len(targets) + 1, len(names))

@@ -59,7 +59,7 @@ def symmetric_matrix(value: Any, name: str, size: int) -> Sparse:
     upper = sparse_matrix(value, name, size, size)
     if sparse.tril(upper, -1).nnz:
         raise ModelError(f"{name} has an entry below the diagonal; list only the upper triangle")
-    return checks.canonical(sparse.csr_array(upper + sparse.triu(upper, 1).T))
+    return patterns.mirrored(upper)
 
 
 def vector(value: Any, name: str, size: int | None = None) -> Floats:

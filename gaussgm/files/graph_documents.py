@@ -53,7 +53,7 @@ def encode(graph: GaussianGraph) -> dict[str, Any]:
     if not model.nodes.all_scalar:
         document["dims"] = np.array(model.nodes.dims)
     upper, small = sparse.triu(model.J), 0 < model.nodes.size <= DENSE_ROWS
-    document |= {"h": model.h, "J": (upper + sparse.triu(upper, 1).T).toarray() if small else sparse_entries(upper)}
+    document |= {"h": model.h, "J": patterns.mirrored(upper).toarray() if small else sparse_entries(upper)}
     if len(graph._added_edges):
         document["edge_order"] = graph._added_edges.ravel()
     if model.source is not None:

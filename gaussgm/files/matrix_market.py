@@ -96,20 +96,13 @@ def read(text: str) -> Sparse:
         rows, columns = places.T.astype(np.int64) - 1
     else:
         columns, rows = np.triu_indices(height) if symmetric else np.divmod(np.arange(count), max(height, 1))
-    values = table[:, -1]
-    if symmetric:
-        upper, lower = np.flatnonzero(rows < columns), np.flatnonzero(rows > columns)
-        twice = upper[np.isin(columns[upper] * height + rows[upper], rows[lower] * height + columns[lower])]
-        if len(twice):
-            raise ModelError(
-                f"line {_line_of(text, twice[0])}: entry ({rows[twice[0]] + 1}, {columns[twice[0]] + 1}) "
-                "is given in both "
-                "triangles of a symmetric file. Keep one triangle, or write 'general' in line 1"
-            )
-        off = rows != columns
-        rows, columns, values = (
-            np.append(rows, columns[off]),
-            np.append(columns, rows[off]),
-            np.append(values, values[off]),
+    values, shape = table[:, -1], (height, width)
+    if not symmetric:
+        return patterns.from_entries(values, rows, columns, shape)
+    upper, lower = np.flatnonzero(rows < columns), np.flatnonzero(rows > columns)
+    for k in upper[np.isin(columns[upper] * height + rows[upper], rows[lower] * height + columns[lower])]:
+        raise ModelError(
+            f"line {_line_of(text, k)}: entry ({rows[k] + 1}, {columns[k] + 1}) is given in both triangles of a "
+            "symmetric file. Keep one triangle, or write 'general' in line 1"
         )
-    return patterns.from_entries(values, rows, columns, (height, width))
+    return patterns.mirrored(patterns.from_entries(values, np.minimum(rows, columns), np.maximum(rows, columns), shape))

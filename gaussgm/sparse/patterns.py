@@ -18,6 +18,11 @@ def scaled(matrix: Sparse, scale: Floats) -> Sparse:
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
+def mirrored(upper: Sparse) -> Sparse:
+    """The symmetric matrix with this upper triangle."""
+    return canonical(sparse.csr_array(upper + sparse.triu(upper, 1).T))
+
+
 def submatrix(matrix: Sparse, rows: Ints) -> Sparse:
     return canonical(matrix[rows][:, rows])
 
