@@ -23,12 +23,11 @@ from gaussgm.core.errors import ConvergenceError, ModelError, NotPositiveDefinit
 from gaussgm.core.types import MatrixLike
 from gaussgm.dense import small
 from gaussgm.dense.blocks import DEFINITE
-from gaussgm.engines.bp.factor_beliefs import each_block
 from gaussgm.engines.definiteness import require_definite
-from gaussgm.engines.exact import exact
-from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information
+from gaussgm.models.node_blocks import each_block
 from gaussgm.models.nodes import Nodes
+from gaussgm.models.validity import solved
 from gaussgm.sparse import forests, patterns, perron
 
 # Lanczos errs low. A radius this close to 1 is shown to be below it by a test of definiteness.
@@ -152,10 +151,8 @@ class Bounds:
         if not walks.summable:
             return np.full(len(self._radius), np.inf)
         blocks = patterns.split_blocks(checks.canonical(walks.change.copy()), model.nodes.offsets)[0]
-        inverse = model.nodes.block_diagonal(
-            each_block(model.nodes, blocks, lambda a: np.asarray(np.linalg.inv(a), float))
-        )
-        mean = inverse @ exact(GaussianGraph._of(model)).mean
+        inverses = each_block(model.nodes, blocks, lambda a: np.asarray(np.linalg.inv(a), float))
+        mean = model.nodes.block_diagonal(inverses) @ solved(model).mean
         return self._largest(1 + walks.weights.sum(1)) * self._largest(np.abs(mean))
 
     @property

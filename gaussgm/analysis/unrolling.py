@@ -44,9 +44,7 @@ class ComputationTree(UnrolledTree):
     @cached_property
     def _reach(self) -> tuple[Ints, Ints]:
         """The nodes that the tree copies, nearest first, and their distances from the root."""
-        order, distance = forests.breadth_first(self._model.adjacency, np.array([self._root]))
-        order = order[distance[order] < self.layers]
-        return order, distance[order]
+        return forests.near(self._model.adjacency, self._root, self.layers - 1)
 
     def _propagate(self, run: Propagation) -> tuple[Propagation, bool]:
         """The run at the tree's iterate, and whether the tree is definite.

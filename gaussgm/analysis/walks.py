@@ -14,8 +14,8 @@ from gaussgm.core.arrays import Floats, run_numbers, transposed
 from gaussgm.core.errors import ModelError
 from gaussgm.core.types import Clusters
 from gaussgm.dense import small
-from gaussgm.engines.bp.factor_beliefs import each_block
 from gaussgm.models.information import Information, Model
+from gaussgm.models.node_blocks import components, each_block
 from gaussgm.sparse import forests, patterns
 
 
@@ -43,7 +43,7 @@ def _backtracking_walks(model: Information, length: int) -> Floats:
     """
     nodes, adjacency, size = model.nodes, model.adjacency, model.nodes.dims.max()
     here, back = run_numbers(adjacency.indptr), patterns.mirror_entries(adjacency)
-    within, entries = np.arange(nodes.size) - nodes.offsets[nodes.owner], model.edge_blocks.tocoo()
+    within, entries = components(nodes), model.edge_blocks.tocoo()
     inverse, J = np.zeros((len(nodes), size, size)), np.zeros((len(here), size, size))
     row, column = nodes.block_entries()
     inverse[nodes.owner[row], within[row], within[column]] = _own_inverses(model)
@@ -95,8 +95,7 @@ def walk_sums(
         raise ModelError(
             "captured walks are for pairwise models, but a factor has three or more variables; use model.to_graph()"
         )
-    order, distance = forests.breadth_first(information.adjacency, np.array([start]))
-    near = order[distance[order] <= (length // 2 if start == end else length)]
+    near = forests.near(information.adjacency, start, length // 2 if start == end else length)[0]
     near = near if end in near else np.append(near, end)
     with np.errstate(over="ignore", invalid="ignore"):
         part = information.restricted(near)

@@ -11,8 +11,7 @@ from scipy import sparse
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, diagonals, transposed
 from gaussgm.core.errors import ModelError
-from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE
-from gaussgm.core.tolerances import SEMIDEFINITE_TOLERANCE as SEMIDEFINITE_TOLERANCE
+from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, SEMIDEFINITE_TOLERANCE
 
 MAX_ENTRIES = 2**31 - 1
 _FLOAT64, _PLAIN_FLOATS = np.dtype(np.float64), (float, np.float64)

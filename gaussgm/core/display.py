@@ -1,7 +1,8 @@
 """Text and tables for people. Users' labels stay text."""
 
 import html
-from collections.abc import Hashable, Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -44,3 +45,21 @@ def html_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]
     more = f"<p>and {total - len(rows):,} more</p>" if total > len(rows) else ""
     body = "".join(line(row, "td") for row in rows)
     return f"<p>{html.escape(caption)}</p><table><thead>{line(header, 'th')}</thead><tbody>{body}</tbody></table>{more}"
+
+
+class Tabulated(Sized):
+    """Prints as a headline over the first rows of a table."""
+
+    @abstractmethod
+    def _headline(self) -> str: ...
+
+    @abstractmethod
+    def _table(self) -> tuple[list[str], list[list[str]]]: ...
+
+    def __repr__(self) -> str:
+        header, rows = self._table()
+        more = f"\nand {len(self) - len(rows):,} more" if len(self) > len(rows) else ""
+        return f"{self._headline()}\n{text_table(header, rows)}{more}"
+
+    def _repr_html_(self) -> str:
+        return html_table(self._headline(), *self._table(), len(self))

@@ -5,8 +5,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints, diagonals, transposed
 from gaussgm.core.checks import unit_diagonal
 from gaussgm.core.errors import NotPositiveDefiniteError
-from gaussgm.core.tolerances import CANCELLED, SEMIDEFINITE_TOLERANCE
-from gaussgm.core.tolerances import ROUNDING as ROUNDING
+from gaussgm.core.tolerances import CANCELLED, ROUNDING, SEMIDEFINITE_TOLERANCE
 from gaussgm.dense.blocks import DEFINITE, INDEFINITE, SINGULAR
 
 

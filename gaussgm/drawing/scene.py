@@ -59,8 +59,7 @@ def _node_vertices(nodes: Nodes, shown: Ints) -> list[Vertex]:
 
 
 def _within(adjacency: Sparse, start: int, steps: int) -> Ints:
-    distance = forests.breadth_first(adjacency, np.array([start]))[1]
-    return np.flatnonzero((distance >= 0) & (distance <= steps))
+    return np.sort(forests.near(adjacency, start, steps)[0]).astype(np.int64)
 
 
 def graph_scene(model: Information, around: Hashable, hops: int, show: str | None = None) -> Scene:

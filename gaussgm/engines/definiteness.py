@@ -13,12 +13,11 @@ from gaussgm.clustering.partition import Partition
 from gaussgm.core import checks
 from gaussgm.core.errors import ConvergenceError, ModelError
 from gaussgm.core.tolerances import EPSILON, SEMIDEFINITE_TOLERANCE
-from gaussgm.engines.exact import exact
 from gaussgm.engines.sweeps import USE_EXACT, SweepSolver
-from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information
-from gaussgm.models.validity import in_labels
+from gaussgm.models.validity import in_labels, solved
 from gaussgm.sparse import definiteness, patterns
+from gaussgm.sparse.plan import Job
 
 # Up to this many rows, eigenvalues are quicker than conjugate gradients.
 DENSE_TEST_SIZE = 64
@@ -52,7 +51,7 @@ def judging(model: Information, original: Information) -> Iterator[None]:
     # Summing the factors into J can make it singular. Only their own rows tell whether the model is.
     verdict = "either singular or"
     with suppress(ModelError):  # too large to factor
-        exact(GaussianGraph._of(original), progress=False)
+        solved(original, Job(progress=False))
         verdict = "valid, but"
     raise ConvergenceError(f"the model is {verdict} {TOO_STIFF}", advice=USE_EXACT)
 

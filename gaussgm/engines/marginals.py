@@ -13,13 +13,14 @@ from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.core.intervals import central_interval
 from gaussgm.core.types import Labels
 from gaussgm.gaussian import Gaussian
+from gaussgm.models.node_blocks import components
 from gaussgm.models.nodes import Nodes
 
 if TYPE_CHECKING:
     import pandas
 
 
-class Marginals(Mapping[Hashable, Gaussian]):
+class Marginals(Mapping[Hashable, Gaussian], display.Tabulated):
     """A read-only mapping from each label to its marginal `Gaussian`, in the model's order."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -114,8 +115,8 @@ class Marginals(Mapping[Hashable, Gaussian]):
         nodes = self._nodes
         index = pandas.Index(nodes.labels, name="node", tupleize_cols=False)
         if not nodes.all_scalar:
-            levels, within = [index, np.arange(nodes.dims.max())], np.arange(nodes.size) - nodes.offsets[nodes.owner]
-            index = pandas.MultiIndex(levels, [nodes.owner, within], names=["node", "component"])
+            levels = [index, np.arange(nodes.dims.max())]
+            index = pandas.MultiIndex(levels, [nodes.owner, components(nodes)], names=["node", "component"])
         std = np.sqrt(np.where(self.var < 0, np.nan, self.var))
         return pandas.DataFrame({"mean": self.mean, "var": self.var, "std": std}, index=index)
 
@@ -131,10 +132,3 @@ class Marginals(Mapping[Hashable, Gaussian]):
             for i, text in enumerate(display.label_texts(self._nodes.labels[: display.TABLE_ROWS]))
         ]
         return ["node", *columns], rows
-
-    def __repr__(self) -> str:
-        more = f"\nand {len(self) - display.TABLE_ROWS:,} more" if len(self) > display.TABLE_ROWS else ""
-        return f"{self._headline()}\n{display.text_table(*self._table())}{more}"
-
-    def _repr_html_(self) -> str:
-        return display.html_table(self._headline(), *self._table(), len(self))

@@ -14,60 +14,54 @@ from gaussgm.analysis.unrolling import ComputationTree
 from gaussgm.core import display
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import NotPositiveDefiniteError
-from gaussgm.dense import small
-from gaussgm.dense.blocks import DEFINITE
 from gaussgm.engines.marginals import Marginals
 from gaussgm.files import label_codec
 from gaussgm.gaussian import Gaussian
+from gaussgm.models.node_blocks import components, other_form, padded_rows
+from gaussgm.models.nodes import Nodes
 
 Messages: TypeAlias = Mapping[tuple[Hashable, Hashable], Gaussian]
 Table: TypeAlias = tuple[list[str], list[list[str]]]
 Texts: TypeAlias = Callable[[Iterable[Hashable]], list[str]]
+Write: TypeAlias = Callable[[float], str]
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def _information(result: Marginals) -> tuple[Floats, Floats]:
-    """Each component's h, and its row of its node's J, padded with NaN. A node that is known exactly has neither."""
+    """Each node's h and J. They are NaN for one that is known exactly."""
     nodes = result._nodes
-    h, J = np.full(nodes.size, np.nan), np.full((nodes.size, nodes.dims.max(initial=1)), np.nan)
-    for positions, rows, entries in nodes.by_dimension():
-        covs = result._blocks[entries]
-        proper = np.asarray(np.isfinite(covs).all((1, 2)))
-        proper[proper] = small.definiteness(covs[proper]) == DEFINITE
-        blocks, known = small.inverse(covs[proper], "a covariance", "it has no information form"), rows[proper]
-        h[known], J[known, : rows.shape[1]] = (blocks @ result.mean[known, None])[..., 0], blocks
-        for label, own in zip(nodes.labels_at(positions[~proper]), rows[~proper]):
-            with suppress(NotPositiveDefiniteError):
-                h[own], J[own, : len(own)] = result[label].h, result[label].J
+    h, J = other_form(nodes, result.mean, result._blocks)
+    for position in np.unique(nodes.owner[np.isnan(h)]).tolist():  # an improper belief may have only this form
+        with suppress(NotPositiveDefiniteError):
+            h[nodes.span(position)], nodes.block(J, position)[:] = result._marginal(position)._information_form()
     return h, J
 
 
-def _table(names: dict[str, list[str]], numbers: dict[str, Floats], J: Floats, write: Callable[[float], str]) -> Table:
-    numbers = numbers | ({"J": J[:, 0]} if J.shape[1] == 1 else {f"J_{k}": column for k, column in enumerate(J.T)})
-    columns = {key: texts for key, texts in names.items() if key != "component" or J.shape[1] > 1}
+def _table(layout: Nodes, names: dict[str, list[str]], numbers: dict[str, Floats], J: Floats, write: Write) -> Table:
+    """A row for each component of the layout, whose nodes have `names`, and blocks J."""
+    columns = {key: [texts[owner] for owner in layout.owner.tolist()] for key, texts in names.items()}
+    if layout.all_scalar:
+        numbers["J"] = J
+    else:
+        columns["component"] = list(map(str, components(layout).tolist()))
+        numbers |= {f"J_{k}": column for k, column in enumerate(padded_rows(layout, J, layout.dims.max()).T)}
     columns |= {key: [write(x) if x == x else "" for x in (values + 0.0).tolist()] for key, values in numbers.items()}
     return list(columns), list(map(list, zip(*columns.values())))
 
 
-def _of_marginals(result: Marginals, texts_of: Texts, write: Callable[[float], str]) -> Table:
-    nodes, (h, J), texts = result._nodes, _information(result), texts_of(result)
-    names = {
-        "node": [texts[owner] for owner in nodes.owner.tolist()],
-        "component": list(map(str, (np.arange(nodes.size) - nodes.offsets[nodes.owner]).tolist())),
-    }
-    return _table(names, {"mean": result.mean, "variance": result.var, "h": h}, J, write)
+def _of_marginals(result: Marginals, texts_of: Texts, write: Write) -> Table:
+    h, J = _information(result)
+    numbers = {"mean": result.mean, "variance": result.var, "h": h}
+    return _table(result._nodes, {"node": texts_of(result)}, numbers, J, write)
 
 
-def _of_messages(messages: Messages, texts_of: Texts, write: Callable[[float], str]) -> Table:
-    labels = list(dict.fromkeys(label for key in messages for label in key))
+def _of_messages(messages: Messages, texts_of: Texts, write: Write) -> Table:
+    labels, sent = list(dict.fromkeys(label for key in messages for label in key)), list(messages.values())
     texts = dict(zip(labels, texts_of(labels)))
-    rows = [(*key, k, *row) for key, sent in messages.items() for k, row in enumerate(zip(sent.h, sent.J))]
-    J = np.full((len(rows), max((len(row[4]) for row in rows), default=1)), np.nan)
-    for padded, row in zip(J, rows):
-        padded[: len(row[4])] = row[4]
-    names = {key: [texts[row[k]] for row in rows] for k, key in enumerate(("sender", "receiver"))}
-    return _table(names | {"component": [str(row[2]) for row in rows]}, {"h": np.array([r[3] for r in rows])}, J, write)
+    names = {end: [texts[key[k]] for key in messages] for k, end in enumerate(("sender", "receiver"))}
+    h, J = np.array([x for one in sent for x in one.h]), np.array([x for one in sent for x in one.J.flat])
+    return _table(Nodes(range(len(sent)), [one.dim for one in sent]), names, {"h": h}, J, write)
 
 
 def as_text(result: Marginals, messages: Messages | None = None) -> str:
@@ -106,18 +100,13 @@ def _listed(values: Floats) -> list[float | None]:
 
 
 def as_json(result: Marginals, messages: Messages | None = None) -> str:
-    nodes, (h, J) = result._nodes, _information(result)
-    mean, potentials, precisions, blocks = map(_listed, (result.mean, h, J, result._blocks))
-    entries, width = [], J.shape[1]
-    for label, start, dim, block in zip(
-        nodes.labels, nodes.offsets.tolist(), nodes.dims.tolist(), nodes.block_offsets.tolist()
-    ):
-        own = slice(start, start + dim)
-        cov = [blocks[block + k * dim : block + (k + 1) * dim] for k in range(dim)]
-        precision = [precisions[row * width : row * width + dim] for row in range(start, start + dim)]
-        entries.append(
-            {"node": label_codec.encode(label), "mean": mean[own], "cov": cov, "h": potentials[own], "J": precision}
-        )
+    nodes, entries = result._nodes, []
+    mean, cov, h, J = map(_listed, (result.mean, result._blocks, *_information(result)))
+    places = zip(nodes.offsets.tolist(), nodes.dims.tolist(), nodes.block_offsets.tolist())
+    for label, (start, dim, block) in zip(nodes.labels, places):
+        own, rows = slice(start, start + dim), [slice(k, k + dim) for k in range(block, block + dim * dim, dim)]
+        entry = {"node": label_codec.encode(label), "mean": mean[own], "cov": [cov[row] for row in rows]}
+        entries.append(entry | {"h": h[own], "J": [J[row] for row in rows]})
     document = {"exact_variances": result.exact_variances, "iterations": getattr(result, "iterations", None)}
     document["marginals"] = entries
     if messages is not None:

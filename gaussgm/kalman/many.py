@@ -9,13 +9,14 @@ import numpy as np
 
 from gaussgm.core import display
 from gaussgm.core.arrays import Floats, diagonals, pointers, ranges, read_only
+from gaussgm.core.display import Tabulated
 from gaussgm.core.intervals import central_interval
 from gaussgm.kalman import sensors
 from gaussgm.kalman.moments import Moments
 from gaussgm.kalman.results import Estimates, FilteredStates, Forecast, SmoothedStates
 from gaussgm.kalman.roster import Roster
 from gaussgm.kalman.runs import Laws, Run
-from gaussgm.kalman.trajectory import Tabulated, Trajectory
+from gaussgm.kalman.trajectory import Trajectory
 
 if TYPE_CHECKING:
     import pandas

@@ -1,14 +1,14 @@
 """A sequence of Gaussians over time."""
 
 import operator
-from abc import abstractmethod
-from collections.abc import Hashable, Sequence, Sized
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 import numpy as np
 
 from gaussgm.core import display
 from gaussgm.core.arrays import Floats, diagonals, read_only
+from gaussgm.core.display import Tabulated
 from gaussgm.core.intervals import central_interval
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import time_index
@@ -21,24 +21,6 @@ def _is_positional(key: Any) -> bool:
     if isinstance(key, slice):
         return all(end is None or _is_positional(end) for end in (key.start, key.stop))
     return isinstance(key, int) or (not isinstance(key, tuple) and np.asarray(key).dtype.kind in "iub")
-
-
-class Tabulated(Sized):
-    """Prints as a headline over the first rows of a table."""
-
-    @abstractmethod
-    def _headline(self) -> str: ...
-
-    @abstractmethod
-    def _table(self) -> tuple[list[str], list[list[str]]]: ...
-
-    def __repr__(self) -> str:
-        header, rows = self._table()
-        more = f"\nand {len(self) - len(rows):,} more" if len(self) > len(rows) else ""
-        return f"{self._headline()}\n{display.text_table(header, rows)}{more}"
-
-    def _repr_html_(self) -> str:
-        return display.html_table(self._headline(), *self._table(), len(self))
 
 
 class Trajectory(Sequence[Gaussian], Tabulated):

@@ -64,10 +64,10 @@ def solved(model: Posed, job: Job | None = None) -> Posterior:
     return posterior
 
 
-def solved_if_valid(model: Posed) -> Posterior | None:
+def solved_if_valid(model: Posed, workers: int | None = None) -> Posterior | None:
     """For operations that an invalid model allows, but that keep more digits if they know the mean."""
     try:
-        return solved(model, Job(progress=False))
+        return solved(model, Job(workers=workers, progress=False))
     except GaussGMError:
         return None
 

@@ -31,3 +31,10 @@ def components(pattern: Sparse) -> Ints:
     component = np.empty_like(order)
     component[order] = np.cumsum(depth[order] == 0) - 1
     return component
+
+
+def near(pattern: Sparse, root: int, steps: float) -> tuple[Ints, Ints]:
+    """The vertices within this many steps of the root, nearest first, and their distances."""
+    order, distance = breadth_first(pattern, np.array([root]))
+    order = order[distance[order] <= steps]
+    return order, distance[order]

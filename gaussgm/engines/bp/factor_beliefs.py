@@ -8,8 +8,6 @@ its precision is K = F + blockdiag(M - Q), for the nodes' own marginal precision
 which is exact on a forest.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, gather_runs, run_numbers
@@ -17,17 +15,11 @@ from gaussgm.core.checks import canonical
 from gaussgm.dense import small
 from gaussgm.engines.bp.storage import Beliefs
 from gaussgm.engines.bp.wiring import Wiring
+from gaussgm.models.node_blocks import each_block
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import patterns
 
 NAME, CONSEQUENCE = "a belief of this iterate", "it has no Bethe approximation"
-
-
-def each_block(layout: Nodes, blocks: Floats, function: Callable[[Floats], Floats]) -> Floats:
-    out = np.empty_like(blocks)
-    for _, _, entries in layout.by_dimension():
-        out[entries] = function(blocks[entries])
-    return out
 
 
 def inverses(layout: Nodes, blocks: Floats) -> Floats:

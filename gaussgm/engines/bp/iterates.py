@@ -8,16 +8,15 @@ on these.
 import numpy as np
 
 from gaussgm.core.arrays import Floats, run_numbers
-from gaussgm.core.errors import ConvergenceError, GaussGMError
+from gaussgm.core.errors import ConvergenceError
 from gaussgm.core.tolerances import ROUNDING
 from gaussgm.engines.bp.driver import Anchor, Propagation
 from gaussgm.engines.bp.storage import Beliefs
 from gaussgm.engines.definiteness import LEAST_CURVATURE, TOO_STIFF
-from gaussgm.engines.exact import exact
 from gaussgm.engines.refinement import ACCURACY, precise_gradient
 from gaussgm.engines.sweeps import USE_EXACT
-from gaussgm.models.graphs import GaussianGraph
 from gaussgm.models.information import Information
+from gaussgm.models.validity import solved_if_valid
 
 # A variance this many times 1 / J_ii magnifies rounding by more than measuring from the exact means would add to it.
 HARMLESS_INFLATION = 100
@@ -80,10 +79,8 @@ def repetition_for_digits(run: Propagation) -> Departures | None:
         lost = lost or _error_in_shares(model) > ACCURACY
     if not too_stiff and (isinstance(run, Departures) or not lost):
         return None
-    try:
-        solved = exact(GaussianGraph._of(model), workers=run.workers, progress=False)
-    except GaussGMError:
+    if (posterior := solved_if_valid(model, run.workers)) is None:
         return None  # an improper model has iterates, but no means to measure them from
     if too_stiff:
         raise ConvergenceError(f"the model is valid, but {TOO_STIFF}", advice=USE_EXACT)
-    return Departures(run, Anchor(solved.mean, solved.solve(precise_gradient(model, solved.mean))))
+    return Departures(run, Anchor(posterior.mean, posterior.solve(precise_gradient(model, posterior.mean)[None])[0]))

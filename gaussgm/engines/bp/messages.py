@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gaussgm.core import display
-from gaussgm.core.arrays import Floats, Ints, diagonals, ranges
+from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
-from gaussgm.dense import small
-from gaussgm.dense.blocks import DEFINITE
 from gaussgm.engines.bp.driver import Anchor
 from gaussgm.engines.bp.senders import Sender, Senders
 from gaussgm.engines.bp.storage import Beliefs
 from gaussgm.gaussian import Gaussian
+from gaussgm.models.node_blocks import components, other_form, padded_rows
 from gaussgm.models.nodes import Nodes
 
 if TYPE_CHECKING:
@@ -26,18 +25,7 @@ Form = tuple[Floats, Floats]
 Key = tuple[Hashable, Hashable]
 
 
-def _moments(layout: Nodes, h: Floats, blocks: Floats) -> Form:
-    """The means and variances of these Gaussians: NaN for those that are not distributions."""
-    mean, var = np.full((2, len(h)), np.nan)
-    for _, rows, entries in layout.by_dimension():
-        proper = np.asarray(np.isfinite(blocks[entries]).all((1, 2)))
-        proper[proper] = small.definiteness(blocks[entries[proper]]) == DEFINITE
-        cov = small.inverse(blocks[entries[proper]], "a message", "it has no moments")
-        mean[rows[proper]], var[rows[proper]] = np.einsum("nab,nb->na", cov, h[rows[proper]]), diagonals(cov)
-    return mean, var
-
-
-class Messages(Mapping[Key, Gaussian]):
+class Messages(Mapping[Key, Gaussian], display.Tabulated):
     """A read-only mapping from each `(sender, receiver)` to its message, a `Gaussian` in the receiver's variable.
 
     In a Markov graph the senders are nodes, and in a factor graph they are factors.
@@ -169,16 +157,17 @@ class Messages(Mapping[Key, Gaussian]):
         layout = Nodes(range(len(receivers)), nodes.dims[receivers])
         levels = [names, pandas.Index(nodes.labels, tupleize_cols=False)]
         codes = [senders[layout.owner], receivers[layout.owner]]
-        mean, var = _moments(layout, h, J)
-        columns = {"h": h, "J": layout.block_diagonals(J), "mean": mean, "var": var}
+        mean, cov = other_form(layout, h, J)
+        columns = {"h": h, "J": layout.block_diagonals(J), "mean": mean, "var": layout.block_diagonals(cov)}
         if not nodes.all_scalar:
             levels.append(pandas.RangeIndex(nodes.dims.max()))
-            codes.append(ranges(0 * layout.dims, layout.dims))
-            rows, widths = np.full((len(h), nodes.dims.max()), np.nan), layout.dims[layout.owner]
-            rows[np.arange(nodes.dims.max()) < widths[:, None]] = J
-            columns |= {f"J[{k}]": column for k, column in enumerate(rows.T)}
+            codes.append(components(layout))
+            columns |= {f"J[{k}]": column for k, column in enumerate(padded_rows(layout, J, nodes.dims.max()).T)}
         index = pandas.MultiIndex(levels, codes, names=["sender", "receiver", "component"][: len(levels)])
         return pandas.DataFrame(columns, index).iloc[np.lexsort(codes[::-1])]
+
+    def _headline(self) -> str:
+        return display.counted(len(self), "message")
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         rows = [
@@ -186,10 +175,3 @@ class Messages(Mapping[Key, Gaussian]):
             for sender in islice(self._all(), display.TABLE_ROWS)
         ]
         return ["sender", "receiver", "h", "J"], rows
-
-    def __repr__(self) -> str:
-        more = f"\nand {len(self) - display.TABLE_ROWS:,} more" if len(self) > display.TABLE_ROWS else ""
-        return f"{display.counted(len(self), 'message')}\n{display.text_table(*self._table())}{more}"
-
-    def _repr_html_(self) -> str:
-        return display.html_table(display.counted(len(self), "message"), *self._table(), len(self))

@@ -37,7 +37,7 @@ def _by_iteration(tables: list["pandas.DataFrame"]) -> "pandas.DataFrame":
     return pandas.concat(tables, ignore_index=True).set_axis(index)
 
 
-class Trace(Sequence[Iterate]):
+class Trace(Sequence[Iterate], display.Tabulated):
     """The result of `trace`. `trace[n]` is iterate n, as `gabp_steps` gives it."""
 
     def __init__(self, iterates: list[Iterate]) -> None:
@@ -80,9 +80,6 @@ class Trace(Sequence[Iterate]):
     def __repr__(self) -> str:
         cut = len(self) > display.TABLE_ROWS or self[0]._nodes.size > SHOWN_NODES
         return f"{self._headline()}\n{display.text_table(*self._table())}" + "\nand more in .beliefs" * cut
-
-    def _repr_html_(self) -> str:
-        return display.html_table(self._headline(), *self._table(), len(self))
 
 
 def trace(model: Model, iterations: int, clusters: Clusters | None = None, **options: Unpack[RunOptions]) -> Trace:
