@@ -1,4 +1,4 @@
-"""The one optimiser: SciPy's quasi-Newton steps, in coordinates that the likelihood's own curvature frees of units.
+"""The one optimiser: quasi-Newton steps, in coordinates that the likelihood's own curvature frees of units.
 
 A slope of zero proves little. The log of a negligible variance has none, nor has its root. So each climb is followed by
 a sweep, which looks along every parameter at every scale, and a fit has converged only when neither gains.
@@ -8,7 +8,7 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +17,10 @@ from gaussgm.core.arrays import Bools, Floats
 from gaussgm.core.errors import GaussGMError
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import small
-from gaussgm.learning import lines, ridges
+from gaussgm.learning import lines, quasi_newton, ridges
 from gaussgm.learning.charts import Chart, Piece
-from gaussgm.runtime import Progress
+from gaussgm.learning.quasi_newton import BEST, BEST_SLOPES, SLOPES, TRIAL
+from gaussgm.runtime import Progress, helper
 from gaussgm.runtime.blas import one_blas_thread
 
 # All of these are changes of the log-likelihood, so none has units.
@@ -40,9 +41,6 @@ NEARLY_WHITE = 0.5
 ROUNDS = 30
 # Quasi-Newton steps learn a curvature in about one step for each parameter. This many more must show a gain.
 PATIENCE = 20
-MOST_FOR_SLSQP = 150
-# The loss at an impossible point. A line search can back away from a finite one.
-WALL = 1e3
 
 IMPOSSIBLE = (GaussGMError, ArithmeticError, ValueError)
 
@@ -107,8 +105,12 @@ class Frame(NamedTuple):
         return max(LEAST_STEP, math.cbrt(EPSILON * self.remoteness))
 
 
-class _Enough(Exception):
-    """A climb has run out of iterations, is crawling along a ridge, or is nearing a peak no higher than one found."""
+@helper
+def has_settled(level: float, gain: float, promise: float, rival: float) -> bool:
+    """Whether a climb may stop, given its last gain and the promise of its next step. Below `rival` it is rough."""
+    if level < rival + ROUGHLY and gain < ROUGHLY and promise < ROUGHLY:
+        return True
+    return not promise > max(SETTLED, RELATIVE_NOISE * abs(level) / 10)
 
 
 class Ascent:
@@ -202,49 +204,29 @@ class Ascent:
 
     def _climb(self, frame: Frame, max_iter: int, rival: float = -math.inf) -> bool:
         """Take quasi-Newton steps, but only rough ones below `rival`. Returns whether they ended at a slope of zero."""
-        from scipy.optimize import minimize
-
         base, size, first = self.level, frame.basis.shape[1], len(self.history)
-        top, best, slope, count = -math.inf, np.zeros(size), math.inf, 0
-
-        @lru_cache(1)  # much quicker than SciPy's own memory, which jac=True would use
-        def cost(point: bytes) -> tuple[float, Floats]:
-            nonlocal top, best, slope, count
-            value, slopes = self._slopes(frame, z := np.frombuffer(point), rough=frame.remoteness * LEAST_STEP < 1)
+        if not size or max_iter < 1:
+            return not size
+        vectors, numbers = quasi_newton.new_climb(size)
+        advance, rough = quasi_newton.advanced.for_work(5 * size**2), frame.remoteness * LEAST_STEP < 1
+        top, gain, count, patience = -math.inf, math.inf, 0, size + PATIENCE
+        while True:
+            value, vectors[SLOPES] = self._slopes(frame, vectors[TRIAL], rough)
+            promise = advance(vectors, numbers, value)
             if value > top:
-                gain = value - top
-                top, best, slope, count = value, z, max(map(abs, slopes.tolist())), self._surface.count
-                if gain < math.inf:
-                    note()
-                if gain < ROUGHLY and value < rival + ROUGHLY and slope**2 < ROUGHLY:
-                    raise _Enough
-            return (base - value, -slopes) if value > -math.inf else (WALL, np.zeros(size))
-
-        def note() -> None:
-            """Each step that gains is an iteration."""
-            self.history.append(max(base, top))
-            done, patience = len(self.history) - first, size + PATIENCE
-            if done >= max_iter or (done > patience and self.history[-1] < self.history[-1 - patience] + ROUGHLY):
-                raise _Enough
-
-        if not size:
-            return True
-        # SLSQP's first step is Newton's, if the units are right, but its steps cost the cube of their number.
-        # `note` enforces max_iter. If SciPy's own count stopped a climb first, no gain would pass for a maximum.
-        steps = max_iter + PATIENCE
-        method, options = "SLSQP", {"maxiter": steps, "ftol": max(SETTLED, RELATIVE_NOISE * abs(base) / 10)}
-        if size > MOST_FOR_SLSQP:
-            method, options = "L-BFGS-B", options | {"ftol": 0, "gtol": math.sqrt(SETTLED), "maxcor": 40}
-        with contextlib.suppress(_Enough):
-            if max_iter > 0:
-                loss, gradient = (lambda z: cost(z.tobytes())[0]), (lambda z: cost(z.tobytes())[1])
-                minimize(loss, best, jac=gradient, method=method, options=options)
+                if top > -math.inf:
+                    self.history.append(max(base, value))  # each step that gains is an iteration
+                top, gain, count, done = value, value - top, self._surface.count, len(self.history) - first
+                if done >= max_iter or (done > patience and top < self.history[-1 - patience] + ROUGHLY):
+                    break
+            if has_settled(top, gain, promise, rival):
+                break
         if top > base:
-            self.parameters = frame.chart.parameters(frame.chart.origin + frame.basis @ best)
+            self.parameters = frame.chart.parameters(frame.chart.origin + frame.basis.dot(vectors[BEST]))
             self.level, self.count = top, count
         # Units hold only near where they were measured, and parameters far from zero may be tied in a long valley.
-        valley = max(frame.remoteness, *map(abs, best.tolist()), 10) / 10
-        return bool(top > base - NEGLIGIBLE and valley * slope < LEVEL_SLOPE)
+        valley = max(frame.remoteness, *map(abs, vectors[BEST].tolist()), 10) / 10
+        return top > base - NEGLIGIBLE and valley * max(map(abs, vectors[BEST_SLOPES].tolist())) < LEVEL_SLOPE
 
     def _guesses(self, frame: Frame) -> list[float]:
         """How far each parameter moves in a standard error or two."""
