@@ -1,11 +1,16 @@
 """The exact likelihood of a stationary ARMA series with no gaps, and its gradient, many times quicker than a filter's.
 
-With lags before the first step taken as zero,  phi(L) y = theta(L) noise + z.  The past acts only through z, on the
-first m = max(p, q) steps, and z ~ N(0, var V). Let e = phi(L) y / theta(L), let h be the impulse response of
-1 / theta(L), and let the columns of H be h at lags 0..m-1.
-Then e = noise + H z is a regression with a prior, and
+Write y = theta(L) x, where phi(L) x = noise. The past acts only through a, the m = max(p, q) values of x before the
+first step. Their precision is P / var, and P needs no equation solved (Gohberg and Semencul, 1972). With earlier lags
+taken as zero, let e = phi(L) y / theta(L), and let the columns of H be the impulse response of 1 / theta(L) at lags
+0..m-1. Then e = noise + H B a is a regression with a prior, where B is the Bezoutian of the two polynomials:
 
-    -2 log likelihood = n log(2 pi var) + log det(I + H'H V) + (|e - H z|^2 + z' inv(V) z) / var   at the best z.
+    P[i, j] = P[i - 1, j - 1] + phi[i] phi[j] - phi[m - i] phi[m - j]
+    B[i, j] = B[i - 1, j + 1] + phi[i] theta[j + 1] - theta[i] phi[j + 1]
+
+    -2 log likelihood = n log(2 pi var) + log det(P + B H'H B) - log det P + (|e - H B a|^2 + a' P a) / var
+
+at the best a.
 """
 
 import math
@@ -13,237 +18,221 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.core.arrays import LOG_2PI, Floats
-from gaussgm.core.tolerances import EPSILON
-from gaussgm.runtime import helper, kernel, vectorised
+from gaussgm.core.arrays import LOG_2PI, Floats, Ints
+from gaussgm.runtime import LANES, helper, interpreted, load, matrix_at, splat, store, sum_of
 
-# Beyond this size of H'H V or of a power of the transition, half the digits could go, and the Kalman filter takes over.
-WORST_CONDITION, WORST_GROWTH = 1e8, 1e2
-MOST_DOUBLINGS = 40
-# A response this small is dropped before it becomes subnormal, which is slow.
-DIED_AWAY = 1e-100
+# A response this small is lost in the rounding of its first value, 1, even beside a large past.
+DIED_AWAY = 1e-22
+
+# The rows of `series`.
+Y, IMPULSE, NOISE, RESPONSE, PULL = range(5)
+# Its `figures`: the sum of the squared innovations, and how many times rounding was amplified.
+SQUARES, CONDITION = range(2)
 
 
-class Workspace(NamedTuple):
-    noise: Floats  # e, and then e - H z
-    response: Floats  # h
-    pull: Floats  # the gradient in a series, passed back through 1 / theta(L)
-    drive: Floats  # c = phi + theta, by which noise enters z:  V = A V A' + c c'
-    weights: Floats  # inv(V) z
-    past: Floats  # z
-    squares: Floats  # first, the sum of the squared whitened innovations
-    V: Floats
-    gram: Floats  # H'H
-    inverse: Floats  # of I + H'H V
-    adjoint: Floats
-    power: Floats
-    left: Floats
-    right: Floats
+class Arma(NamedTuple):
+    """A series, its orders and room to work. The coefficients are in one vector: ar, ma, seasonal_ar, seasonal_ma."""
+
+    series: Floats
+    orders: Ints  # where each of the four polynomials starts, and the last ends; then the period, q and m
+    lags: Floats  # rows of m + 1 entries or more
+    matrices: Floats  # of m rows and columns
+    figures: Floats
+
+
+def new_arma(y: Floats, counts: list[int], period: int) -> Arma:
+    """`counts` has the number of coefficients in each polynomial."""
+    p, q, P, Q = counts
+    m = max(p + period * P, q + period * Q, 1)
+    series = np.zeros((5, len(y)))
+    series[Y], series[IMPULSE, 0] = y, 1
+    orders = np.array([0, p, p + q, p + q + P, p + q + P + Q, period, q + period * Q, m])
+    return Arma(series, orders, np.zeros((8, m + 2)), np.empty((7, m, m)), np.zeros(2))
+
+
+@helper
+def lagged(late: Floats, early: Floats, lag: int, length: int) -> float:
+    """The sum over t < length of late[t] early[t - lag]."""
+    count = max(length - lag, 0)
+    if interpreted():
+        return late[lag : lag + count] @ early[:count]  # type: ignore[return-value]
+    left, right, totals = matrix_at(late, lag, 1, count), matrix_at(early, 0, 1, count), splat(0.0)
+    for t in range(0, count, LANES):
+        totals = totals + load(left, 0, t) * load(right, 0, t)
+    return sum_of(totals)
+
+
+@helper
+def add_lagged(late: Floats, keep: float, factor: float, early: Floats, lag: int, length: int) -> None:
+    """late[t] = keep late[t] + factor early[t - lag], for lag <= t < length. `keep` is 0 or 1."""
+    count = max(length - lag, 0)
+    if interpreted():
+        late[lag:length] = factor * early[:count] + late[lag:length] if keep else factor * early[:count]
+        return
+    left, right = matrix_at(late, lag, 1, count), matrix_at(early, 0, 1, count)
+    for t in range(0, count, LANES):
+        store(left, 0, t, load(right, 0, t) * factor + (load(left, 0, t) if keep else splat(0.0)))
 
 
 @helper
 def _product(A: Floats, B: Floats, out: Floats) -> None:
+    if interpreted():
+        out[:] = A @ B
+        return
     for i in range(len(A)):
-        for j in range(len(A)):
-            out[i, j] = 0.0
-        for k in range(len(A)):
-            if A[i, k] != 0.0:
-                for j in range(len(A)):
-                    out[i, j] += A[i, k] * B[k, j]
+        for j in range(0, len(A), LANES):
+            total = splat(0.0)
+            for k in range(len(A)):
+                total = total + load(B, k, j) * A[i, k]
+            store(out, i, j, total)
 
 
 @helper
-def _sum_powers(phi: Floats, transposed: bool, X: Floats, work: Workspace) -> bool:
-    """X = the sum of A^k X A'^k, by doubling, for the companion matrix A of phi. Returns whether it kept its digits."""
-    m, A, left = len(X), work.power, work.left
-    for i in range(m):
-        for j in range(m):
-            row, column = (j, i) if transposed else (i, j)
-            A[i, j] = (phi[row] if column == 0 else 0.0) + (column == row + 1)
-    for _ in range(MOST_DOUBLINGS):
-        _product(A, X, left)
-        _product(A, A, work.right)
-        for i in range(m):
-            for j in range(m):
-                for k in range(m):
-                    X[i, j] += left[i, k] * A[j, k]
-        largest = 0.0
-        for i in range(m):
-            for j in range(m):
-                A[i, j] = work.right[i, j]
-                largest = max(largest, abs(A[i, j]))
-        if not EPSILON < largest**2 < WORST_GROWTH**2:
-            return bool(largest < 1)
-    return False
-
-
-@helper
-def _invert(M: Floats, inverse: Floats) -> float:
-    """Gauss-Jordan elimination with row exchanges, which destroys M. Returns log |det M|."""
-    m, log_det = len(M), 0.0
-    for i in range(m):
-        for j in range(m):
-            inverse[i, j] = i == j
+def invert(M: Floats) -> tuple[float, float]:
+    """In place, by Gauss-Jordan. Returns log det M and the trace of the inverse, or NaN unless M is definite."""
+    m, log_det, trace = len(M), 0.0, 0.0
     for k in range(m):
-        best = k
-        for i in range(k, m):
-            best = i if abs(M[i, k]) > abs(M[best, k]) else best
-        pivot = M[best, k]
-        log_det += math.log(abs(pivot))
-        for j in range(m):
-            M[best, j], M[k, j] = M[k, j], M[best, j] / pivot
-            inverse[best, j], inverse[k, j] = inverse[k, j], inverse[best, j] / pivot
+        pivot = M[k, k]
+        if not pivot > 0:
+            return math.nan, math.nan
+        log_det, M[k, k] = log_det + math.log(pivot), 1.0
+        add_lagged(M[k], 0.0, 1 / pivot, M[k], 0, m)
         for i in range(m):
             factor = M[i, k]
-            for j in range(m if i != k else 0):
-                M[i, j] -= factor * M[k, j]
-                inverse[i, j] -= factor * inverse[k, j]
-    return log_det
-
-
-@helper
-def _divide(series: Floats, theta: Floats, length: int) -> None:
-    """series / theta(L), in place."""
-    for t in range(length):
-        total = series[t]
-        for k in range(min(t, len(theta)), 0, -1):
-            total -= theta[k - 1] * series[t - k]
-        series[t] = total
-
-
-@helper
-def _respond(theta: Floats, h: Floats) -> int:
-    """Fill h. Returns how many steps it lasts, with room for its lags."""
-    alive = 0
-    for t in range(len(h)):
-        if t > alive + len(theta):
-            return t
-        total = 1.0 * (t == 0)
-        for k in range(min(t, len(theta)), 0, -1):
-            total -= theta[k - 1] * h[t - k]
-        h[t], alive = (total, t) if abs(total) > DIED_AWAY else (0.0, alive)
-    return len(h)
-
-
-@vectorised
-def _lagged(late: Floats, early: Floats, lag: int, length: int) -> float:
-    """The sum over t < length of late[t] early[t - lag]."""
-    total = 0.0
-    for t in range(length - lag):
-        total += late[t + lag] * early[t]
-    return total
-
-
-@helper
-def _regress(lasts: int, work: Workspace) -> float:
-    """Find z, and take H z from the noise. Returns log det(I + H'H V), or NaN if that is ill-conditioned."""
-    m, h, gram, M = len(work.V), work.response, work.gram, work.left
-    for lag in range(m):
-        total = _lagged(h, h, lag, lasts - m + lag)
-        for i in range(m - 1, lag - 1, -1):
-            total += h[lasts - 1 - i] * h[lasts - 1 - i + lag]
-            gram[i, i - lag] = gram[i - lag, i] = total
-    _product(gram, work.V, M)
-    for i in range(m):
-        M[i, i] += 1
-        work.past[i] = _lagged(work.noise, h, i, lasts)
-        if not gram[0, 0] * work.V[i, i] < WORST_CONDITION:
-            return math.nan
-    log_det = _invert(M, work.inverse)
-    for i in range(m):
-        work.weights[i] = _lagged(work.inverse[i], work.past, 0, m)
-    for i in range(m):
-        work.past[i] = z = _lagged(work.V[i], work.weights, 0, m)
-        for t in range(lasts - i):
-            work.noise[t + i] -= z * h[t]
-    return log_det
-
-
-@helper
-def _through_determinant(theta: Floats, lasts: int, work: Workspace, slopes: Floats) -> None:
-    """Add theta's effect on the determinant through H:  -tr(K H' dH), with K = V inv(I + H'H V)."""
-    m, K, h, pull = len(work.V), work.left, work.response, work.pull
-    _product(work.V, work.inverse, K)
-    for t in range(lasts):
-        pull[t] = 0.0
-    for i in range(m):
-        for j in range(m):
-            first = max(i - j, 0)
-            for t in range(lasts - j - first):
-                pull[first + t] += K[i, j] * h[max(j - i, 0) + t]
-    _divide(h, theta, lasts)
-    for k in range(len(theta)):
-        slopes[1, k] += _lagged(pull, h, k + 1, lasts)
-
-
-@helper
-def _through_start(phi: Floats, var: float, work: Workspace, slopes: Floats) -> None:
-    """Add the effects through V, by the adjoint of its equation."""
-    m, adjoint = len(phi), work.adjoint
-    _product(work.inverse, work.gram, adjoint)
-    for i in range(m):
-        for j in range(m):
-            adjoint[i, j] = work.weights[i] * work.weights[j] / var - adjoint[i, j]
-    _sum_powers(phi, True, adjoint, work)
-    for i in range(m):
-        for j in range(m):
-            moved = phi[j] * work.V[0, 0] + (work.V[j + 1, 0] if j + 1 < m else 0.0)  # (A V)[j, 0]
-            slopes[0, i] += adjoint[i, j] * (work.drive[j] + moved)
-            slopes[1, i] += adjoint[i, j] * work.drive[j]
-
-
-@kernel
-def _evaluate(y: Floats, phi: Floats, theta: Floats, var: float, work: Workspace, slopes: Floats) -> float:
-    """The log-likelihood, or NaN. phi has m entries. Rows of `slopes`, if any, take the gradient in phi, theta, var."""
-    n, m, noise = len(y), len(phi), work.noise
-    for i in range(m):
-        work.drive[i] = phi[i] + (theta[i] if i < len(theta) else 0.0)
-        for j in range(i + 1):
-            work.V[i, j] = work.V[j, i] = work.drive[i] * work.drive[j]
-    if not _sum_powers(phi, False, work.V, work):
-        return math.nan
-    for t in range(n):
-        noise[t] = y[t]
+            if i != k and factor:
+                M[i, k] = 0.0
+                add_lagged(M[i], 1.0, -factor, M[k], 0, m)
     for k in range(m):
-        for t in range(n - k - 1 if phi[k] else 0):
-            noise[t + k + 1] -= phi[k] * y[t]
-    _divide(noise, theta, n)
-    lasts = _respond(theta, work.response)
-    for t in range(lasts, min(lasts + m, n)):
-        work.response[t] = 0.0
-    lasts = min(lasts + m, n)
-    log_det = _regress(lasts, work)
-    squares = _lagged(noise, noise, 0, n) + _lagged(work.past, work.weights, 0, m)
-    work.squares[0] = squares / var
-    if len(slopes) and not math.isnan(log_det):
-        for t in range(n - 1, -1, -1):
-            total = noise[t]
-            for k in range(min(n - 1 - t, len(theta)), 0, -1):
-                total -= theta[k - 1] * work.pull[t + k]
-            work.pull[t] = total
-        for k in range(m):
-            slopes[0, k] = _lagged(work.pull, y, k + 1, n) / var
-            slopes[1, k] = _lagged(work.pull, noise, k + 1, n) / var
-        slopes[2, 0] = (squares / var - n) / (2 * var)
-        _through_determinant(theta, lasts, work, slopes)
-        _through_start(phi, var, work, slopes)
-    return -(n * (LOG_2PI + math.log(var)) + log_det + squares / var) / 2
+        trace += M[k, k]
+    return log_det, trace
 
 
-class ArmaLikelihood:
-    """For one series, longer than the `order` m. Calls share a workspace."""
+@helper
+def _divide(out: Floats, x: Floats, theta: Floats, q: int, length: int, step: int, floor: float) -> int:
+    """out = x / theta(L^step). Returns the length, which ends once len(theta) values in a row are under `floor`."""
+    last = before = 0.0  # the nearest lags would be slower to fetch from memory
+    quiet = 0
+    for done in range(length):
+        t = done if step > 0 else length - 1 - done
+        total = x[t]
+        for k in range(min(done, q), 2, -1):
+            total -= theta[k] * out[t - step * k]
+        before, last = last, total - theta[2] * before - theta[1] * last
+        out[t], quiet = last, quiet + 1 if abs(last) < floor else 0
+        if quiet == len(theta):
+            return done + 1
+    return length
 
-    def __init__(self, y: Floats, order: int) -> None:
-        self._y, self._order = y, order
-        self._work = Workspace(*np.zeros((3, len(y))), *np.zeros((4, order)), *np.zeros((7, order, order)))
-        self._steps = 20 * len(y) * order
 
-    @property
-    def squares(self) -> float:
-        return float(self._work.squares[0])
+@helper
+def _cross(out: Floats, g: Floats, h: Floats, length: int) -> None:
+    """out[i, j] = the sum over t < length of g[t - i] h[t - j]."""
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            if i and j:
+                out[i, j] = out[i - 1, j - 1] - (g[length - i] * h[length - j] if i <= length else 0.0)
+            else:
+                out[i, j] = lagged(h, g, i, length) if i else lagged(g, h, j, length)
 
-    def __call__(self, phi: list[float], theta: list[float], var: float, slopes: bool) -> tuple[float, Floats]:
-        """The log-likelihood, which is NaN if it would lose digits; and rows of its gradient in phi, theta and var."""
-        padded, gradient = np.array(phi + [0.0] * (self._order - len(phi))), np.zeros((3 * slopes, self._order))
-        run = _evaluate.for_work(self._steps)
-        return run(self._y, padded, np.array(theta, float), var, self._work, gradient), gradient
+
+@helper
+def _multiply_out(arma: Arma, coefficients: Floats, slopes: Floats, backward: bool) -> None:
+    """phi and theta, as products of plain and seasonal polynomials. Or, `backward`, pass their slopes on."""
+    orders, lags = arma.orders, arma.lags
+    for side in range(2):
+        near, far, sign = orders[side] - 1, orders[side + 2] - 1, 2.0 * side - 1
+        for j in range(orders[side + 3] - far):
+            for i in range(orders[side + 1] - near):
+                a, b = sign * coefficients[near + i] if i else 1.0, sign * coefficients[far + j] if j else 1.0
+                lag = i + j * orders[5]
+                if not backward:
+                    lags[side, lag] += a * b
+                if backward and i:
+                    slopes[near + i] += sign * b * lags[side + 2, lag]
+                if backward and j:
+                    slopes[far + j] += sign * a * lags[side + 2, lag]
+
+
+@helper
+def _differentiate(arma: Arma, lasts: int, var: float) -> None:
+    """The slopes in phi and theta. With M = P + B H'H B and the residual r, the log-likelihood has the slopes
+
+    in P: (inv(P) - inv(M) - a a' / var) / 2,    in B: H'r a' / var - H'H B inv(M),    in H'H: -B inv(M) B / 2
+    """
+    series, lags, n, q, m = arma.series, arma.lags, arma.series.shape[1], arma.orders[6], arma.orders[7]
+    work = arma.matrices
+    phi, theta, by_phi, by_theta, past, pull = lags[0], lags[1], lags[2], lags[3], lags[4], series[PULL]
+    by_P, B, inverse, by_B, K = work[0], work[1], work[2], work[5], work[6]
+    _product(B, inverse, work[3])
+    _product(work[3], B, K)
+    _product(work[4], inverse, by_B)
+    _divide(pull, series[NOISE], theta, q, n, -1, 0.0)
+    for k in range(1, m + 1):
+        by_phi[k], by_theta[k] = -lagged(pull, series[Y], k, n) / var, lagged(pull, series[NOISE], k, n) / var
+    for i in range(m - 1, -1, -1):  # back through the two recursions
+        for j in range(m):
+            by_P[i, j] -= inverse[i, j] + past[i] * past[j] / var
+            by_P[i, j] += by_P[i + 1, j + 1] if max(i, j) + 1 < m else 0.0
+            by_B[i, j] = pull[i] * past[j] / var - by_B[i, j] + (by_B[i + 1, j - 1] if i + 1 < m and j else 0.0)
+            by_phi[i] += by_P[i, j] * phi[j] + by_B[i, j] * theta[j + 1]
+            by_phi[m - i] -= by_P[i, j] * phi[m - j]
+            by_phi[j + 1] -= by_B[i, j] * theta[i]
+            by_theta[j + 1] += by_B[i, j] * phi[i]
+            by_theta[i] -= by_B[i, j] * phi[j + 1]
+    # The response moves with theta[k] as minus itself, lagged by k and divided by theta(L) again.
+    moves = matrix_at(work, 0, m + q, m)
+    _divide(pull, series[RESPONSE], theta, q, lasts, 1, 0.0)
+    _cross(moves, pull, series[RESPONSE], lasts)
+    for k in range(1, q + 1):
+        for i in range(m):
+            by_theta[k] += lagged(K[i], moves[i + k], 0, m)
+
+
+@helper
+def log_likelihood(arma: Arma, coefficients: Floats, var: float, slopes: Floats) -> float:
+    """For valid coefficients; NaN if rounding prevails. A `var` of 0 stands for the best. `slopes` may be empty."""
+    series, lags, n, q, m = arma.series, arma.lags, arma.series.shape[1], arma.orders[6], arma.orders[7]
+    work = arma.matrices
+    phi, theta, past, seen, drawn = lags[0], lags[1], lags[4], lags[5], lags[6]
+    P, B, M, gram, weighed = work[0], work[1], work[2], work[3], work[4]
+    noise, response = series[NOISE], series[RESPONSE]
+    for i in range(4):
+        for k in range(len(phi)):
+            lags[i, k] = 0.0
+    _multiply_out(arma, coefficients, slopes, False)
+    for k in range(m + 1):
+        if phi[k]:
+            add_lagged(noise, 1.0 * (k > 0), phi[k], series[Y], k, n)
+    _divide(noise, noise, theta, q, n, 1, 0.0)
+    lasts = _divide(response, series[IMPULSE], theta, q, n, 1, DIED_AWAY)
+    _cross(gram, response, response, lasts)
+    prior = work[5]
+    for i in range(m):
+        seen[i] = lagged(noise, response, i, lasts)
+        for j in range(m):
+            P[i, j] = prior[i, j] = phi[i] * phi[j] - phi[m - i] * phi[m - j] + (P[i - 1, j - 1] if i and j else 0.0)
+            B[i, j] = phi[i] * theta[j + 1] - theta[i] * phi[j + 1] + (B[i - 1, j + 1] if i and j + 1 < m else 0.0)
+    _product(gram, B, weighed)
+    _product(B, weighed, M)
+    for i in range(m):
+        add_lagged(M[i], 1.0, 1.0, P[i], 0, m)
+        drawn[i] = lagged(B[i], seen, 0, m)
+    (log_det, spread), (log_prior, prior_spread) = invert(M), invert(P)
+    for i in range(m):
+        past[i] = lagged(M[i], drawn, 0, m)
+    squares = 0.0
+    for i in range(m):
+        add_lagged(noise, 1.0, -lagged(B[i], past, 0, m), response, i, lasts)
+        squares += past[i] * lagged(prior[i], past, 0, m)
+    arma.figures[SQUARES] = squares = squares + lagged(noise, noise, 0, n)
+    amplified = prior_spread + spread * gram[0, 0] * lagged(theta, theta, 0, m + 1)
+    arma.figures[CONDITION] = amplified * lagged(phi, phi, 0, m + 1)
+    var = var or squares / n
+    if not (var > 0 and amplified > 0):
+        return math.nan
+    if len(slopes):
+        for i in range(len(coefficients)):
+            slopes[i] = 0.0
+        _differentiate(arma, lasts, var)
+        _multiply_out(arma, coefficients, slopes, True)
+    return float(-(n * (LOG_2PI + math.log(var)) + log_det - log_prior + squares / var) / 2)

@@ -108,7 +108,7 @@ class Frame(NamedTuple):
 @helper
 def has_settled(level: float, gain: float, promise: float, rival: float) -> bool:
     """Whether a climb may stop, given its last gain and the promise of its next step. Below `rival` it is rough."""
-    if level < rival + ROUGHLY and gain < ROUGHLY and promise < ROUGHLY:
+    if level < rival + ROUGHLY and max(gain, promise) < ROUGHLY * (1 + rival - level):
         return True
     return not promise > max(SETTLED, RELATIVE_NOISE * abs(level) / 10)
 
@@ -335,20 +335,23 @@ class Ascent:
         return bounded & ~idle, idle
 
     @searching()
-    def covariance(self) -> Floats:
-        """The inverse of the observed information: NaN for a parameter on a boundary, and inf for one undetermined."""
+    def errors(self) -> tuple[Floats, Floats]:
+        """Standard errors and the inverse of the observed information: NaN on a boundary, and inf if undetermined."""
         fresh = self._measured and self.level - self._measured[0] < 100 * SETTLED
         frame = self._measured[1] if self._measured and fresh else self._whitened()
         chart, (bounded, idle) = frame.chart, self._freedoms(frame)
         steps = frame.step * frame.basis.T
         moves = [chart.parameters(chart.origin + z) - chart.parameters(chart.origin - z) for z in steps]
         root = np.reshape(moves, (-1, len(bounded))) / (2 * frame.step)
+        units = np.abs(root).max(0, initial=0)  # a variance's error may have no square
+        root /= np.where(units > 0, units, 1)
         flat = np.ones(len(root), bool) if frame.unknown is None else frame.unknown
         cov: Floats = root[~flat].T @ root[~flat]
         # A flat direction that leads to a boundary is held, like the parameter there.
         shares = np.square(root[:, bounded])
         open_ended = flat & ~(2 * shares > shares.sum(0)).any(1)
         loose = np.flatnonzero(idle | (np.square(root[open_ended]).sum(0) > cov.diagonal()))
-        cov[loose, loose] = math.inf
-        cov[bounded] = cov[:, bounded] = math.nan
-        return cov
+        errors, cov = units * np.sqrt(cov.diagonal()), units[:, None] * cov * units
+        errors[loose] = cov[loose, loose] = math.inf
+        errors[bounded] = cov[bounded] = cov[:, bounded] = math.nan
+        return errors, cov

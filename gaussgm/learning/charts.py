@@ -10,11 +10,10 @@ import numpy as np
 from gaussgm.core.arrays import Floats
 from gaussgm.dense import small
 from gaussgm.dense.blocks import INDEFINITE
+from gaussgm.learning import polynomials
+from gaussgm.learning.polynomials import EDGE
 
 Numbers = list[float]
-
-# How near to 1 a partial correlation may come. Nearer, a stationary variance has under half its digits.
-EDGE = 1 - 1e-8
 
 
 class Piece:
@@ -118,56 +117,25 @@ class Damping(Piece):
         return 0 <= values[0] <= EDGE
 
 
-def partial_correlations(coefficients: Numbers) -> Numbers | None:
-    """Those of the autoregression with these coefficients, by Levinson's recursion run backwards. None if unstable."""
-    partials: Numbers = []
-    while coefficients:
-        *rest, r = coefficients
-        if not abs(r) < 1:
-            return None
-        coefficients = [(a + r * b) / (1 - r * r) for a, b in zip(rest, reversed(rest))]
-        partials.insert(0, r)
-    return partials
-
-
-def _levinson(partials: Numbers) -> list[Numbers]:
-    """The coefficients of each order from 0 up:  a[k] = a[k - 1] - r[k] reversed(a[k - 1]), and then r[k]."""
-    orders: list[Numbers] = [[]]
-    for r in partials:
-        orders.append([a - r * b for a, b in zip(orders[-1], reversed(orders[-1]))] + [r])
-    return orders
-
-
 class Polynomial(Piece):
-    """AR coefficients (`sign` 1) or MA coefficients (-1), through partial correlations between -1 and 1.
-
-    An autoregression's are tanh(x), as its likelihood falls away towards a unit root. A moving average's are sin(x), as
-    its maximum often lies on one.
-    """
+    """AR coefficients (`sign` 1) or MA coefficients (-1), through their partial correlations."""
 
     def __init__(self, values: Numbers, sign: int, count: int) -> None:
-        self._sign, self._squash, unsquash = (sign, math.tanh, math.atanh) if sign > 0 else (sign, math.sin, math.asin)
-        while (partials := partial_correlations([sign * value for value in values])) is None:
-            values = [value * EDGE**lag for lag, value in enumerate(values, 100)]  # rounding had put a root outside
-        self.origin = [unsquash(max(-EDGE, min(r / EDGE, EDGE))) for r in partials]
+        self._sign, partials, self.origin, self.units = sign, values.copy(), values.copy(), values.copy()
+        polynomials.make_valid(values, sign, EDGE**100, partials)  # rounding may have put a root outside
+        polynomials.to_coordinates(values, sign, count, self.origin, self.units)
         self.at_edge = any(1 - abs(r) < 10 * (1 - EDGE) for r in partials)
-        self.units = [1 / math.sqrt(1 + count * (1 - r * r if sign > 0 else 1)) for r in partials]
 
     def parameters(self, x: Numbers) -> Numbers:
-        return [self._sign * a for a in _levinson([EDGE * self._squash(at) for at in x])[-1]]
+        polynomials.to_coefficients(x, len(x), self._sign, values := x.copy())
+        return values
 
     def pulled(self, x: Numbers, gradient: Numbers) -> Numbers:
-        partials, pulled = [EDGE * self._squash(at) for at in x], list(x)
-        orders = _levinson(partials[:-1])
-        for k in reversed(range(len(x))):
-            *rest, slope = gradient
-            slope -= sum(g * a for g, a in zip(rest, reversed(orders[k])))
-            pulled[k] = slope * (1 - math.tanh(x[k]) ** 2 if self._sign > 0 else -math.cos(x[k]))
-            gradient = [a - partials[k] * b for a, b in zip(rest, reversed(rest))]
-        return pulled
+        polynomials.pull_back(x, self._sign, gradient, x.copy())
+        return gradient
 
     def allows(self, values: Numbers) -> bool:
-        return partial_correlations([self._sign * value for value in values]) is not None
+        return polynomials.is_valid(values, self._sign)
 
 
 class Chart:

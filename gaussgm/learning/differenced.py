@@ -1,23 +1,67 @@
 """The likelihood of a lone ARIMA template on a series with no gaps, as that of its differences."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
-from gaussgm.learning.arma import ArmaLikelihood
-from gaussgm.learning.charts import Numbers
+from gaussgm.learning.arma_search import ArmaSearch
 from gaussgm.learning.free_systems import FreeSystems, Problem
+from gaussgm.learning.freedom import HELD
+from gaussgm.learning.series import Group, is_rounding
+from gaussgm.models.recipes import Recipe
+from gaussgm.runtime import Progress
 
-# For phi and for theta: the plain and the seasonal argument, and the sign with which their product enters.
-POLYNOMIALS = (("ar", "seasonal_ar", -1.0), ("ma", "seasonal_ma", 1.0))
+POLYNOMIALS = "ar", "ma", "seasonal_ar", "seasonal_ma"
 
 
-def _order(arguments: dict[str, Any]) -> int:
-    period = arguments["period"] or 0
-    return max(1, *(len(arguments[plain]) + period * len(arguments[seasonal]) for plain, seasonal, _ in POLYNOMIALS))
+def differences(recipe: Recipe, groups: list[Group]) -> Floats | None:
+    """None unless the system and its series suit."""
+    (group, *others), given = groups, recipe.arguments
+    if others or group.lengths is not None or recipe.template is None or recipe.template.name != "arima":
+        return None
+    plain = recipe.keywords.keys() <= {"observation_cov", "name", "state_names"}
+    if not plain or np.count_nonzero(recipe.keywords["observation_cov"]) or not given["var"] > 0:
+        return None
+    y, period = group.y[:, 0], given["period"] or 0
+    for lag in [1] * given["differences"] + [period] * given["seasonal_differences"]:
+        y = y[lag:] - y[:-lag]
+    p, q, P, Q = (len(given[name]) for name in POLYNOMIALS)
+    return y if len(y) > 2 * max(p + period * P, q + period * Q, 1) and not np.isnan(group.y).any() else None
+
+
+def search_of(recipe: Recipe, y: Floats) -> ArmaSearch:
+    given = recipe.arguments
+    return ArmaSearch(y, [len(given[name]) for name in POLYNOMIALS], given["period"] or 0)
+
+
+def coefficients_of(recipe: Recipe) -> Floats:
+    return np.concatenate([recipe.arguments[name] for name in POLYNOMIALS])
+
+
+class Found(NamedTuple):
+    parameters: Floats
+    level: float
+    seen: int
+    iterations: int
+    converged: bool
+
+
+def searched_alone(groups: list[Group], max_iter: int, progress: bool) -> Found | None:
+    """The best point that the compiled search finds with every parameter free. None if it does not suit."""
+    recipe = groups[0].system._recipe
+    if (y := differences(recipe, groups)) is None:
+        return None
+    search = search_of(recipe, y)
+    with Progress("likelihood evaluations", show=progress) as bar:
+        peak = search.peaks(coefficients_of(recipe), max_iter, bar)[0]
+    level, squares, _ = search.evaluated(peak.coefficients, 0.0, False)
+    if not math.isfinite(level) or is_rounding(level, len(y), groups):
+        return None
+    parameters = np.array([*peak.coefficients.tolist(), squares / len(y)])
+    return Found(parameters, level, len(y), peak.iterations, search.confirms(peak))
 
 
 class Differenced(FreeSystems):
@@ -25,78 +69,34 @@ class Differenced(FreeSystems):
 
     @staticmethod
     def suits(problem: Problem) -> bool:
-        (group, *others), recipe = problem.groups, problem.freedom.system._recipe
-        if others or group.lengths is not None or recipe.template is None or recipe.template.name != "arima":
-            return False
-        given = recipe.arguments
-        lost = given["differences"] + given["seasonal_differences"] * (given["period"] or 0)
-        plain = recipe.keywords.keys() <= {"observation_cov", "name", "state_names"}
-        exact = plain and not group.system.observation_cov.any() and given["var"] > 0
-        return bool(exact and len(group.y) - lost > 2 * _order(given) and not np.isnan(group.y).any())
+        return differences(problem.freedom.system._recipe, problem.groups) is not None
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        arguments = problem.freedom.system._recipe.arguments
-        self._period, y = arguments["period"] or 0, np.diff(problem.groups[0].y[:, 0], arguments["differences"])
-        for _ in range(arguments["seasonal_differences"]):
-            y = y[self._period :] - y[: -self._period]
-        self._differences, self.seen = np.ascontiguousarray(y), len(y)
-        self._likelihood = ArmaLikelihood(self._differences, _order(arguments))
-        # The arguments' entries in one list, and which of them the parameters fill.
-        self._entries: Numbers = []
-        self._spans: dict[str, slice] = {}
-        self._free: list[int] = []
-        slots = {block.name: block.slots.ravel().tolist() for block in problem.freedom.blocks}
-        for name in ("ar", "ma", "seasonal_ar", "seasonal_ma", "var"):
-            first = len(self._entries)
-            self._entries += np.ravel(arguments[name]).tolist()
-            self._spans[name] = slice(first, len(self._entries))
-            self._free += [first + k for k, slot in enumerate(slots.get(name, ())) if slot >= 0]
+        recipe, slots = self.freedom.system._recipe, {block.name: block.slots.ravel() for block in self.freedom.blocks}
+        self._differences = y = np.asarray(differences(recipe, problem.groups))
+        self._search, self.seen = search_of(recipe, y), len(y)
+        self._entries = np.append(coefficients_of(recipe), recipe.arguments["var"])
+        each = [slots.get(name, [HELD] * np.size(recipe.arguments[name])) for name in (*POLYNOMIALS, "var")]
+        self._free = np.concatenate(each) > HELD
 
-    def _filled(self, parameters: Floats) -> Numbers:
+    def _evaluated(self, parameters: Floats, slopes: bool) -> tuple[float, Floats]:
         self.freedom.require_valid(parameters)
-        entries = self._entries.copy()
-        for place, value in zip(self._free, parameters.tolist()):
-            entries[place] = value
-        return entries
-
-    def _product(self, entries: Numbers, plain: str, seasonal: str, sign: float) -> Numbers:
-        near, far = entries[self._spans[plain]], entries[self._spans[seasonal]]
-        lags = near + [0.0] * (self._period * len(far))
-        for j, b in enumerate(far, 1):
-            lags[j * self._period - 1] += b
-            for i, a in enumerate(near):
-                lags[j * self._period + i] += sign * a * b
-        return lags
-
-    def _evaluate(self, entries: Numbers, slopes: bool) -> tuple[float, Floats]:
-        phi, theta = (self._product(entries, *polynomial) for polynomial in POLYNOMIALS)
-        if not entries[-1] > 0:
+        self._entries[self._free] = parameters
+        if not (var := float(self._entries[-1])) > 0:
             raise ModelError("with no noise, y is impossible")
-        return self._likelihood(phi, theta, entries[-1], slopes)
+        value, squares, gradient = self._search.evaluated(self._entries[:-1], var, slopes)
+        self.count, self.squares = self.seen, squares / var
+        return value, gradient
 
     def value(self, parameters: Floats) -> float:
-        value, _ = self._evaluate(self._filled(parameters), False)
-        self.count, self.squares = self.seen, self._likelihood.squares
-        return super().value(parameters) if math.isnan(value) else value
+        return super().value(parameters) if math.isnan(value := self._evaluated(parameters, False)[0]) else value
 
     def gradient(self, parameters: Floats, silent: bool = False) -> tuple[float, Floats]:
-        entries = self._filled(parameters)
-        value, rows = self._evaluate(entries, True)
+        value, slopes = self._evaluated(parameters, True)
         if math.isnan(value):
             return super().gradient(parameters)
-        *by_lag, (by_var, *_) = rows.tolist()
-        slopes, period = [by_var] * len(entries), self._period
-        for (plain, seasonal, sign), g in zip(POLYNOMIALS, by_lag):
-            near, far = entries[self._spans[plain]], entries[self._spans[seasonal]]
-            slopes[self._spans[plain]] = g[: len(near)]
-            for j, b in enumerate(far):
-                lag, place = (j + 1) * period, self._spans[seasonal].start + j
-                slopes[place] = g[lag - 1]
-                for i, a in enumerate(near):
-                    slopes[self._spans[plain].start + i] += sign * b * g[lag + i]
-                    slopes[place] += sign * a * g[lag + i]
-        return value, np.array([slopes[place] for place in self._free])
+        return value, np.append(slopes, (self.squares - self.count) / (2 * self._entries[-1]))[self._free]
 
     def state(self, parameters: Floats, number: int) -> Floats:
         return super().state(parameters, number) if number else self._differences

@@ -72,6 +72,9 @@ class Problem:
             return {name: fitted[id(given)] for name, given in self._system.items()}
         return fitted[id(self._system)]
 
+    def described(self, parameters: Floats) -> tuple[Systems, list[str]]:
+        return self.fitted(parameters), self.freedom.names
+
 
 class FreeSystems(Surface):
     """With its exact gradient. After any value, `squares` is the sum of the `count` squared whitened innovations."""

@@ -10,7 +10,7 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Bools, Floats, Ints
 from gaussgm.core.errors import ModelError
 from gaussgm.core.types import ArrayLike
-from gaussgm.learning import charts
+from gaussgm.learning import charts, polynomials
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.parameters import Parameter, parameters_of, with_parameters
 
@@ -228,8 +228,7 @@ class Freedom:
             if block.kind == "covariance":
                 valid = charts.is_covariance(np.where(value == np.inf, 0.0, value))
             else:
-                signed = value if block.kind == "stationary" else -value
-                valid = charts.partial_correlations(signed.tolist()) is not None
+                valid = polynomials.is_valid(value.tolist(), 1 if block.kind == "stationary" else -1)
             if not valid:
                 wanted = "positive semidefinite" if block.kind == "covariance" else block.kind
                 raise ModelError(f"{block.name} is partly held, so it must be {wanted} to start with")

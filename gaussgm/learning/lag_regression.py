@@ -1,4 +1,4 @@
-"""A second start for AR and MA coefficients, whose likelihood often has several peaks (Hannan and Rissanen, 1982).
+"""A start for AR and MA coefficients, whose likelihood often has several peaks (Hannan and Rissanen, 1982).
 
 A long autoregression stands in for the noise. Regressing the series on its own lags and those of that noise then gives
 all the coefficients at once.
@@ -6,53 +6,64 @@ all the coefficients at once.
 
 import math
 
-import numpy as np
-
 from gaussgm.core.arrays import Floats
 from gaussgm.core.tolerances import EPSILON
-from gaussgm.learning.charts import partial_correlations
-from gaussgm.learning.freedom import HELD, Block
+from gaussgm.learning.arma import NOISE, PULL, RESPONSE, Arma, Y, add_lagged, invert, lagged
+from gaussgm.runtime import helper, matrix_at
 
-# Each root is drawn towards zero by this factor until all are inside the unit circle.
-SHRINKAGE = 0.95
 # A longer series gives no better a start.
 MOST_STEPS = 5000
+RIDGE = math.sqrt(EPSILON)
 
 
-def _fitted(design: Floats, target: Floats) -> Floats:
-    """Least squares, which need only be rough."""
-    gram = design @ design.T
-    gram.flat[:: len(gram) + 1] *= 1 + math.sqrt(EPSILON)
-    return np.asarray(np.linalg.solve(gram, design @ target), float)
+def long_order(arma: Arma) -> int:
+    *_, q, m = arma.orders.tolist()
+    steps = min(arma.series.shape[1], MOST_STEPS)
+    return min(max(2 * q + m, int(math.log(steps + 1) ** 2 / 2)), steps // 4) if q else 0
 
 
-def _lagged(series: Floats, lags: list[int], first: int) -> list[Floats]:
-    return [series[first - lag : len(series) - lag] for lag in lags]
+@helper
+def _whiten(arma: Arma, n: int, order: int) -> None:
+    """Leave in NOISE the errors of Burg's autoregression."""
+    forward, backward, spare = arma.series[NOISE], arma.series[PULL], arma.series[RESPONSE]
+    add_lagged(forward, 0.0, 1.0, arma.series[Y], 0, n)
+    add_lagged(backward, 0.0, 1.0, forward, 0, n)
+    for lag in range(1, order + 1):
+        ahead, count = forward[lag:], n - lag
+        energy = lagged(ahead, ahead, 0, count) + lagged(backward, backward, 0, count)
+        r = 2 * lagged(ahead, backward, 0, count) / energy
+        add_lagged(spare, 0.0, r, ahead, 0, count)
+        add_lagged(ahead, 1.0, -r, backward, 0, count)
+        add_lagged(backward, 1.0, -1.0, spare, 0, count)
 
 
-def regress_on_lags(series: Floats, blocks: list[Block], period: int, long: bool, parameters: Floats) -> None:
-    """Set the parameters of one template's polynomials, if its stationary `series` is long enough.
+@helper
+def _regressor(arma: Arma, i: int) -> tuple[int, int]:
+    """The series that coefficient i multiplies, and its lag."""
+    which = 0
+    while i >= arma.orders[which + 1]:
+        which += 1
+    return NOISE if which & 1 else Y, (i - arma.orders[which] + 1) * (arma.orders[5] if which > 1 else 1)
 
-    Unless `long`, the autoregression has only twice the moving average's lags, which often leads to another peak.
-    """
-    blocks, series = [block for block in blocks if HELD not in block.slots], series[:MOST_STEPS]
-    strides = [period if "seasonal_" in block.name.rpartition(".")[2] else 1 for block in blocks]
-    lags = [list(range(stride, stride * block.value.size + 1, stride)) for block, stride in zip(blocks, strides)]
-    farthest = max((own[-1] for own in lags), default=0)
-    order = 2 * max((own[-1] for block, own in zip(blocks, lags) if block.kind == "invertible"), default=0)
-    if order and long:
-        order = min(max(order + farthest, int(math.log(len(series) + 1) ** 2 / 2)), len(series) // 4)
-    if not blocks or len(series) < 2 * (order + farthest) + 4:
-        return
-    noise = np.zeros(len(series))
-    if order:
-        past = np.array(_lagged(series, list(range(1, order + 1)), order))
-        noise[order:] = series[order:] - _fitted(past, series[order:]) @ past
-    first = order + farthest
-    rows = [_lagged(series if block.kind == "stationary" else noise, own, first) for block, own in zip(blocks, lags)]
-    found = _fitted(np.array([row for own in rows for row in own]), series[first:]).tolist()
-    for block in blocks if all(map(math.isfinite, found)) else ():
-        own, found, sign = found[: block.value.size], found[block.value.size :], 1 if block.kind == "stationary" else -1
-        while partial_correlations([sign * value for value in own]) is None:
-            own = [value * SHRINKAGE**lag for lag, value in enumerate(own, 1)]
-        parameters[block.slots] = own
+
+@helper
+def regress_on_lags(arma: Arma, order: int, coefficients: Floats) -> bool:
+    """With an autoregression of this order. Returns whether the series allowed it. They may not be valid."""
+    n, size, first = min(arma.series.shape[1], MOST_STEPS), len(coefficients), order + arma.orders[7]
+    if n < 2 * first + 4:
+        return False
+    _whiten(arma, n, order)
+    gram, target = matrix_at(arma.matrices, 0, size, size), arma.series[PULL]
+    for i in range(size):
+        row, lag = _regressor(arma, i)
+        column = arma.series[row][first - lag :]
+        target[i] = lagged(arma.series[Y], column, first, n)
+        for j in range(i + 1):
+            row, lag = _regressor(arma, j)
+            gram[i, j] = gram[j, i] = lagged(arma.series[row], column, first - lag, n - lag)
+        gram[i, i] *= 1 + RIDGE
+    total = invert(gram)[0]
+    for i in range(size):
+        coefficients[i] = lagged(gram[i], target, 0, size)
+        total += coefficients[i]
+    return math.isfinite(total)

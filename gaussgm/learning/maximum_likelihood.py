@@ -1,6 +1,8 @@
 """Fitting by maximum likelihood: a system's own parameters, or those of any function that builds a model."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from gaussgm.core import checks
@@ -10,7 +12,7 @@ from gaussgm.core.types import ArrayLike
 from gaussgm.learning.ascent import Ascent, searching
 from gaussgm.learning.banded import Banded
 from gaussgm.learning.built_models import BuiltGraphs, BuiltSystems
-from gaussgm.learning.differenced import Differenced
+from gaussgm.learning.differenced import Differenced, searched_alone
 from gaussgm.learning.free_systems import FreeSystems, Problem
 from gaussgm.learning.freedom import Learn
 from gaussgm.learning.results import MLEFit
@@ -18,6 +20,7 @@ from gaussgm.learning.series import Data, SomeSystems, grouped, is_rounding
 from gaussgm.learning.starts import Start
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.panels import Systems
+from gaussgm.runtime import Progress
 
 Built = TypeVar("Built", bound=Systems | FactorGraph)
 
@@ -54,18 +57,34 @@ def fit(
         (['observation_cov'], array([4.6667]))
     """
     max_iter = checks.as_count(max_iter, "max_iter", 1)
-    problem = Problem(system, grouped(system, y), learn, fixed, templates=True)
+    groups, system = grouped(system, y), copy.copy(system) if isinstance(system, Mapping) else system
+    whole = learn is None and isinstance(fixed, tuple | list) and not fixed and not isinstance(system, Mapping)
+    found = searched_alone(groups, max_iter, progress) if whole else None
+    if found and found.converged:
+        parameters = found.parameters
+
+        def described() -> Any:
+            return Problem(system, groups, None, (), templates=True).described(parameters)
+
+        def errors() -> tuple[Floats, Floats]:
+            surface = Differenced(Problem(system, groups, None, (), templates=True))
+            return Ascent(surface, parameters, found.level, found.seen, Progress("", show=False)).errors()
+
+        return MLEFit(found.level, True, parameters, found.seen, described, errors)
+    problem = Problem(system, groups, learn, fixed, templates=True)
     with searching(progress) as bar:
         surface = next((kind for kind in (Differenced, Banded) if kind.suits(problem)), FreeSystems)(problem)
         start = Start(surface)
         start.adapt()
-        first, *others = sorted([start, *start.rivals()], key=lambda start: -start.level)
+        if found and start.offer(found.parameters):
+            rivals, max_iter = [], max_iter - found.iterations
+        else:
+            rivals = list(start.rivals())
+        first, *others = sorted([start, *rivals], key=lambda start: -start.level)
         ascent = Ascent(surface, first.parameters, first.level, surface.count, bar)
         converged = ascent.run(max_iter, others=[(other.parameters, other.level) for other in others])
-    fitted: Any = problem.fitted(ascent.parameters)
-    return MLEFit(
-        fitted, ascent.level, converged, ascent.parameters, problem.freedom.names, ascent.count, ascent.covariance
-    )
+    fitted: Any = partial(problem.described, ascent.parameters)
+    return MLEFit(ascent.level, converged, ascent.parameters, ascent.count, fitted, ascent.errors)
 
 
 def fit_mle(
@@ -114,7 +133,6 @@ def fit_mle(
         if isinstance(surface, BuiltSystems) and is_rounding(ascent.level, ascent.count, surface.groups):
             converged = False  # only double precision ended the climb
         # Now, and not on first use: what `build` returns may change once this call has ended.
-        cov = ascent.covariance()
-    return MLEFit(
-        build(ascent.parameters.copy()), ascent.level, converged, ascent.parameters, names, ascent.count, lambda: cov
-    )
+        errors = ascent.errors()
+    model = build(ascent.parameters.copy())
+    return MLEFit(ascent.level, converged, ascent.parameters, ascent.count, lambda: (model, names), lambda: errors)

@@ -29,6 +29,16 @@ def new_climb(size: int) -> tuple[Floats, Floats]:
 
 
 @helper
+def restart(vectors: Floats, numbers: Floats, units: Floats) -> None:
+    """From TRIAL, where the coordinates have about these standard errors."""
+    numbers[LEVEL], numbers[RISE], numbers[SHARE], numbers[STEPS] = -math.inf, 0.0, 0.0, 0.0
+    for i in range(len(units)):
+        vectors[BEST, i] = vectors[TRIAL, i]
+        for j in range(len(units)):
+            vectors[INVERSE + i, j] = units[i] * units[i] if i == j else 0.0
+
+
+@helper
 def _times_inverse(vectors: Floats, source: int, target: int) -> float:
     """Set one row to H times another, and return their product."""
     product = 0.0
@@ -60,10 +70,10 @@ def _learn_curvature(vectors: Floats, rise: float, share: float) -> None:
 
 
 @helper
-def advance(vectors: Floats, numbers: Floats, value: float) -> float:
+def advance(vectors: Floats, numbers: Floats, value: float, longest: float) -> float:
     """Given the value and the SLOPES at TRIAL, move TRIAL on. Returns what that would gain to first order.
 
-    An impossible trial has the value -inf.
+    An impossible trial has the value -inf. No coordinate moves by more than `longest`.
     """
     gain, share, size = value - numbers[LEVEL], numbers[SHARE], vectors.shape[1]
     if gain > 0:
@@ -73,7 +83,9 @@ def advance(vectors: Floats, numbers: Floats, value: float) -> float:
         for i in range(size):
             vectors[BEST, i], vectors[BEST_SLOPES, i] = vectors[TRIAL, i], vectors[SLOPES, i]
         numbers[LEVEL], numbers[RISE], share = value, _times_inverse(vectors, SLOPES, DIRECTION), 1.0
-    else:
+        for i in range(size):
+            share = min(share, longest / abs(vectors[DIRECTION, i]))
+    elif share:
         top = 0.5 / (1 - gain / (share * numbers[RISE]))  # of the parabola
         share *= top if top > LEAST_CUT else LEAST_CUT
     for i in range(size):
@@ -84,4 +96,4 @@ def advance(vectors: Floats, numbers: Floats, value: float) -> float:
 
 @kernel
 def advanced(vectors: Floats, numbers: Floats, value: float) -> float:
-    return advance(vectors, numbers, value)
+    return advance(vectors, numbers, value, math.inf)

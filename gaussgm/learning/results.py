@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import numpy as np
-
 from gaussgm.core import display
 from gaussgm.core.arrays import Floats, read_only
 from gaussgm.core.intervals import central_interval
@@ -49,51 +47,67 @@ class MLEFit(Generic[Model]):
     """The result of `fit` and `fit_mle`. It prints as a table.
 
     Attributes:
-        system: The fitted system, or a dict of them; or the fitted factor graph, which `model` also gives.
-        log_likelihood: Its log-likelihood, or its log evidence.
+        log_likelihood: That of the fitted `system`, or a factor graph's log evidence.
         converged: Whether it is a maximum: no change of one parameter, small or large, gains 0.001.
         parameters: The estimates.
-        names: One for each parameter.
         count: How many numbers were observed, less those that went to determine a diffuse start.
     """
 
     def __init__(
         self,
-        system: Model,
         log_likelihood: float,
         converged: bool,
         parameters: Floats,
-        names: Sequence[str],
         count: int,
-        covariance: Callable[[], Floats],
+        described: Callable[[], tuple[Model, Sequence[str]]],
+        errors: Callable[[], tuple[Floats, Floats]],
     ) -> None:
-        self.system, self.log_likelihood, self.converged = system, float(log_likelihood), converged
-        self.parameters, self.names, self.count = read_only(parameters.copy()), list(names), int(count)
-        self._covariance = covariance
+        """The system with its names, and the errors with their covariance, are found when first read."""
+        self.log_likelihood, self.converged = float(log_likelihood), converged
+        self.parameters, self.count = read_only(parameters.copy()), int(count)
+        self._describe, self._measure = described, errors
 
     def __getstate__(self) -> dict[str, Any]:
         """The data stay behind."""
-        state = vars(self) | {"parameter_cov": self.parameter_cov}
-        return {name: value for name, value in state.items() if name != "_covariance"}
+        state = vars(self) | {"_described": self._described, "_errors": self._errors}
+        return {name: value for name, value in state.items() if name not in ("_describe", "_measure")}
+
+    @cached_property
+    def _described(self) -> tuple[Model, Sequence[str]]:
+        return self._describe()
+
+    @cached_property
+    def _errors(self) -> tuple[Floats, Floats]:
+        return self._measure()
+
+    @property
+    def system(self) -> Model:
+        """The fitted system, or a dict of them; or the fitted factor graph."""
+        return self._described[0]
 
     @property
     def model(self) -> Model:
         """Another name for `system`."""
         return self.system
 
-    @cached_property
+    @property
+    def names(self) -> list[str]:
+        """One for each parameter."""
+        return list(self._described[1])
+
+    @property
     def parameter_cov(self) -> Floats:
         """The inverse of the observed information.
 
         The row and the column of an estimate on a boundary are NaN, and the rest is found with it held there. A
         parameter that the data do not determine has a variance of inf.
         """
-        return read_only(self._covariance())
+        return read_only(self._errors[1])
 
     @property
     def std_errors(self) -> Floats:
-        """The square root of the diagonal of `parameter_cov`."""
-        return read_only(np.sqrt(self.parameter_cov.diagonal()))
+        """The square root of the diagonal of `parameter_cov`, even where that is beyond the range of a float."""
+        return read_only(self._errors[0])
 
     @property
     def aic(self) -> float:

@@ -10,20 +10,39 @@ import numpy as np
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
+from gaussgm.learning.arma_search import ArmaSearch
 from gaussgm.learning.ascent import IMPOSSIBLE
 from gaussgm.learning.free_systems import FreeSystems
-from gaussgm.learning.freedom import HELD, is_tied
-from gaussgm.learning.lag_regression import regress_on_lags
+from gaussgm.learning.freedom import HELD, Block, is_tied
+from gaussgm.learning.lines import DEEP
 from gaussgm.learning.series import is_rounding
+from gaussgm.runtime import Progress
 
 # One round is exact if every noise is scaled. More are needed only beside a noise that is held.
 MOST_SCALINGS = 8
 # A smaller fall in the squared innovations may be the rounding of a far offset.
 LEAST_FALL = 1e-8
-# With more AR and MA coefficients than this, peaks are many enough to repay a third start.
-FEW_COEFFICIENTS = 4
+# Peaks of a part's coefficients are distinct if one differs by this much. So many are tried, after so many iterations.
+APART, MOST_PEAKS, MOST_ITERATIONS = 0.1, 3, 50
 # A trend or a noise can take what an autoregression beside it would explain better, so it also starts this much lower.
 QUIETER = 1e-2, 1e-5
+
+
+def _peaks(series: Floats, blocks: list[Block], period: int) -> list[Floats]:
+    """Distinct peaks of one template's polynomials, as if its stationary `series` were seen. The highest is first."""
+    counts = [0] * 4
+    for block in blocks:
+        counts[2 * ("seasonal_" in block.name.rpartition(".")[2]) + (block.kind == "invertible")] = block.value.size
+    if len(series) <= 2 * (max(counts[:2]) + period * max(counts[2:])):
+        return []
+    best, *rest = ArmaSearch(series, counts, period).peaks(
+        np.zeros(sum(counts)), MOST_ITERATIONS, Progress("", show=False)
+    )
+    peaks = [best.coefficients] * (best.level > -math.inf)
+    for peak in sorted(rest, key=lambda peak: -peak.level):
+        if peak.level > best.level - DEEP and all(np.abs(peak.coefficients - known).max() > APART for known in peaks):
+            peaks.append(peak.coefficients)
+    return peaks
 
 
 class Start:
@@ -60,24 +79,30 @@ class Start:
     def rivals(self) -> Iterator["Start"]:
         """Other starts, with each part's AR and MA coefficients taken from its own share of the data."""
         polynomials = [block for block in self._freedom.blocks if block.kind in ("stationary", "invertible")]
-        if not polynomials:
-            return
         parts = {block.part for block in polynomials}
         others = [k for b in self._freedom.blocks if b.kind == "variance" and b.part not in parts for k in b.places]
-        ways = [(True, 1.0)] + [(False, 1.0)] * (sum(block.value.size for block in polynomials) > FEW_COEFFICIENTS)
-        for long, quiet in ways + [(True, quiet) for quiet in QUIETER if others]:
-            parameters, rival = self.parameters.copy(), copy.copy(self)
-            parameters[others] *= quiet
-            guess, rival.level = parameters.copy(), -math.inf
+        for quiet in [1.0, *QUIETER * bool(others)] if polynomials else ():
+            guess = self.parameters.copy()
+            guess[others] *= quiet
             with contextlib.suppress(*IMPOSSIBLE):
-                for name, (states, _, recipe) in self._freedom.system._recipe.components.items():
-                    if blocks := [block for block in polynomials if block.part == name]:
-                        series = self._surface.state(guess, states.start)
-                        regress_on_lags(series, blocks, recipe.arguments.get("period") or 1, long, parameters)
-                if (parameters != self.parameters).any() and rival.offer(parameters):
-                    rival._locate_and_scale()
-            if rival.level > -math.inf:
-                yield rival
+                for parameters in self._with_peaks(guess, polynomials)[: MOST_PEAKS if quiet == 1 else 1]:
+                    rival = copy.copy(self)
+                    rival.level = -math.inf
+                    if (parameters != self.parameters).any() and rival.offer(parameters):
+                        rival._locate_and_scale()
+                        yield rival
+
+    def _with_peaks(self, guess: Floats, polynomials: list[Block]) -> list[Floats]:
+        """The guess with every part at its highest peak, and then with one part at a time at its others."""
+        found = [guess.copy()]
+        for name, (states, _, recipe) in self._freedom.system._recipe.components.items():
+            if blocks := [block for block in polynomials if block.part == name and HELD not in block.slots]:
+                series, places = self._surface.state(guess, states.start), [k for b in blocks for k in b.places]
+                for rank, peak in enumerate(_peaks(series, blocks, recipe.arguments.get("period") or 1)):
+                    found += [found[0].copy()] * (rank > 0)
+                    for parameters in found[-1:] if rank else found:
+                        parameters[places] = peak
+        return found
 
     def _locate_and_scale(self) -> None:
         with contextlib.suppress(*IMPOSSIBLE):  # an offset that nothing determines may be sent out of reach
