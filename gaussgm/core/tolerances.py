@@ -26,6 +26,10 @@ LONG_CANCELLED = 16 * EPSILON**2
 # does to it. With two such changes, the margin misses one in a million entries that are zero but for that last bit.
 SHADOW_MARGIN = 256.0
 
+# A pivot is rounding if a random change of JOLT in each entry of the input changes it by more than STEADY, in one
+# of this many trials. One that only the last bits make changes many times over.
+JOLT, STEADY, TRIALS = 32 * EPSILON, 1 / 16, 2
+
 # Exact rows agree if changing each by this much, against the sum of its terms, would make them hold together.
 AGREEMENT = 16 * EPSILON
 

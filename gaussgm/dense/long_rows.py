@@ -6,7 +6,7 @@ row in its last bit. Rounding an entry is not: in a loop of tight rows it invent
 
 import math
 
-from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.arrays import LOG_2PI, Floats, Ints
 from gaussgm.core.tolerances import LONG_CANCELLED, SHADOW_MARGIN
 from gaussgm.dense.pairs import (
     ONE,
@@ -15,6 +15,7 @@ from gaussgm.dense.pairs import (
     entry,
     load_pair,
     negated,
+    plus,
     plus_product,
     reciprocal,
     set_entry,
@@ -113,12 +114,12 @@ def add_row(triangle: Floats, variances: Floats, row: Floats, variance: float, s
 
 @helper
 def add_exact_row(
-    triangle: Floats, shadows: Floats, numbers: Ints, row: Floats, shadow: Floats, number: int, log_leads: Floats
-) -> None:
+    triangle: Floats, shadows: Floats, numbers: Ints, logs: Floats, row: Floats, shadow: Floats, number: int, log: float
+) -> int:
     """Add an exact row to a triangle of exact rows, by Gaussian elimination that decides their rank.
 
     `numbers` says which row each slot holds, or -1. Of two that meet, the earlier stays, so a row vanishes just when
-    earlier ones imply it. `log_leads` sums, by number, the logs of what each row was divided by; NaN if it vanished.
+    earlier ones imply it. Returns the number of one that does, or -1. `logs` are of what each row has been divided by.
 
     An entry's two *shadows* are what two random changes in the last bits of the input do to it, to first order. They
     are stored as pairs are. An entry that is not well above its shadows is zero.
@@ -133,7 +134,7 @@ def add_exact_row(
         if largest * FADED > 1.0:
             _shrink(row, i)
             _shrink(shadow, i)
-            largest, log_leads[number] = largest * SHRINK, log_leads[number] - math.log(SHRINK)
+            largest, log = largest * SHRINK, log - math.log(SHRINK)
         a, da = entry(row, 0, i), entry(shadow, 0, i)
         faded = abs(a[0]) < FADED * largest
         if faded and numbers[i] < 0:
@@ -145,10 +146,9 @@ def add_exact_row(
                 displaced, u = entry(shadows, i, j), triangle[2 * i, j]
                 set_entry(shadows, i, j, ((shadow[0, j] - u * da[0]) / a[0], (shadow[1, j] - u * da[1]) / a[0]))
                 set_entry(shadow, 0, j, displaced)
-            log_leads[number] += math.log(abs(a[0]))
-            numbers[i], number = number, numbers[i]
+            numbers[i], number, logs[i], log = number, numbers[i], log + math.log(abs(a[0])), logs[i]
             if number < 0:
-                return
+                break
             a, da = ONE, ZERO
         for j in range(i, count + 1):
             u = triangle[2 * i, j]
@@ -160,4 +160,34 @@ def add_exact_row(
                 vanishes = j == i or (j < count and abs(value[0]) <= SHADOW_MARGIN * doubt)
                 set_entry(row, 0, j, ZERO if vanishes else value)
                 set_entry(shadow, 0, j, ZERO if vanishes else (first, second))
-    log_leads[number] = math.nan
+    return number
+
+
+@helper
+def absorb(M: Floats, k: int, known: float, u: Floats, merged: Floats, v: Floats) -> tuple[float, float]:
+    """Integrate x_k out of the product of the potential M and the row u, whose variance is D.
+
+    With b row k of M, m = b_k, c = 1 / (1 + m D) and w = c D, the merged row is c u + w b, with variance w. What is
+    left of the potential is M - b merged' - u v', for v = c (b - m u).
+
+    Returns:
+        w, or inf if the pivot is not positive; and a term of the log evidence.
+    """
+    size, m, flat = len(M) // 2 - 1, entry(M, k, k), known == math.inf
+    steep = flat or abs(m[0] * known) > 1.0  # m D could overflow, so divide through by D
+    weight = ZERO if flat or not steep else reciprocal((known, 0.0))
+    pivot = plus(m, weight) if steep else plus_product(ONE, m, (known, 0.0))
+    if not pivot[0] > 0.0:
+        return math.inf, 0.0
+    scale = reciprocal(pivot)
+    c, w = (times(scale, weight), scale) if steep else (scale, times(scale, (known, 0.0)))
+    for j in range(k + 1, size + 1):
+        b, cu = entry(M, k, j), times(entry(u, 0, j), c)
+        set_entry(merged, 0, j, plus_product(cu, b, w))
+        set_entry(v, 0, j, plus_product(times(b, c), cu, negated(m)))
+    for i in range(k + 1, size + 1):
+        if M[2 * k, i] != 0.0:
+            subtract_multiple(M, i, entry(M, k, i), merged, 0, i)
+        if u[0, i] != 0.0:
+            subtract_multiple(M, i, entry(u, 0, i), v, 0, i)
+    return w[0], (math.log(scale[0]) + (LOG_2PI if flat else -math.log(known) if steep else 0.0)) / 2

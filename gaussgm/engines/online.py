@@ -15,7 +15,6 @@ from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
 from gaussgm.core.labels import as_labels
-from gaussgm.core.tolerances import EPSILON
 from gaussgm.core.types import Label, Labels
 from gaussgm.engines.exact import ExactMarginals, exact
 from gaussgm.engines.online_tree import FactorTree
@@ -26,16 +25,9 @@ from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.graphs import FactorGraph, GaussianGraph
 from gaussgm.models.validity import require_in_range
-from gaussgm.sparse.cliques.elimination import FAR
 from gaussgm.sparse.cliques.tree import InDoubt
 
 R = TypeVar("R")
-
-
-def _is_far(mean: Floats, var: Floats) -> bool:
-    """Beside exact rows, the tree can then miss by a share of a deviation. One below the mean's rounding is none."""
-    std = np.sqrt(np.abs(var))
-    return bool(((np.abs(mean) > FAR * std) & (std > EPSILON * np.abs(mean))).any())
 
 
 class OnlineFactorGraph(FactorGraph):
@@ -73,7 +65,7 @@ class OnlineFactorGraph(FactorGraph):
     def _hold(self, store: FactorStore) -> None:
         self._tree: FactorTree | None = None
         self._whole: tuple[FactorRows, ExactMarginals] | None = None
-        self._careful = self._constrained = False
+        self._layers = 0
         super()._hold(store)
 
     def __getstate__(self) -> FactorStore:
@@ -84,13 +76,15 @@ class OnlineFactorGraph(FactorGraph):
         self._hold(store)
 
     def _ask(self, question: Callable[..., R], *arguments: Any) -> R:
+        tree, self._tree = self._tree, None
+        tree = tree or FactorTree(self._rows(), self._layers)
         while True:
-            tree, self._tree = self._tree, None
-            tree = tree or FactorTree(self._rows(), careful=self._careful)
             try:
                 answer = question(tree, *arguments)
-            except InDoubt:
-                self._careful = True
+            except InDoubt as doubt:
+                self._layers = doubt.layers
+                tree, earlier = FactorTree(self._rows(), doubt.layers), tree
+                tree.take_lows(earlier)
                 continue
             except GaussGMError:
                 self._tree = tree
@@ -165,8 +159,7 @@ class OnlineFactorGraph(FactorGraph):
 
     def _require_consistent(self, names: Sequence[Hashable]) -> None:
         """Of the latest factors, some of whose rows are exact."""
-        self._careful = self._constrained = True
-        if self._tree and not self._tree.cliques.careful:
+        if self._tree and not self._tree.cliques.layers:
             self._tree = None
         if self._ask(FactorTree.contradicts, names) or (self._tree and self._tree.wide):
             self._require_agreement()
@@ -210,6 +203,8 @@ class OnlineFactorGraph(FactorGraph):
             for factor in factor_operations.factors_left(leftover, [store.positions[label] for label in scope]):
                 made[name := store.marginal_name()] = factor
                 tree.append(name, scope, factor)
+                if leftover.lows is not None and factor.rows is leftover.rows:
+                    tree.set_lows(name, leftover.lows)
         store.replace(labels, names, made, constant)
         return True
 
@@ -241,8 +236,6 @@ class OnlineFactorGraph(FactorGraph):
         moments: Floats = tree.read(labels, size)
         if not checks.all_finite(moments):
             require_in_range(moments, "the means and variances")
-        if self._constrained and _is_far(moments[size], moments[:size].diagonal()):
-            return self._solved_around(labels).joint(labels)
         return Gaussian._of((moments[size], moments[:size]))
 
     def __getitem__(self, label: Label) -> Gaussian:
@@ -265,7 +258,7 @@ class OnlineFactorGraph(FactorGraph):
             return self._ask(self._read, labels, size) if labels else Gaussian._of((np.zeros(0), np.zeros((0, 0))))
 
     def _evidence(self, tree: FactorTree) -> float:
-        if tree.wide or tree.priors:  # far from an intrinsic prior's centre, the tree's terms would cancel
+        if tree.wide:
             return self._solved_whole().log_evidence
         return tree.log_evidence() + self._store.constant
 

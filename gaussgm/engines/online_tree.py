@@ -23,8 +23,8 @@ class FactorTree:
         priors: The names of the sparse and intrinsic priors.
     """
 
-    def __init__(self, factors: FactorRows, *, careful: bool) -> None:
-        self.cliques = CliqueTree(careful=careful or pieces.need_care(factors.batch))
+    def __init__(self, factors: FactorRows, layers: int) -> None:
+        self.cliques = CliqueTree(layers=max(layers, pieces.least_layers(factors.batch)))
         self.wide: dict[Hashable, set[Hashable]] = {}
         self.priors: set[Hashable] = set()
         self._numbers: dict[Hashable, int] = {}
@@ -34,6 +34,16 @@ class FactorTree:
         self._has_split = False
         self.add_variables(factors.nodes.labels, factors.nodes.dims)
         self.extend(factors.nodes, list(factors.names), factors.batch)
+
+    def take_lows(self, earlier: "FactorTree") -> None:
+        """Of the factors that forgetting made, which the store has only as floats."""
+        for name, piece in earlier._pieces.items() if earlier.cliques.layers else ():
+            if isinstance(piece, int) and (lows := earlier.cliques.lows(piece)).any():
+                self.set_lows(name, lows)
+
+    def set_lows(self, name: Hashable, lows: Floats) -> None:
+        if isinstance(piece := self._pieces.get(name), int):
+            self.cliques.lows(piece)[:] = lows
 
     def add_variable(self, label: Hashable, dim: int) -> None:
         number = self._numbers[label] = self.cliques.add_variable(dim)

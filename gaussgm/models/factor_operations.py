@@ -105,7 +105,7 @@ def factors_left(leftover: Leftover, scope: list[int]) -> list[Single]:
     singles, potential = [], leftover.potential
     if len(leftover.rows):
         singles.append(Single(Kind.MEASUREMENT, scope, leftover.rows, leftover.variances, 0.0))
-    if potential is not None and len(potential):
+    if potential is not None:
         rows, centre = potential[:, :-1].copy(), potential[:, -1].copy()
         singles.append(Single(Kind.POTENTIAL, scope, rows, np.full(len(rows), np.inf), 0.0, centre))
     return singles
@@ -120,15 +120,15 @@ def not_definite(labels: list[Hashable], *, indefinite: bool) -> NotPositiveDefi
 
 
 def _eliminated(
-    nodes: Nodes, touched: Batch, gone: Ints, careful: bool, proper: bool, limit: float
+    nodes: Nodes, touched: Batch, gone: Ints, layers: int, proper: bool, limit: float
 ) -> tuple[Batch, float]:
-    tree, first = CliqueTree(careful=careful, limit=limit), NOTHING + 1
+    tree, first = CliqueTree(layers=layers, limit=limit), NOTHING + 1
     numbers = tree.add_variables(nodes.dims)
     pieces.plant(tree, nodes, numbers, touched)
     try:
         leftovers = tree.eliminate_first(numbers[gone].tolist(), only=True)
-    except InDoubt:
-        return _eliminated(nodes, touched, gone, True, proper, limit)
+    except InDoubt as doubt:
+        return _eliminated(nodes, touched, gone, doubt.layers, proper, limit)
     indefinite = any(leftover.indefinite for leftover in leftovers)
     if indefinite or (proper and sum(leftover.determined for leftover in leftovers) < nodes.dims[gone].sum()):
         failed = np.intersect1d(tree.failed_variables() - first, gone)
@@ -159,7 +159,7 @@ def integrated(nodes: Nodes, parts: Batch, gone: Ints, *, proper: bool = True) -
             f"a factor joins {widest:,} components, so marginalising would fill a dense matrix of that size. "
             "Read exact(model).joint(labels) instead"
         )
-    by_rows, made = partial(_eliminated, nodes, used, gone, pieces.need_care(used), proper), None
+    by_rows, made = partial(_eliminated, nodes, used, gone, pieces.least_layers(used), proper), None
     with suppress(TooLarge):
         made = by_rows(TREE_NUMBERS)
     left, evidence = made or _through_J(nodes, used, gone) or by_rows(np.inf)

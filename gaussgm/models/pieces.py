@@ -18,8 +18,8 @@ def is_wide(height: Ints | int, columns: Ints | int) -> Bools | bool:
     return (columns > WIDE) & (8 * height < columns)
 
 
-def need_care(batch: Batch) -> bool:
-    return bool(not batch.variances.all() or (batch.kinds == Kind.POTENTIAL).any())
+def least_layers(batch: Batch) -> int:
+    return int(not batch.variances.all() or (batch.kinds == Kind.POTENTIAL).any())
 
 
 def column_counts(nodes: Nodes, batch: Batch) -> Ints:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, run_numbers
-from gaussgm.core.tolerances import EPSILON, SEMIDEFINITE_TOLERANCE
+from gaussgm.core.tolerances import EPSILON, JOLT, SEMIDEFINITE_TOLERANCE, STEADY, TRIALS
 from gaussgm.sparse import densities
 from gaussgm.sparse.definiteness import NotDefinite, try_cholesky
 from gaussgm.sparse.plan import Job
@@ -13,9 +13,6 @@ from gaussgm.sparse.row_factor import RowFactor
 BALANCING_SWEEPS = 3
 # Rounding a singular J cannot bring its condition down to this.
 SURELY_DEFINITE = 1 / (256 * EPSILON)
-# A pivot is rounding if a random change of JOLT in each entry of the input changes it by more than STEADY, in one
-# of this many trials. One that only the last bits make changes many times over.
-JOLT, STEADY, TRIALS = 32 * EPSILON, 1 / 16, 2
 
 
 def balance(A: Sparse, diagonal: Floats | None = None) -> tuple[Floats, Floats]:

@@ -125,10 +125,10 @@ class RowFactor:
         return rows, numbers
 
     def _eliminate_exact(self, rows: row_fronts.Rows, numbers: Ints, store: row_fronts.Store) -> None:
-        fronts, log_leads = self.plan.fronts, np.zeros(numbers.max() + 1)
+        fronts, dropped = self.plan.fronts, np.zeros(numbers.max() + 2, bool)
         last_bits = rows.values * np.random.default_rng(1973).uniform(-EPSILON, EPSILON, (2, len(rows.values)))
         passed = np.empty(len(fronts.rows), np.int64)
-        shadows = row_fronts.Shadows(last_bits, numbers, log_leads, np.empty_like(store.arena), passed)
+        shadows = row_fronts.Shadows(last_bits, numbers, dropped, np.empty_like(store.arena), passed)
         eliminate = self._version(row_fronts.eliminate_exact)
 
         def run(spare: Floats, begin: int, end: int, part: int, parts: int) -> None:
@@ -136,9 +136,7 @@ class RowFactor:
                 eliminate(fronts, rows, store, shadows, spare, np.empty(self.plan.largest_front, np.int64), begin, end)
 
         self._walk("constraints", run)
-        self.dropped = np.flatnonzero(np.isnan(log_leads))
-        self.log_leads = float(np.nansum(log_leads))
-        self.log_evidence -= self.log_leads
+        self.dropped, self.log_leads = np.flatnonzero(dropped[1:]), -float(self._terms.sum())
 
     def _absorb(self, potential: Potential, store: row_fronts.Store) -> None:
         values, self._terms[:] = self.plan.values_of(potential.J), 0

@@ -10,21 +10,9 @@ There are three passes up the tree: exact rows among themselves, then noisy rows
 import math
 from typing import NamedTuple
 
-from gaussgm.core.arrays import LOG_2PI, Floats, Ints
-from gaussgm.dense.long_rows import add_exact_row, add_row, clear, zero
-from gaussgm.dense.pairs import (
-    ONE,
-    ZERO,
-    entry,
-    long_matrix,
-    negated,
-    plus,
-    plus_product,
-    reciprocal,
-    set_entry,
-    subtract_multiple,
-    times,
-)
+from gaussgm.core.arrays import Bools, Floats, Ints
+from gaussgm.dense.long_rows import absorb, add_exact_row, add_row, clear, zero
+from gaussgm.dense.pairs import entry, long_matrix, plus, plus_product, set_entry
 from gaussgm.runtime import LANES, helper, inline, kernel, viewer
 from gaussgm.sparse.fronts import Fronts, front_column, front_shape
 
@@ -56,7 +44,7 @@ class Shadows(NamedTuple):
 
     values: Floats  # two for each entry of the rows
     numbers: Ints  # of the rows, in the model's order
-    log_leads: Floats
+    dropped: Bools  # at 1 + each number
     arena: Floats
     passed_numbers: Ints
 
@@ -138,38 +126,45 @@ def gather_rows(fronts: Fronts, indptr: Ints, ranks: Ints, values: Floats, numbe
 def eliminate_exact(
     fronts: Fronts, rows: Rows, store: Store, shadows: Shadows, spare: Floats, slots: Ints, begin: int, end: int
 ) -> None:
-    """Put the exact rows of fronts begin..end in echelon form. Each that is final gets a variance of 0."""
+    """Put the exact rows of fronts begin..end in echelon form. Each that is final gets a variance of 0.
+
+    Here `store.passed` holds the log of what each row has been divided by.
+    """
     for s in range(begin, end):
         width, height = front_shape(fronts, s)
         size, numbers = width + height, slots[: width + height]
         triangle, shaded = spare_rows(spare, size, 0, size), spare_rows(spare, size, size, size)
         row, shadow = spare_rows(spare, size, 2 * size, 1), spare_rows(spare, size, 2 * size + 1, 1)
+        logs = spare_rows(spare, size, 2 * size + 2, 1)[0]
         for i in range(size):
             numbers[i] = -1
         c = fronts.child[s]
         while c >= 0:
             place = fronts.in_parent[fronts.row_start[c] :]
             for i in range(front_shape(fronts, c)[1]):
-                number = shadows.passed_numbers[fronts.row_start[c] + i]
+                number, log = shadows.passed_numbers[fronts.row_start[c] + i], store.passed[fronts.row_start[c] + i]
                 if number >= 0:
                     _scatter(square_of(fronts, store.arena, c), i, place, size, row)
                     _scatter(square_of(fronts, shadows.arena, c), i, place, size, shadow)
                     shadow[0, place[i]] = 0.0
-                    add_exact_row(triangle, shaded, numbers, row, shadow, number, shadows.log_leads)
+                    shadows.dropped[1 + add_exact_row(triangle, shaded, numbers, logs, row, shadow, number, log)] = True
             c = fronts.sibling[c]
         for k in range(rows.front_start[s], rows.front_start[s + 1]):
             _model_row(rows, k, size, row)
             zero(shadow)
             for e in range(rows.indptr[k], rows.indptr[k + 1]):
                 set_entry(shadow, 0, rows.columns[e], (shadows.values[0, e], shadows.values[1, e]))
-            add_exact_row(triangle, shaded, numbers, row, shadow, shadows.numbers[k], shadows.log_leads)
+            vanished = add_exact_row(triangle, shaded, numbers, logs, row, shadow, shadows.numbers[k], 0.0)
+            shadows.dropped[1 + vanished] = True
         for i in range(width):
             if numbers[i] >= 0:
                 _pack(triangle, i, panel_of(fronts, store.panels, s))
                 store.variances[fronts.first[s] + i] = 0.0
+                store.log_evidence[s, 0] -= logs[i]
         for i in range(height):
             shadows.passed_numbers[fronts.row_start[s] + i] = numbers[width + i]
             if numbers[width + i] >= 0:
+                store.passed[fronts.row_start[s] + i] = logs[width + i]
                 _pack(triangle, i, square_of(fronts, store.arena, s))
                 _pack(shaded, i, square_of(fronts, shadows.arena, s))
 
@@ -238,36 +233,6 @@ def _assemble(fronts: Fronts, J: Floats, h: Floats, store: Store, s: int, M: Flo
         c = fronts.sibling[c]
 
 
-@inline
-def _absorb(M: Floats, k: int, known: float, u: Floats, merged: Floats, v: Floats) -> tuple[float, float]:
-    """Integrate x_k out of the product of the potential M and the row u, whose variance is D.
-
-    With b row k of M, m = b_k, c = 1 / (1 + m D) and w = c D, the merged row is c u + w b, with variance w. What is
-    left of the potential is M - b merged' - u v', for v = c (b - m u).
-
-    Returns:
-        w, or inf if the pivot is not positive; and a term of the log evidence.
-    """
-    size, m, flat = len(M) // 2 - 1, entry(M, k, k), known == math.inf
-    steep = flat or abs(m[0] * known) > 1.0  # m D could overflow, so divide through by D
-    weight = ZERO if flat or not steep else reciprocal((known, 0.0))
-    pivot = plus(m, weight) if steep else plus_product(ONE, m, (known, 0.0))
-    if not pivot[0] > 0.0:
-        return math.inf, 0.0
-    scale = reciprocal(pivot)
-    c, w = (times(scale, weight), scale) if steep else (scale, times(scale, (known, 0.0)))
-    for j in range(k + 1, size + 1):
-        b, cu = entry(M, k, j), times(entry(u, 0, j), c)
-        set_entry(merged, 0, j, plus_product(cu, b, w))
-        set_entry(v, 0, j, plus_product(times(b, c), cu, negated(m)))
-    for i in range(k + 1, size + 1):
-        if M[2 * k, i] != 0.0:
-            subtract_multiple(M, i, entry(M, k, i), merged, 0, i)
-        if u[0, i] != 0.0:
-            subtract_multiple(M, i, entry(u, 0, i), v, 0, i)
-    return w[0], (math.log(scale[0]) + (LOG_2PI if flat else -math.log(known) if steep else 0.0)) / 2
-
-
 @kernel
 def absorb_potential(
     fronts: Fronts, J: Floats, h: Floats, store: Store, spare: Floats, begin: int, end: int, part: int, parts: int
@@ -284,7 +249,7 @@ def absorb_potential(
             _unpack(panel, k, u)
             zero(spare_rows(spare, size, size + 2, 2))
             column = fronts.first[s] + k
-            store.variances[column], term = _absorb(M, k, store.variances[column], u, merged, v)
+            store.variances[column], term = absorb(M, k, store.variances[column], u, merged, v)
             store.log_evidence[s, 0] += term
             for j in range(k, size):
                 set_entry(panel, k, j, entry(merged, 0, j if j > k else size))

@@ -114,8 +114,8 @@ def test_random_changes_equal_exact_after_every_step(mode, seed, potentials):
     ("variances", "origin"),
     [([0, 1.0, 1.0], 0), ([1e-12, 1.0, 1e12], 0), ([0, 1e-20, 1e-8, 1.0, 1e12], 0), ([0, 1e-4, 1.0, 1e6], 1e9)],
 )
-@pytest.mark.parametrize("seed", range(100) if SWEEP else [7, 14, 18, 20, 53, 87, 91])
-def test_random_stiff_and_exact_changes_match_high_precision(seed, variances, origin):
+@pytest.mark.parametrize("seed", range(100) if SWEEP else [7, 14, 18, 20, 47, 53, 59, 79, 87, 91, 96])
+def test_random_stiff_and_exact_changes_match_high_precision(compiled, seed, variances, origin):
     run = Run(seed, variances, origin=origin)
     for _ in range(40):
         run.step()
@@ -498,3 +498,26 @@ def test_a_wide_factor_leaves_determined_variables_readable():
     for label in ("alone", "a"):
         with pytest.raises(gm.NotPositiveDefiniteError, match=label):
             live[label]
+
+
+def test_far_constraints_and_intrinsic_priors_are_read_without_solving_the_whole(compiled, monkeypatch):
+    live, near, y = gm.OnlineFactorGraph(), gm.FactorGraph(), np.arange(49) % 5 / 8
+    for graph, origin in ((live, 1e9), (near, 0)):
+        graph.add_variables(range(49))
+        graph.add_prior(range(49), 0, precision=gallery.grid_laplacian((7, 7), 0), null_space=np.ones(49))
+        graph.add_measurements(sparse.eye_array(49), origin + y, cov=1e-4)
+        graph.add_measurement({0: 1, 48: -1}, 2, cov=0)
+    monkeypatch.setattr(gm.OnlineFactorGraph, "_solved_whole", None)
+    result = gm.exact(near)
+    assert_allclose(live.log_evidence, result.log_evidence, 1e-9)
+    assert_allclose(live.joint(range(49)).mean - 1e9, result.mean, atol=1e-6)
+
+
+@pytest.mark.parametrize("tight", [0, 1e-20])
+def test_a_large_lattice_beside_a_tight_factor_stays_determined(compiled, tight):
+    live = gm.OnlineFactorGraph()
+    live.add_variables(["a", "b"])
+    live.add_prior("a", 0, cov=1e12)
+    live.add_measurement({"a": 1, "b": -1}, 1, cov=tight)
+    online_graph.advance(live, online_graph.lattice(30)[:400])
+    assert_solved(live, ["b", 0, 314, 399])

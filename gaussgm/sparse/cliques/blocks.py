@@ -6,6 +6,7 @@ above it. Its rows over the others are all that its parent needs to know of the 
 
 Blocks share one arena, which is read as integers (`cells`) or as floats (`numbers`). A block's number is the place of
 its header, and 0 is no block. After the header come its members, one for each variable, and then its numbers.
+In a tree of long numbers, each row has its low parts in the second half of its stride.
 """
 
 from gaussgm.core.arrays import Floats, Ints
@@ -17,7 +18,7 @@ CLOCK = 2  # for marks, and for the order of rows
 STAGE = 3  # how far planning has come
 LOOSE_VARIABLES, LOOSE_BLOCKS = 4, 5  # how many variables are no front's pivot; a list of the blocks with no parent
 OPENED, ROOTS, FIRST_PLANNED, LAST_PLANNED = 6, 7, 8, 9  # lists of fronts
-CAREFUL = 10  # whether fronts have low parts and shadows
+LAYERS = 10  # how many triangles of long numbers a front has; 0 for one of floats
 FORGETTING = 11  # whether any variable is GONE
 CONTRADICTED = 12  # the SERIAL of the latest exact row that earlier ones rule out
 WORK = 13  # the steps that the planned fronts will take
@@ -31,12 +32,12 @@ CLASS, STATE, PARENT, CHILD, SIBLING, PREVIOUS, NEXT = range(7)  # NEXT links ev
 COUNT, PIVOTS = 7, 8  # of variables
 SIZE, WIDTH = 9, 10  # the columns of all its variables, and of its pivots
 HEIGHT, STRIDE, ROWS = 11, 12, 13  # the shape and place of its rows, which their variances follow
-EXACT, POTENTIAL = 14, 15  # the places of those parts, or 0. For a piece, EXACT says only whether it has such a row.
+EXACT, POTENTIAL = 14, 15  # whether it has an exact row; the place of its potential, or 0
 SERIAL = 16  # a piece's rows are numbered from here. A front has 0.
 MARK, OUTSIDE, LEVEL = 17, 18, 19  # for planning
 DETERMINED, INDEFINITE = 20, 21  # how many pivots of the subtree are so
-OWN_EVIDENCE, EVIDENCE = 22, 23  # floats: its own terms of the log evidence, and the subtree's
-HEADER = 24
+EVIDENCE = 22  # a float: the subtree's terms of the log evidence
+HEADER = 23
 # A member: its variable, its block, and the variable's next member among loose blocks.
 VARIABLE, BLOCK, NEXT_USE, MEMBER = range(4)
 
@@ -71,10 +72,17 @@ def variances_start(cells: Ints, block: int) -> int:
     return int(cells[block + ROWS] + cells[block + HEIGHT] * cells[block + STRIDE])
 
 
-@viewer
-def potential_of(cells: Ints, numbers: Floats, block: int) -> Floats:
-    """[J h centre weight]. A front keeps the upper triangle of J, and the other weights of W below it."""
-    return matrix_at(numbers, cells[block + POTENTIAL], cells[block + SIZE], cells[block + SIZE] + 3)
+@inline
+def layer_size(size: int, stride: int) -> int:
+    """A triangle, its variances, and the diagonal of its subtree's J."""
+    return size * stride + whole_lanes(2 * size)
+
+
+@inline
+def is_leftover(cells: Ints, front: int) -> bool:
+    """Whether the rows that a front passes up are about to become a factor."""
+    parent = cells[front + PARENT]
+    return bool(cells[front + LEVEL] == GONE and (parent <= 0 or cells[parent + LEVEL] != GONE))
 
 
 @helper
@@ -135,22 +143,20 @@ def _add_piece(
     cells: Ints, numbers: Floats, variables: Ints, scope: Ints, rows: Floats, extra: Floats, is_potential: bool
 ) -> int:
     height, size = rows.shape[0], rows.shape[1] - 1
-    piece = allocate(cells, len(scope), height * (size + 3))
+    stride = 2 * (size + 1) if cells[LAYERS] else size + 1
+    piece = allocate(cells, len(scope), height * (stride + 1))
     if not piece:
         return 0
     for k in range(len(scope)):
         cells[member(piece, k) + VARIABLE] = scope[k]
         loosen(cells, variables, scope[k])
         variables[scope[k], TIER] = RECENT
-    start, stride = cells[piece + ROWS], size + 3 if is_potential else size + 1
+    start = cells[piece + ROWS]
     for i in range(height):
-        for j in range(size + 1):
-            numbers[start + i * stride + j] = rows[i, j]
-        if is_potential:
-            numbers[start + i * stride + size + 1], numbers[start + i * stride + size + 2] = extra[i], abs(rows[i, i])
-        else:
-            numbers[start + height * stride + i] = extra[i]
-            cells[piece + EXACT] += extra[i] == 0.0
+        for j in range(stride):
+            numbers[start + i * stride + j] = rows[i, j] if j <= size else 0.0
+        numbers[start + height * stride + i] = extra[i]
+        cells[piece + EXACT] |= extra[i] == 0.0 and not is_potential
     cells[piece + (POTENTIAL if is_potential else HEIGHT)] = start if is_potential else height
     cells[piece + SIZE], cells[piece + STRIDE], cells[piece + SERIAL] = size, stride, cells[CLOCK] + 1
     cells[CLOCK] += height
@@ -204,6 +210,13 @@ def map_columns(cells: Ints, variables: Ints, block: int, first: int, places: In
         for d in range(variables[v, DIM]):
             places[j] = variables[v, COLUMN] + d
             j += 1
+
+
+@inline
+def map_child(cells: Ints, variables: Ints, child: int, size: int, places: Ints) -> None:
+    """For the columns that a child passes up to a front of this size, z among them."""
+    map_columns(cells, variables, child, cells[child + PIVOTS], places)
+    places[cells[child + SIZE]] = size
 
 
 @kernel

@@ -3,25 +3,23 @@
 import math
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.core.tolerances import CANCELLED, EPSILON
+from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense.rows import add_row, log_density
-from gaussgm.dense.shadows import BOUND, HIGH, LOW, SHADOW, WORK_ROWS, add_exact_row, add_shadowed_row
-from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
+from gaussgm.runtime import helper, inline, kernel
 from gaussgm.sparse.cliques import blocks as b
-from gaussgm.sparse.cliques.blocks import map_columns, member, place_columns, rows_of, variances_start, whole_lanes
+from gaussgm.sparse.cliques.blocks import map_child, member, place_columns, rows_of, variances_start
 
 # Rounding alone gives a variable about EPSILON^2 of the weight of its rows. With less than this share of that weight, a
-# pivot is either undetermined or in a stiff model, and only shadows can tell which.
+# pivot is either undetermined or in a stiff model, and only witnesses can tell which.
 DOUBTFUL_SHARE = EPSILON
 # A row that is this many standard deviations from the origin keeps seven digits of its residual in doubles.
 FAR = 1e-7 / EPSILON
 # Entries that one call goes through before it lets Ctrl-C in.
 BUDGET = 200_000_000
-PRIME = 2**31 - 1
 
 
 @inline
-def _fill(values: Floats, value: float) -> None:
+def fill(values: Floats, value: float) -> None:
     for j in range(len(values)):
         values[j] = value
 
@@ -41,7 +39,7 @@ def _tallest_first(cells: Ints, front: int) -> None:
 
 
 @helper
-def _begin(cells: Ints, numbers: Floats, variables: Ints, front: int) -> None:
+def begin(cells: Ints, numbers: Floats, variables: Ints, front: int) -> None:
     """Sort the front's variables as they will be eliminated, so that its triangle is one in its parent too."""
     for k in range(cells[front + b.PIVOTS] + 1, cells[front + b.COUNT]):
         v, place = cells[member(front, k)], member(front, k)
@@ -52,7 +50,7 @@ def _begin(cells: Ints, numbers: Floats, variables: Ints, front: int) -> None:
     place_columns(cells, variables, front)
     _tallest_first(cells, front)
     start, size = variances_start(cells, front), cells[front + b.SIZE]
-    _fill(numbers[cells[front + b.ROWS] : start + 2 * size], 0.0)
+    fill(numbers[cells[front + b.ROWS] : start + 2 * size], 0.0)
     for i in range(size):
         numbers[cells[front + b.ROWS] + i * (cells[front + b.STRIDE] + 1)], numbers[start + i] = 1.0, math.inf
 
@@ -60,15 +58,15 @@ def _begin(cells: Ints, numbers: Floats, variables: Ints, front: int) -> None:
 @helper
 def _load(cells: Ints, block: int, source: Floats, i: int, places: Ints, row: Floats) -> None:
     """Row i of a block, in the columns of its parent."""
-    _fill(row, 0.0)
+    fill(row, 0.0)
     for j in range(0 if cells[block + b.SERIAL] else i, cells[block + b.SIZE] + 1):
         row[places[j]] = source[i, j]
 
 
 @helper
 def sum_up(cells: Ints, numbers: Floats, front: int) -> None:
-    """The totals of a front's subtree. A negative variance marks a pivot that is not definite."""
-    evidence, determined, indefinite = numbers[front + b.OWN_EVIDENCE], 0, 0
+    """Add the children's totals to a front's own. A negative variance marks a pivot that is not definite."""
+    evidence, determined, indefinite = numbers[front + b.EVIDENCE], 0, 0
     start, child = variances_start(cells, front), cells[front + b.CHILD]
     for i in range(cells[front + b.WIDTH]):
         determined += numbers[start + i] < math.inf
@@ -82,7 +80,7 @@ def sum_up(cells: Ints, numbers: Floats, front: int) -> None:
 
 
 @helper
-def _add_weights(cells: Ints, numbers: Floats, child: int, places: Ints, weights: Floats) -> None:
+def add_weights(cells: Ints, numbers: Floats, child: int, places: Ints, weights: Floats) -> None:
     """Its subtree's part of the diagonal of J, which a front keeps after its variances."""
     source, noise = rows_of(cells, numbers, child), numbers[variances_start(cells, child) :]
     for i in range(cells[child + b.WIDTH], len(source)):
@@ -94,7 +92,7 @@ def _add_weights(cells: Ints, numbers: Floats, child: int, places: Ints, weights
 
 
 @inline
-def _is_vague(variance: float, weight: float) -> bool:
+def is_vague(variance: float, weight: float) -> bool:
     return variance < math.inf and variance * weight * DOUBTFUL_SHARE > 1.0
 
 
@@ -110,13 +108,12 @@ def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
         row, sizes = numbers[spare : spare + stride], numbers[spare + stride : spare + 2 * stride]
         places, triangle = cells[spare + 2 * stride :], rows_of(cells, numbers, front)
         variances, weights, evidence = numbers[start : start + size], numbers[start + size :], 0.0
-        _begin(cells, numbers, variables, front)
+        begin(cells, numbers, variables, front)
         child = cells[front + b.CHILD]
         while child:
             source, noise = rows_of(cells, numbers, child), numbers[variances_start(cells, child) :]
-            map_columns(cells, variables, child, cells[child + b.PIVOTS], places)
-            places[cells[child + b.SIZE]] = size
-            _add_weights(cells, numbers, child, places, weights)
+            map_child(cells, variables, child, size, places)
+            add_weights(cells, numbers, child, places, weights)
             for i in range(cells[child + b.WIDTH], len(source)):
                 if noise[i] < math.inf:
                     _load(cells, child, source, i, places, row)
@@ -124,11 +121,11 @@ def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
                     evidence += log_density(row[size], variance, lead)
             budget, child = budget - len(source) * size * stride, cells[child + b.SIBLING]
         # All that a forgotten front knows is about to become a factor, so all of it must be sure.
-        final = size if cells[front + b.LEVEL] == b.GONE else cells[front + b.WIDTH]
+        final = size if b.is_leftover(cells, front) else cells[front + b.WIDTH]
         for i in range(size):
-            if (i < final and _is_vague(variances[i], weights[i])) or triangle[i, size] ** 2 > FAR**2 * variances[i]:
+            if (i < final and is_vague(variances[i], weights[i])) or triangle[i, size] ** 2 > FAR**2 * variances[i]:
                 return b.IN_DOUBT
-        numbers[front + b.OWN_EVIDENCE] = evidence
+        numbers[front + b.EVIDENCE] = evidence
         sum_up(cells, numbers, front)
         cells[b.FIRST_PLANNED] = cells[front + b.NEXT]
     return b.DONE
@@ -147,7 +144,7 @@ def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, gone: Ints) -> 
     size, width, stride = cells[front + b.SIZE], cells[front + b.WIDTH], cells[front + b.STRIDE]
     start, old, child, height = cells[front + b.ROWS], variances_start(cells, front), cells[front + b.CHILD], 0
     for i in range(size):
-        if _is_vague(numbers[old + i], numbers[old + size + i]) or (i < width and numbers[old + i] == math.inf):
+        if is_vague(numbers[old + i], numbers[old + size + i]) or (i < width and numbers[old + i] == math.inf):
             return refused
         height += i >= width and numbers[old + i] < math.inf
     while child and cells[child + b.SERIAL] and count < len(gone):
@@ -172,108 +169,3 @@ def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, gone: Ints) -> 
     cells[b.CLOCK] += height
     cells[b.FORGOTTEN] += width
     return int(front), count, int(start), int(end - height), int(end), float(numbers[front + b.EVIDENCE])
-
-
-@inline
-def extras_offset(size: int, stride: int) -> int:
-    """How far after a triangle its low parts and shadows are."""
-    return size * stride + whole_lanes(2 * size)
-
-
-@helper
-def _load_long(cells: Ints, numbers: Floats, block: int, start: int, i: int, places: Ints, work: Floats) -> None:
-    """Row i of those at `start`. A piece's shadows are drawn afresh, and are always the same."""
-    stride, serial = cells[block + b.STRIDE], cells[block + b.SERIAL]
-    extras, draw = start + extras_offset(cells[block + b.HEIGHT], stride) + 2 * i * stride, (serial + i) % PRIME
-    for k in range(WORK_ROWS):
-        _fill(work[k], 0.0)
-    for j in range(0 if serial else i, cells[block + b.SIZE] + 1):
-        entry = work[HIGH, places[j]] = numbers[start + i * stride + j]
-        if serial:
-            draw = (draw * draw % PRIME * 1_103_515_245 + 12_345 + j) % PRIME
-            shadow = entry * CANCELLED * (2 * draw / PRIME - 1.0)
-        else:
-            work[LOW, places[j]], shadow = numbers[extras + j], numbers[extras + stride + j]
-        work[SHADOW, places[j]], work[BOUND, places[j]] = shadow, abs(shadow)
-
-
-@helper
-def add_noisy(cells: Ints, numbers: Floats, front: int, work: Floats, variance: float) -> float:
-    size, stride, start = cells[front + b.SIZE], cells[front + b.STRIDE], cells[front + b.ROWS]
-    extras = matrix_at(numbers, start + extras_offset(size, stride), 2 * size, stride)
-    return add_shadowed_row(rows_of(cells, numbers, front), extras, numbers[start + size * stride :], work, variance)
-
-
-@helper
-def _add_exact(cells: Ints, numbers: Floats, front: int, work: Floats, lead: float, serial: int) -> None:
-    size, stride, start = cells[front + b.SIZE], cells[front + b.STRIDE], cells[front + b.EXACT]
-    triangle, after = matrix_at(numbers, start, size, stride), start + size * stride
-    extras = matrix_at(numbers, start + extras_offset(size, stride), 2 * size, stride)
-    contradicted = add_exact_row(triangle, extras, numbers[after:], cells[after + size :], work, lead, serial)
-    cells[b.CONTRADICTED] = max(cells[b.CONTRADICTED], contradicted)
-
-
-@inline
-def _add_child(cells: Ints, numbers: Floats, front: int, child: int, places: Ints, work: Floats) -> float:
-    height, exact, evidence = cells[child + b.HEIGHT], cells[child + b.EXACT], 0.0
-    leads = exact + height * cells[child + b.STRIDE]
-    for i in range(cells[child + b.WIDTH], height):
-        variance = numbers[variances_start(cells, child) + i]
-        if variance < math.inf:
-            _load_long(cells, numbers, child, cells[child + b.ROWS], i, places, work)
-            if variance > 0.0 or not cells[child + b.SERIAL]:
-                evidence += add_noisy(cells, numbers, front, work, variance)
-            else:
-                _add_exact(cells, numbers, front, work, 1.0, cells[child + b.SERIAL] + i)
-        if exact and not cells[child + b.SERIAL] and numbers[leads + i] != 0.0:
-            _load_long(cells, numbers, child, exact, i, places, work)
-            _add_exact(cells, numbers, front, work, numbers[leads + i], cells[leads + height + i])
-    return evidence
-
-
-@viewer
-def work_rows(cells: Ints, numbers: Floats, front: int) -> Floats:
-    return matrix_at(numbers, cells[b.END], WORK_ROWS, cells[front + b.STRIDE])
-
-
-@helper
-def fill_carefully(cells: Ints, numbers: Floats, variables: Ints, front: int) -> bool:
-    """In double-double, with shadows. Returns whether there was room.
-
-    Exact rows have a triangle of their own, and meet the others only as pivots. So rank is decided among them alone,
-    and no noisy row is rewritten in other variables before it must be.
-    """
-    size, stride, exact = cells[front + b.SIZE], cells[front + b.STRIDE], cells[front + b.EXACT]
-    if cells[b.END] + (WORK_ROWS + 1) * stride > len(cells):
-        return False
-    work, places, evidence = work_rows(cells, numbers, front), cells[cells[b.END] + WORK_ROWS * stride :], 0.0
-    _begin(cells, numbers, variables, front)
-    start = cells[front + b.ROWS] + extras_offset(size, stride)
-    _fill(numbers[start : (exact or cells[front + b.ROWS]) + extras_offset(size, stride) + 2 * size * stride], 0.0)
-    child = cells[front + b.CHILD]
-    while child:
-        map_columns(cells, variables, child, cells[child + b.PIVOTS], places)
-        places[cells[child + b.SIZE]] = size
-        _add_weights(cells, numbers, child, places, numbers[variances_start(cells, front) + size :])
-        evidence, child = evidence + _add_child(cells, numbers, front, child, places, work), cells[child + b.SIBLING]
-    for j in range(size + 1):
-        places[j] = j
-    for i in range(cells[front + b.WIDTH] if exact else 0):
-        lead = numbers[exact + size * stride + i]
-        if lead != 0.0:
-            _load_long(cells, numbers, front, exact, i, places, work)
-            evidence += add_noisy(cells, numbers, front, work, 0.0) - math.log(abs(lead))
-    numbers[front + b.OWN_EVIDENCE] = evidence
-    sum_up(cells, numbers, front)
-    return True
-
-
-@kernel
-def eliminate_carefully(cells: Ints, numbers: Floats, variables: Ints) -> int:
-    budget = BUDGET
-    while cells[b.FIRST_PLANNED] and budget > 0:
-        front = cells[b.FIRST_PLANNED]
-        if not fill_carefully(cells, numbers, variables, front):
-            return b.NO_ROOM
-        cells[b.FIRST_PLANNED], budget = cells[front + b.NEXT], budget - 8 * cells[front + b.STRIDE] ** 3
-    return b.PAUSED if cells[b.FIRST_PLANNED] else b.DONE

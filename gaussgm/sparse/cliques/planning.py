@@ -138,7 +138,7 @@ def _gather(cells: Ints, variables: Ints, block: int, count: int, mark: int) -> 
 @inline
 def _parts(cells: Ints, block: int) -> int:
     """One bit for exact rows, and one for a potential."""
-    return int((cells[block + b.EXACT] > 0) + 2 * (cells[block + b.POTENTIAL] > 0))
+    return int(cells[block + b.EXACT] + 2 * (cells[block + b.POTENTIAL] > 0))
 
 
 @helper
@@ -148,22 +148,20 @@ def _new_front(cells: Ints, variables: Ints, count: int, pivots: int, parts: int
     for k in range(count):
         size += variables[variables[k, b.LIST], b.DIM]
         width = size if k < pivots else width
-    stride = whole_lanes(size + 1)
-    # A triangle, two numbers for each of its rows, and its extras. Exact rows need the same again.
-    span = size * stride * (1 + 2 * cells[b.CAREFUL]) + whole_lanes(2 * size)
-    rows = span * (1 + (parts & 1))
-    front = allocate(cells, count, rows + (parts >> 1) * size * (size + 3))
+    stride = whole_lanes(size + 1) * (2 if cells[b.LAYERS] else 1)
+    rows = b.layer_size(size, stride) * (max(cells[b.LAYERS], 1) + 2 * (parts & 1))
+    front = allocate(cells, count, rows + (parts >> 1) * (size + 1) * (stride + size))
     if not front:
         return 0
     for k in range(count):
         cells[member(front, k)] = variables[k, b.LIST]
     cells[front + b.PIVOTS], cells[front + b.WIDTH], cells[front + b.STRIDE] = pivots, width, stride
     cells[front + b.SIZE] = cells[front + b.HEIGHT] = size
-    cells[front + b.EXACT] = (parts & 1) * (cells[front + b.ROWS] + span)
+    cells[front + b.EXACT] = parts & 1
     cells[front + b.POTENTIAL] = (parts >> 1) * (cells[front + b.ROWS] + rows)
     cells[cells[b.LAST_PLANNED] + b.NEXT if cells[b.FIRST_PLANNED] else b.FIRST_PLANNED] = front
     cells[b.LAST_PLANNED] = front
-    cells[b.WORK] += (size + 4) ** 3
+    cells[b.WORK] += (size + 4) ** 3 * (1 + 4 * cells[b.LAYERS])
     return front
 
 

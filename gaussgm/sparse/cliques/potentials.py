@@ -1,162 +1,165 @@
 """Potentials in a clique tree. They may be indefinite, so they go up beside the rows, and become rows pivot by pivot.
 
-With t = x - centre, let the potential have diagonal entry k, further entries p and slope g at a pivot. If k is well
-above 0, a step of Cholesky makes the row t_i + p't / k = g / k, with variance 1 / k, and takes pp' / k from the rest.
+A front keeps the long upper triangle M = [[J, h], [h', c]] of exp(-t'Jt / 2 + h't - c / 2), for t = x - centre. Where a
+pivot's diagonal entry is well above 0, a step of Cholesky makes a row, which is added as any other. Elsewhere the
+pivot's own row must make up for it, and `absorb` merges the two.
 
-Otherwise the pivot's row t_i + u't = z, with variance D, must make up for it. Let V = 1 / (1 / D + k) and c = V / D.
-Given the later variables, the pivot follows
-
-    t_i + (c u + V p)'t = c z + V g + noise of variance V,
-
-and integrating it out adds c k uu' - c (up' + pu') - V pp' to their J.
-
-Rounding changes x'Jx by a few last bits of x'Wx, where the weights W start as the diagonal of |J|. Eliminating a pivot
-makes it a combination of the later variables, and W follows that. A bound on each diagonal entry alone would double at
-every step of a second-order random walk, whose terms cancel.
+Rounding in the input changes t'Jt by a few last bits of t'Wt, where the weights W start as the diagonal of |J|.
+Eliminating a pivot makes it a combination of the later variables, and W follows that. A bound on each diagonal entry
+alone would double at every step of a second-order random walk, whose terms cancel.
 """
 
 import math
 
-from gaussgm.core.arrays import LOG_2PI, Floats, Ints
-from gaussgm.core.tolerances import CANCELLED, ROUNDING
-from gaussgm.dense.shadows import BOUND, HIGH, LOW, SHADOW
-from gaussgm.runtime import helper, inline, kernel
+from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.tolerances import CANCELLED, JOLT, ROUNDING
+from gaussgm.dense.long_rows import absorb, zero
+from gaussgm.dense.pairs import ONE, ZERO, entry, plus, plus_product, set_entry
+from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
 from gaussgm.sparse.cliques import blocks as b
-from gaussgm.sparse.cliques.blocks import map_columns, place_columns, potential_of, rows_of, variances_start
-from gaussgm.sparse.cliques.elimination import BUDGET, add_noisy, fill_carefully, sum_up, work_rows
+from gaussgm.sparse.cliques.blocks import map_child, variances_start
+from gaussgm.sparse.cliques.careful import COPY, MORE, ROW, add_children, add_everywhere, finish, settle, work_row
+from gaussgm.sparse.cliques.elimination import BUDGET, fill
 
 # Dividing by a diagonal entry that has kept this share of its weight magnifies little.
 FIRM = 1e-3
 
 
-@inline
-def _cancelled_share(eliminated: int) -> float:
-    """What rounding may change in an entry of a row, relatively, after this many pivots."""
-    return CANCELLED + 2 * ROUNDING * eliminated
+@viewer
+def matrix_of(cells: Ints, numbers: Floats, block: int) -> Floats:
+    """M. A piece's has no last row."""
+    height = cells[block + b.SIZE] + (not cells[block + b.SERIAL])
+    return matrix_at(numbers, cells[block + b.POTENTIAL], 2 * height, cells[block + b.STRIDE] // 2)
 
 
-@helper
-def _add_potential(total: Floats, own: Floats, first: int, places: Ints, is_front: bool) -> float:
-    """Add `own`, from its row `first` on, about the centre of `total`. Returns its log at that centre."""
-    size, count, value = len(total), len(own), 0.0
-    for i in range(first, count):
-        pull = 0.0
-        for j in range(first, count):
-            entry = own[min(i, j), max(i, j)]
-            if places[j] >= places[i]:
-                total[places[i], places[j]] += entry
-            elif is_front:
-                total[places[i], places[j]] += own[max(i, j), min(i, j)]
-            pull += entry * (total[places[j], size + 1] - own[j, count + 1])
-        total[places[i], size] += own[i, count] - pull
-        total[places[i], size + 2] += own[i, count + 2]
-        value += (own[i, count] - pull / 2) * (total[places[i], size + 1] - own[i, count + 1])
-    return value
+@viewer
+def weights_of(cells: Ints, numbers: Floats, block: int) -> Floats:
+    """The centre, and then for a front the upper triangle of W."""
+    size, is_front = cells[block + b.SIZE], not cells[block + b.SERIAL]
+    start = cells[block + b.POTENTIAL] + (size + is_front) * cells[block + b.STRIDE]
+    return matrix_at(numbers, start, 1 + size * is_front, size)
 
 
 @inline
-def _assemble(cells: Ints, numbers: Floats, variables: Ints, front: int, places: Ints) -> float:
-    total, size, value = potential_of(cells, numbers, front), cells[front + b.SIZE], 0.0
-    for i in range(size):
-        for j in range(size + 3):
-            total[i, j] = 0.0
-    place_columns(cells, variables, front)
+def _add_potential(cells: Ints, numbers: Floats, front: int, child: int, places: Ints) -> None:
+    """Add what a child passes up, about the front's centre."""
+    M, own = matrix_of(cells, numbers, front), matrix_of(cells, numbers, child)
+    W, own_W = weights_of(cells, numbers, front), weights_of(cells, numbers, child)
+    size, count, is_front = cells[front + b.SIZE], cells[child + b.SIZE], not cells[child + b.SERIAL]
+    constant = entry(own, count, count) if is_front else ZERO
+    for i in range(cells[child + b.WIDTH], count):
+        here, slope = places[i], entry(own, i, count)
+        for j in range(cells[child + b.WIDTH], count):
+            there, value = places[j], entry(own, min(i, j), max(i, j))
+            if there >= here:
+                set_entry(M, here, there, plus(entry(M, here, there), value))
+                W[1 + here, there] += own_W[1 + i, j] if is_front else abs(value[0]) * (i == j)
+            if W[0, there] != own_W[0, j]:
+                slope = plus_product(slope, value, plus((own_W[0, j], 0.0), (-W[0, there], 0.0)))
+        set_entry(M, here, size, plus(entry(M, here, size), slope))
+        step = plus((own_W[0, i], 0.0), (-W[0, here], 0.0))
+        constant = plus_product(constant, plus(entry(own, i, count), slope), step)
+    set_entry(M, size, size, plus(entry(M, size, size), constant))
+
+
+@inline
+def _assemble(cells: Ints, numbers: Floats, variables: Ints, front: int) -> None:
+    size, start, places = cells[front + b.SIZE], cells[front + b.POTENTIAL], cells[cells[b.END] :]
+    fill(numbers[start : start + (size + 1) * (cells[front + b.STRIDE] + size)], 0.0)
+    centre = weights_of(cells, numbers, front)[0]
     for centred in range(2):
         child = cells[front + b.CHILD]
         while child:
             if cells[child + b.POTENTIAL]:
-                own = potential_of(cells, numbers, child)
-                map_columns(cells, variables, child, cells[child + b.PIVOTS], places)
+                map_child(cells, variables, child, size, places)
                 if centred:
-                    value += _add_potential(total, own, cells[child + b.WIDTH], places, not cells[child + b.SERIAL])
+                    _add_potential(cells, numbers, front, child, places)
                 else:
-                    for i in range(cells[child + b.WIDTH], len(own)):
-                        total[places[i], size + 1] = total[places[i], size + 1] or own[i, len(own) + 1]
+                    for i in range(cells[child + b.WIDTH], cells[child + b.SIZE]):
+                        centre[places[i]] = centre[places[i]] or weights_of(cells, numbers, child)[0, i]
             child = cells[child + b.SIBLING]
-    return value
 
 
 @helper
-def _pass_weights(potential: Floats, i: int, shares: Floats) -> None:
+def _pass_weights(W: Floats, i: int, shares: Floats) -> None:
     """W after t_i = -shares't."""
-    size = len(potential)
-    own = potential[i, size + 2]
-    for m in range(i + 1, size):
-        rest = potential[m]
-        half = shares[m] * own - rest[i]
-        for j in range(i + 1, m):
-            rest[j] += half * shares[j] - shares[m] * potential[j, i]
-        rest[size + 2] = abs(rest[size + 2] + shares[m] * (half - rest[i]))
+    for m in range(i + 1, len(W)):
+        half = shares[m] * W[i, i] - W[i, m]
+        for j in range(m, len(W)):
+            W[m, j] += half * shares[j] - shares[m] * W[i, j]
+        W[m, m] = abs(W[m, m])
+
+
+@helper
+def _shift(row: Floats, i: int, centre: Floats, sign: float) -> None:
+    """From a row in t that leads at i to one in x, or back with a sign of -1."""
+    size = len(centre)
+    set_entry(row, 0, i, ONE)
+    for j in range(i, size):
+        set_entry(row, 0, size, plus_product(entry(row, 0, size), entry(row, 0, j), (sign * centre[j], 0.0)))
 
 
 @inline
-def _drop_rounding(potential: Floats, i: int, shares: Floats) -> None:
-    """Clear a pivot's row, if rounding is all that is left of it.
+def _drop_rounding(M: Floats, W: Floats, i: int, shares: Floats) -> None:
+    """Clear a pivot's row of J, if rounding is all that is left of it.
 
     That rounding is shaped like W, and what it put in the later rows offsets it. So all of it goes together, by taking
     the t_i at which W is least.
     """
-    size, p = len(potential), potential[i]
-    own, cancelled = p[size + 2], True
-    for m in range(i + 1, size):
-        cancelled &= p[m] * p[m] <= CANCELLED**2 * own * potential[m, size + 2]
-    if cancelled and own > 0.0:
-        for m in range(i + 1, size):
-            shares[m] = potential[m, i] / own
-        for m in range(i + 1, size):
-            for j in range(m, size):
-                potential[m, j] += shares[m] * (p[i] * shares[j] - p[j]) - p[m] * shares[j]
-        _pass_weights(potential, i, shares)
-        p[size + 2] = 0.0
-    for m in range(i + 1, size):
-        p[m], potential[m, i] = 0.0 if cancelled else p[m], 0.0
+    cancelled = True
+    for m in range(i + 1, len(W)):
+        cancelled &= M[2 * i, m] ** 2 <= CANCELLED**2 * W[i, i] * W[m, m]
+        shares[m] = W[i, m] / W[i, i] if W[i, i] else 0.0
+    for m in range(i + 1, len(W) if cancelled else 0):
+        for j in range(m, len(W)):
+            change = shares[m] * (M[2 * i, i] * shares[j] - M[2 * i, j]) - M[2 * i, m] * shares[j]
+            set_entry(M, m, j, plus(entry(M, m, j), (change, 0.0)))
+    if cancelled:
+        _pass_weights(W, i, shares)
+    for m in range(i, len(W)):
+        if cancelled or m == i:
+            set_entry(M, i, m, ZERO)
+        if cancelled or m > i:
+            W[i, m] = 0.0
 
 
 @inline
-def _take_row(potential: Floats, i: int, k: float, tolerance: float, work: Floats) -> float:
-    """A step of Cholesky, whose row is left in `work`. Returns the log of the constant that the row's density lacks."""
-    size, p = len(potential), potential[i]
-    for j in range(size + 1):
-        entry = work[HIGH, j] = p[j] / k if j > i else 1.0 * (j == i)
-        work[LOW, j], work[SHADOW, j], work[BOUND, j] = 0.0, tolerance * entry * (j > i), tolerance * abs(entry)
-    for m in range(i, size):
-        work[HIGH, size] += work[HIGH, m] * potential[m, size + 1]
-    for m in range(i + 1, size):
-        share, rest = work[HIGH, m], potential[m]
-        if share != 0.0:
-            for j in range(m, size + 1):
-                rest[j] -= share * p[j]
-    _pass_weights(potential, i, work[HIGH])
-    return float(p[size] * p[size] / k + LOG_2PI - math.log(k)) / 2
-
-
-@inline
-def _absorb(potential: Floats, u: Floats, variances: Floats, i: int, k: float, tolerance: float) -> float:
-    """Integrate pivot i, whose row is u, out of the potential. Returns its term of the evidence."""
-    size, p, known = len(potential), potential[i], variances[i]
-    g, weight = p[size], p[size + 2]
-    if known > 0.0 and not 1 / known + k > tolerance * (abs(k) + 1 / known):
-        singular = 1 / known + k >= -tolerance * (abs(k) + 1 / known)
+def _eliminate_pivot(cells: Ints, numbers: Floats, front: int, i: int) -> float:
+    """Returns a term of the log evidence. A pivot that fails gets a variance of inf if it is flat, and otherwise -1."""
+    M, size, start = matrix_of(cells, numbers, front), cells[front + b.SIZE], variances_start(cells, front)
+    centre, W = weights_of(cells, numbers, front)[0], weights_of(cells, numbers, front)[1:]
+    merged, spare = work_row(cells, numbers, front, ROW), work_row(cells, numbers, front, COPY)
+    u = matrix_at(numbers, cells[front + b.ROWS] + i * cells[front + b.STRIDE], 2, merged.shape[1])
+    if abs(M[2 * i, i]) <= CANCELLED * W[i, i]:
+        _drop_rounding(M, W, i, spare[0])
+    k, known = M[2 * i, i], numbers[start + i]
+    as_row = k > FIRM * W[i, i] or (k > 0.0 and k * known > 1.0)
+    tolerance = CANCELLED * W[i, i] + ROUNDING / known if known else 0.0
+    if known and not as_row and not 1 / known + k > tolerance:
+        flat = 1 / known + k >= -tolerance
         for j in range(i + 1, size):
-            singular &= (u[j] / known + p[j]) ** 2 <= tolerance * weight * potential[j, size + 2]
-        variances[i] = math.inf if singular else -1.0
+            flat &= (u[0, j] / known + M[2 * i, j]) ** 2 <= CANCELLED * W[i, i] * W[j, j]
+        numbers[start + i] = math.inf if flat else -1.0
         return 0.0
-    c = 1 / (1 + known * k)
-    variance = variances[i] = c * known
-    for j in range(i, size):
-        u[size] -= u[j] * potential[j, size + 1]
-    z = u[size]
-    for m in range(i + 1, size):
-        along_u, along_p = c * (k * u[m] - p[m]), c * u[m] + variance * p[m]
-        for j in range(m, size + 1):
-            potential[m, j] += along_u * u[j] - along_p * p[j]
-        potential[m, size + 2] += abs(along_u * u[m])
-    u[size] = c * z + variance * g + p[size + 1]
-    for j in range(i + 1, size):
-        u[j] = c * u[j] + variance * p[j]
-        u[size] += u[j] * potential[j, size + 1]
-    _pass_weights(potential, i, u)
-    return float(c * z * (g - k * z / 2) + (variance * g * g + math.log(c)) / 2)
+    zero(merged)
+    zero(spare)
+    if as_row:
+        u, known = work_row(cells, numbers, front, MORE), math.inf
+        zero(u)
+    _shift(u, i, centre, -1.0)
+    variance, evidence = absorb(M, i, known, u, merged, spare)
+    _pass_weights(W, i, merged[0])
+    _shift(merged, i, centre, 1.0)
+    if as_row:
+        magnified = max(W[i, i] / k, 1.0)
+        for j in range(i, size):
+            numbers[start + size + j] += (magnified * merged[0, j]) ** 2 * k
+        cells[b.CLOCK] += 1
+        return evidence + add_everywhere(cells, numbers, front, variance, cells[b.CLOCK], JOLT * magnified)
+    numbers[start + i] = variance
+    for j in range(i + 1, size + 1):
+        set_entry(u, 0, j, entry(merged, 0, j))
+    return evidence
 
 
 @kernel
@@ -164,25 +167,22 @@ def eliminate_with_potentials(cells: Ints, numbers: Floats, variables: Ints) -> 
     budget = BUDGET
     while cells[b.FIRST_PLANNED] and budget > 0:
         front = cells[b.FIRST_PLANNED]
-        if not fill_carefully(cells, numbers, variables, front):
+        if not add_children(cells, numbers, variables, front):
             return b.NO_ROOM
         if cells[front + b.POTENTIAL]:
-            evidence = _assemble(cells, numbers, variables, front, cells[cells[b.END] :])
-            potential, triangle = potential_of(cells, numbers, front), rows_of(cells, numbers, front)
-            variances, work = numbers[variances_start(cells, front) :], work_rows(cells, numbers, front)
-            tolerance = _cancelled_share(cells[front + b.DETERMINED] + cells[front + b.WIDTH])
-            for i in range(cells[front + b.WIDTH]):
-                # Lowered in its last bits, so that rounding cannot make what is left of a singular model definite.
-                k, weight = potential[i, i] - ROUNDING * abs(potential[i, i]), potential[i, len(potential) + 2]
-                if abs(k) <= CANCELLED * weight:
-                    k = 0.0
-                    _drop_rounding(potential, i, work[HIGH])
-                if k > FIRM * weight or (k > 0.0 and k * variances[i] > 1.0):
-                    evidence += _take_row(potential, i, k, tolerance, work)
-                    evidence += add_noisy(cells, numbers, front, work, 1 / k)
-                else:
-                    evidence += _absorb(potential, triangle[i], variances, i, k, tolerance)
-            numbers[front + b.OWN_EVIDENCE] += evidence
-            sum_up(cells, numbers, front)
-        cells[b.FIRST_PLANNED], budget = cells[front + b.NEXT], budget - 8 * cells[front + b.STRIDE] ** 3
+            _assemble(cells, numbers, variables, front)
+        for i in range(cells[front + b.WIDTH]):
+            if not settle(cells, numbers, front, i):
+                return b.IN_DOUBT
+            if cells[front + b.POTENTIAL]:
+                evidence = _eliminate_pivot(cells, numbers, front, i)
+                numbers[front + b.EVIDENCE] += evidence
+        if cells[front + b.POTENTIAL] and (cells[front + b.PARENT] == b.ROOT or b.is_leftover(cells, front)):
+            M, size = matrix_of(cells, numbers, front), cells[front + b.SIZE]
+            numbers[front + b.EVIDENCE] -= M[2 * size, size] / 2
+            set_entry(M, size, size, ZERO)
+        if not finish(cells, numbers, front):
+            return b.IN_DOUBT
+        cells[b.FIRST_PLANNED] = cells[front + b.NEXT]
+        budget -= cells[b.LAYERS] * cells[front + b.STRIDE] ** 3
     return b.PAUSED if cells[b.FIRST_PLANNED] else b.DONE

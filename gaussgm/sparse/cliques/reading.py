@@ -12,7 +12,6 @@ from gaussgm.dense.pairs import plus_product
 from gaussgm.runtime import inline, kernel, matrix_at
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import map_columns, member, rows_of, variances_start
-from gaussgm.sparse.cliques.elimination import extras_offset
 
 # A reading is in doubt if rounding in W may be more than this share of its standard deviation.
 ACCURACY = 1e-9
@@ -81,12 +80,11 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: Ints, out: Float
                 sizes[columns, q] += largest * largest * variance
                 for r in range(q + 1):
                     out[q, r] += w * variance * W[here, r]
-                extras = cells[front + b.ROWS] + extras_offset(size, stride) + 2 * i * stride
                 for j in range(i + 1, size + 1):
                     there, term = places[j], w * triangle[i, j]
                     sizes[there, q] = max(sizes[there, q], abs(term))
-                    if cells[b.CAREFUL]:
-                        u, rest = (triangle[i, j], numbers[extras + j]), (W[there, q], lows[there, q])
+                    if cells[b.LAYERS]:
+                        u, rest = (triangle[i, j], triangle[i, stride // 2 + j]), (W[there, q], lows[there, q])
                         W[there, q], lows[there, q] = plus_product(rest, u, (-w, -lows[here, q]))
                     else:
                         W[there, q] -= term

@@ -1,14 +1,15 @@
 """The clique tree's arrays, and the calls that drive its kernels. Variables and pieces are known by number."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.core.tolerances import CANCELLED
+from gaussgm.core.tolerances import CANCELLED, ROUNDING
+from gaussgm.dense import pairs
 from gaussgm.sparse.cliques import blocks as b
-from gaussgm.sparse.cliques import elimination, planning, potentials, reading
+from gaussgm.sparse.cliques import careful, elimination, planning, potentials, reading
 
 # A variable with no components, for rows that have no entries.
 NOTHING = 1
@@ -22,7 +23,10 @@ PRUNED_PIECES = 15
 
 
 class InDoubt(Exception):
-    """The tree cannot tell a pivot from rounding, and is of no further use. A careful one can."""
+    """The tree cannot tell a pivot from rounding, and is of no further use. One with these `layers` can."""
+
+    def __init__(self, layers: int) -> None:
+        self.layers = layers
 
 
 class TooLarge(Exception):
@@ -43,6 +47,7 @@ class Leftover(NamedTuple):
     front: int
     scope: list[int]
     rows: Floats  # [A z]
+    lows: Floats | None  # their low parts
     variances: Floats
     potential: Floats | None  # [J h centre]
     constant: float
@@ -50,30 +55,39 @@ class Leftover(NamedTuple):
     indefinite: bool
 
 
-def _potential_left(stored: Floats) -> Floats:
-    """[J h centre] from a front's, with J = 0 if rounding is all that is left of it."""
-    J, roots = np.triu(stored[:, :-3]), np.sqrt(stored[:, -1])
-    J *= (np.abs(J) > CANCELLED * np.outer(roots, roots)).any()
-    return np.column_stack([J + np.triu(J, 1).T, stored[:, -3:-1]])
+def _without_rounding(J: Floats, W: Floats) -> Floats:
+    """From the upper triangles of J and its weights. J becomes flat along directions where only rounding is left.
+
+    Elsewhere it is lowered in its last bits, lest rounding make a singular model definite once other factors join it.
+    """
+    J, W = (np.triu(upper) + np.triu(upper, 1).T for upper in (J - ROUNDING * W, W))
+    roots = np.sqrt(np.where(W.diagonal() > 0, W.diagonal(), 1.0))
+    units = np.outer(roots, roots)
+    values, vectors = np.linalg.eigh(J / units)
+    real = np.abs(values) > CANCELLED * np.maximum((W / units @ vectors * vectors).sum(0), 1.0)
+    if real.sum() >= np.count_nonzero(J.any(0)):
+        return np.asarray(J)
+    half = (vectors[:, real] * values[real]) @ vectors[:, real].T * units / 2
+    return np.asarray(half + half.T)
 
 
 class CliqueTree:
     """Changes only mark the tree. `update` eliminates afresh what they touched.
 
     Args:
-        careful: Whether to work in double-double with shadows, as exact rows, potentials and stiff models need.
+        layers: 0 to work in floats, which serve mild models. See `careful` for the others.
         limit: On the numbers that it may hold.
     """
 
-    def __init__(self, *, careful: bool, limit: float = np.inf) -> None:
-        self.careful, self.size, self._limit = careful, 0, limit
+    def __init__(self, *, layers: int, limit: float = np.inf) -> None:
+        self.layers, self.size, self._limit = layers, 0, limit
         self._hold(np.zeros(4 * b.FIRST_BLOCK, np.int64))
-        self._cells[b.END], self._cells[b.CAREFUL] = b.FIRST_BLOCK, careful
+        self._cells[b.END], self._cells[b.LAYERS] = b.FIRST_BLOCK, layers
         self._variables = np.zeros((64, b.VARIABLE_FIELDS), np.int64)
         self._unused, self._free = NOTHING + 1, list[int]()
         self._changes = self._walked = 0
         self._gone = np.zeros(PRUNED_PIECES, np.int64)
-        self._eliminate = elimination.eliminate_carefully if careful else elimination.eliminate
+        self._eliminate = careful.eliminate_carefully if layers else elimination.eliminate
 
     def _hold(self, cells: Ints) -> None:
         self._cells, self._numbers = cells, cells.view(np.float64)
@@ -145,8 +159,8 @@ class CliqueTree:
         steps, variables = STEPS_A_CHANGE * self._changes, self._variables
         if not steps:
             return
-        if not self.careful and self._eliminate is not elimination.eliminate:
-            raise InDoubt
+        if not self.layers and self._eliminate is not elimination.eliminate:
+            raise InDoubt(1)
         while status := planning.plan.for_work(steps)(self._cells, variables, last_tier):
             if status == b.NO_ROOM:
                 self._grow()
@@ -155,7 +169,7 @@ class CliqueTree:
         steps = self._cell[b.WORK]
         while status := self._eliminate.for_work(steps)(self._cells, self._numbers, variables):
             if status == b.IN_DOUBT:
-                raise InDoubt
+                raise InDoubt(careful.WITNESSED if self.layers else 1)
             if status == b.NO_ROOM:
                 self._grow()
         self._changes = self._walked = 0
@@ -219,11 +233,10 @@ class CliqueTree:
         self._touch(chosen, b.GONE)
         self._cells[b.FORGETTING] = 1
         self.update(b.GONE if only else b.RECENT)
-        cell = self._cell
         return [
             self._leftover(front)
             for front in dict.fromkeys(self._variables[chosen, b.FRONT].tolist())
-            if cell[front + b.PARENT] <= 0 or cell[cell[front + b.PARENT] + b.LEVEL] != b.GONE
+            if b.is_leftover(self._cells, front)
         ]
 
     def prune(self, v: int) -> tuple[int, list[int], list[int], Floats, Floats, float] | None:
@@ -232,7 +245,7 @@ class CliqueTree:
         Returns:
             The new piece, the pieces that it replaces, and its scope, flattened rows, variances and log constant.
         """
-        if self.careful:
+        if self.layers:
             return None
         numbers, dim = self._numbers, self._variables.item(v, b.DIM)
         prune = elimination.prune.for_work(STEPS_A_CHANGE)
@@ -244,39 +257,38 @@ class CliqueTree:
         rows, variances = numbers[start:middle].copy(), numbers[middle:end].copy()
         return piece, self._gone.tolist()[:count], self._members(piece), rows, variances, constant
 
-    def _rows_left(self, front: int, start: int) -> tuple[Floats, Floats]:
-        """Of the triangle at `start`, and the numbers that follow it."""
-        size, width, stride = (self._cell[front + field] for field in (b.SIZE, b.WIDTH, b.STRIDE))
-        end = start + size * stride
-        rows = self._numbers[start:end].reshape(size, stride)[width:, width : size + 1].copy()
-        if self.careful:
-            extras = self._numbers[start + elimination.extras_offset(size, stride) :][: 2 * size * stride]
-            rows[:, :-1] *= np.abs(rows[:, :-1]) > np.abs(extras.reshape(size, 2, stride)[width:, 1, width:size])
-        return rows, self._numbers[end + width : end + size].copy()
+    def lows(self, piece: int) -> Floats:
+        """A view of the low parts of its rows, in a tree that has layers."""
+        return b.rows_of(self._cells, self._numbers, piece)[:, self._cell[piece + b.SIZE] + 1 :]
+
+    def _rows_left(self, front: int) -> tuple[Floats, Floats | None, Floats]:
+        """Exact rows come first, at the scale that they were given."""
+        cells, numbers, layers = self._cells, self._numbers, self.layers
+        size, width = self._cell[front + b.SIZE], self._cell[front + b.WIDTH]
+        variances = numbers[b.variances_start(cells, front) :][:size]
+        said = width + np.flatnonzero(variances[width:] < np.inf)
+        if not layers:
+            return b.rows_of(cells, numbers, front)[said, width : size + 1], None, variances[said]
+        long = careful.triangle_of(cells, numbers, front, 0)[:, width : size + 1]
+        rows, lows, variances = long[2 * said], long[2 * said + 1], variances[said]
+        if self._cell[front + b.EXACT]:
+            said = width + np.flatnonzero(cells[careful.tail(cells, front, layers + 1) :][width:size] >= 0)
+            long = careful.triangle_of(cells, numbers, front, layers)[:, width : size + 1]
+            leads: Any = np.exp(numbers[careful.tail(cells, front, layers) + said, None])
+            high, low = pairs.times((long[2 * said], long[2 * said + 1]), (leads, 0.0))
+            rows, lows, variances = np.vstack([high, rows]), np.vstack([low, lows]), np.pad(variances, (len(said), 0))
+        return rows, lows, variances
 
     def _leftover(self, front: int) -> Leftover:
         cell, potential = self._cell, None
-        rows, variances = self._rows_left(front, cell[front + b.ROWS])
-        if np.inf in variances.tolist():
-            rows, variances = rows[variances < np.inf], variances[variances < np.inf]
-        if cell[front + b.EXACT]:
-            exact, leads = self._rows_left(front, cell[front + b.EXACT])
-            rows = np.vstack([(exact * leads[:, None])[leads != 0], rows])
-            variances = np.append(np.zeros(np.count_nonzero(leads)), variances)
-        if cell[front + b.POTENTIAL]:
-            width = cell[front + b.WIDTH]
-            potential = _potential_left(b.potential_of(self._cells, self._numbers, front)[width:, width:])
+        size, width = cell[front + b.SIZE], cell[front + b.WIDTH]
+        if cell[front + b.POTENTIAL] and width < size:
+            M = potentials.matrix_of(self._cells, self._numbers, front)[2 * width : 2 * size : 2]
+            W = potentials.weights_of(self._cells, self._numbers, front)[:, width:]
+            potential = np.column_stack([_without_rounding(M[:, width:size], W[1 + width :]), M[:, size], W[0]])
         scope, evidence = self._members(front)[cell[front + b.PIVOTS] :], float(self._numbers[front + b.EVIDENCE])
-        return Leftover(
-            front,
-            scope,
-            rows,
-            variances,
-            potential,
-            evidence,
-            cell[front + b.DETERMINED],
-            cell[front + b.INDEFINITE] > 0,
-        )
+        counts = cell[front + b.DETERMINED], cell[front + b.INDEFINITE] > 0
+        return Leftover(front, scope, *self._rows_left(front), potential, evidence, *counts)
 
     def pieces_under(self, front: int) -> Iterator[int]:
         cell, waiting = self._cell, [front]
