@@ -9,6 +9,7 @@ from gaussgm.dense.blocks import whole_lanes
 from gaussgm.runtime import LANES, Progress, Team
 from gaussgm.runtime.lanes import aligned_rows
 from gaussgm.sparse import multifrontal, substitution
+from gaussgm.sparse.fronts import Step
 from gaussgm.sparse.plan import Plan, Task, analyse
 from gaussgm.sparse.pulling import TILE_ENTRIES
 
@@ -39,12 +40,10 @@ class Cholesky:
         self._panels, arena = np.empty(layout.panel_start[-1]), np.empty(plan.updates.size)
         factor = multifrontal.factor.for_work(plan.work * STEPS_PER_WORK)
 
-        def run(task: Task, stage: int, part: int) -> int:
+        def run(step: Step) -> int:
             tile = np.empty(TILE_ENTRIES if len(plan.pulls.sources) else 0)
-            scratch = arena, tile, np.empty(len(layout.order) + plan.largest_front, np.int32)
-            return factor(
-                layout, plan.pulls, matrix.data, self._panels, *scratch, task.begin, task.end, stage, part, task.parts
-            )
+            local = np.empty(len(layout.order) + plan.largest_front, np.int32)
+            return factor(layout, plan.pulls, matrix.data, self._panels, arena, tile, local, step)
 
         with plan.team(workers) as team, Progress("factoring", plan.work, show=progress) as bar:
             for wave in plan.waves():
@@ -77,9 +76,8 @@ class Cholesky:
 
         def run(source: Floats, up: bool, tasks: list[Task], span: tuple[int, int]) -> None:
             for task in tasks if up else reversed(tasks):
-                substitute(
-                    plan.fronts, plan.slots.start, self._panels, source, target, arena, task.begin, task.end, *span, up
-                )
+                sweep = substitution.Sweep(task.begin, task.end, *span, up)
+                substitute(plan.fronts, plan.slots.start, self._panels, source, target, arena, sweep)
                 bar.advance(task.work * (span[1] - span[0]))
 
         large = step * len(self._panels) > THREADED_PRODUCTS
@@ -113,11 +111,8 @@ class Cholesky:
         invert = multifrontal.invert.for_work(plan.work * STEPS_PER_WORK)
 
         def perform(task: Task, spare: Floats) -> None:
-            def run(task: Task, stage: int, part: int) -> int:
-                scratch = arena, spare, np.empty_like(plan.fronts.order)
-                return invert(
-                    plan.fronts, self._panels, *scratch, inverse, task.begin, task.end, stage, part, task.parts
-                )
+            def run(step: Step) -> int:
+                return invert(plan.fronts, self._panels, arena, spare, np.empty_like(plan.fronts.order), inverse, step)
 
             task.perform(run, multifrontal.INVERSE_STAGES, team, bar)
 

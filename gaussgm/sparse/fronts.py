@@ -31,6 +31,16 @@ class Fronts(NamedTuple):
     square_start: Ints
 
 
+class Step(NamedTuple):
+    """Supernodes begin..end; or one stage of a large front, in one of its `parts`, which can run at once."""
+
+    begin: int
+    end: int
+    stage: int
+    part: int
+    parts: int
+
+
 @inline
 def front_shape(fronts: Fronts, s: int) -> tuple[int, int]:
     return int(fronts.first[s + 1] - fronts.first[s]), int(fronts.row_start[s + 1] - fronts.row_start[s])

@@ -7,7 +7,15 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.dense.blocks import set_diagonal, solve_by_blas
 from gaussgm.dense.panels import ADD, SET, TRIANGLE_LIMIT, UPPER, factor_rows, product, solve_rows
 from gaussgm.runtime import inline, kernel, matrix_at
-from gaussgm.sparse.fronts import ALL_STAGES, Fronts, exchange_entries, exchange_squares, front_shape, number_columns
+from gaussgm.sparse.fronts import (
+    ALL_STAGES,
+    Fronts,
+    Step,
+    exchange_entries,
+    exchange_squares,
+    front_shape,
+    number_columns,
+)
 from gaussgm.sparse.pulling import Pulls, pull
 
 FACTOR_STAGES = 4
@@ -23,24 +31,14 @@ def _share(count: int, part: int, parts: int) -> tuple[int, int]:
 
 @kernel
 def factor(
-    fronts: Fronts,
-    pulls: Pulls,
-    values: Floats,
-    panels: Floats,
-    arena: Floats,
-    tile: Floats,
-    local: Ints,
-    begin: int,
-    end: int,
-    stage: int,
-    part: int,
-    parts: int,
+    fronts: Fronts, pulls: Pulls, values: Floats, panels: Floats, arena: Floats, tile: Floats, local: Ints, step: Step
 ) -> int:
     """Factor supernodes begin..end. Returns the first column whose pivot fails, or -1.
 
     A front F sums the matrix's entries and the children's updates. Then F11 = U11' U11, F12 = U11' U12, and its own
     update is F22 - U12' U12. Only large fronts, which pass nothing up, are done in stages.
     """
+    begin, end, stage, part, parts = step
     whole = stage == ALL_STAGES
     for s in range(begin, end):
         width, height = front_shape(fronts, s)
@@ -77,23 +75,14 @@ def factor(
 
 @kernel
 def invert(
-    fronts: Fronts,
-    panels: Floats,
-    arena: Floats,
-    spare: Floats,
-    local: Ints,
-    inverse: Floats,
-    begin: int,
-    end: int,
-    stage: int,
-    part: int,
-    parts: int,
+    fronts: Fronts, panels: Floats, arena: Floats, spare: Floats, local: Ints, inverse: Floats, step: Step
 ) -> int:
     """The Takahashi recurrences for supernodes end..begin. Of each symmetric pair of entries in the matrix's pattern,
     `inverse` gets the one in the row that is eliminated first.
 
     With R = inv(U11') and Y = R' U12: Z12 = -Y Z22 and Z11 = R' R - Y Z21.
     """
+    begin, end, stage, part, parts = step
     whole = stage == ALL_STAGES
     for s in range(end - 1, begin - 1, -1):
         width, height = front_shape(fronts, s)

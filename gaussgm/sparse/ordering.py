@@ -19,7 +19,6 @@ SECOND_METHOD_ROWS = 20_000
 LATTICE_SHARE, SOLID_ROW = 0.4, 10
 # In neither do rows far longer than the average hold more than this share of the entries.
 HUB_SHARE = 0.03
-LEAF_SIZE = 8
 # Finding separators can repay its time from this many operations, in all and for each entry of the pattern.
 HEAVY, HEAVY_FOR_AN_ENTRY = 2e9, 12_000
 SURELY_FITS = 2**27
@@ -50,14 +49,13 @@ def by_levels(pattern: Sparse) -> Elimination:
     count = pattern.shape[0]
     dense = np.diff(pattern.indptr) > minimum_degree.dense_length(pattern.indptr)
     order, depth = np.argsort(dense, kind="stable").astype(np.int32), np.full(count, traversal.SEPARATOR, np.int32)
-    queue, stack = np.empty(count, np.int32), np.empty((count // LEAF_SIZE + 2, 2), np.int64)
+    queue, stack = np.empty(count, np.int32), np.empty((count // traversal.LEAF_SIZE + 2, 2), np.int64)
     pending = 0 if dense.all() else 1
     stack[0] = 0, count - np.count_nonzero(dense)
     dissect = traversal.dissect.for_work(20 * pattern.nnz)
-    indptr, indices = pattern.indptr, pattern.indices
     # Balanced cuts need log2(count) rounds. A graph that takes many more has no good cuts, and this order will lose.
     for _ in range(2 * count.bit_length()):
-        pending = dissect(indptr, indices, order, depth, queue, stack, pending, LEAF_SIZE, count)
+        pending = dissect(pattern.indptr, pattern.indices, order, depth, queue, stack, pending)
     return eliminate_in_order(pattern, order)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, run_numbers
 from gaussgm.runtime import Progress, Team
 from gaussgm.sparse import patterns, symbolic
 from gaussgm.sparse.elimination import Elimination, find_supernodes, inverse_permutation
-from gaussgm.sparse.fronts import ALL_STAGES, Fronts
+from gaussgm.sparse.fronts import ALL_STAGES, Fronts, Step
 from gaussgm.sparse.ordering import SECOND_METHOD_ROWS, choose_elimination
 from gaussgm.sparse.pulling import Pulls, plan_pulls
 
@@ -34,15 +33,12 @@ class Task(NamedTuple):
     work: int
     spare: int  # scratch entries that inverting it needs
 
-    def perform(self, run: Callable[["Task", int, int], int], stages: int, team: Team, bar: Progress) -> int:
-        """Call run(task, stage, part) once for the whole, or stage by stage across the team. -1 means no failure."""
-        if self.parts == 1:
-            failed = run(self, ALL_STAGES, 0)
-        else:
-            for stage in range(stages):
-                failed = max(team.map(partial(run, self, stage), range(self.parts)))
-                if failed >= 0:
-                    break
+    def perform(self, run: Callable[[Step], int], stages: int, team: Team, bar: Progress) -> int:
+        """Run it whole, or stage by stage across the team. -1 means no failure."""
+        for stage in range(stages) if self.parts > 1 else [ALL_STAGES]:
+            failed = max(team.map(run, [Step(self.begin, self.end, stage, k, self.parts) for k in range(self.parts)]))
+            if failed >= 0:
+                break
         bar.advance(self.work)
         return failed
 
@@ -111,26 +107,23 @@ def plan_fronts(pattern: Sparse, elimination: Elimination) -> Plan:
 
     row_start = pointers(height)
     rows, in_parent = np.empty((2, row_start[-1]), np.int32)
-    symbolic.front_rows.for_work(pattern.nnz + rows.size)(
-        pattern.indptr, pattern.indices, order, rank, first, supernode, parent, row_start, rows, in_parent,
-        np.empty((2, count), np.int32),
+    links, panel_start = np.full((2, count), -1, np.int32), pointers(width * size)
+    fronts = Fronts(
+        pattern.indptr, pattern.indices, order, rank, first, row_start, rows, in_parent, links[0], links[1],
+        panel_start, np.empty(count, np.int64),
     )  # fmt: skip
+    symbolic.front_rows.for_work(pattern.nnz + rows.size)(fronts, supernode, parent, np.empty((2, count), np.int32))
 
     work = (width + ENTRY_WORK) * size * size + FRONT_WORK
     done = pointers(work)
     total = int(done[-1])
     limit = min(max(total // MANY_TASKS, min(total // FEW_TASKS, MIDDLING_TASK), TASK_WORK[0]), TASK_WORK[1])
     task, stack = np.empty((2, count), np.int32)
-    links = np.full((2, count), -1, np.int32)
     tasks = symbolic.plan_tasks.for_work(3 * count)(parent, work, limit, np.zeros(count, np.int64), task, stack, links)
-    square_start, arena_size = _stacked(height * height, stack, links, tasks)
+    fronts.square_start[:], arena_size = _stacked(height * height, stack, links, tasks)
     pulls, pulled_work = plan_pulls(parent, size, supernode, row_start, rows)
     updates = _stacked(pulls.passed * height, stack, links, tasks)
     slots = _stacked(size, stack, links, tasks)
-    fronts = Fronts(
-        pattern.indptr, pattern.indices, order, rank, first, row_start, rows, in_parent, links[0], links[1],
-        pointers(width * size), square_start,
-    )  # fmt: skip
 
     shared = (task == 0) & pulls.large[:-1] & (np.maximum(work, 2 * pulled_work) > SHARED_FRONT_WORK)
     starts = np.ones(count, bool)

@@ -5,11 +5,21 @@ matrix's own order, and they may be one array. Each front has a slot in the aren
 its parent, or is handed the solution so far. So subtrees share nothing.
 """
 
+from typing import NamedTuple
+
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.dense.blocks import add_multiple, dot, whole_lanes
 from gaussgm.dense.panels import solve_rows
 from gaussgm.runtime import LANES, inline, kernel, load, matrix_at, splat, store
 from gaussgm.sparse.fronts import Fronts, front_shape
+
+
+class Sweep(NamedTuple):
+    begin: int  # the supernodes
+    end: int
+    start: int  # the columns
+    stop: int
+    forward: bool
 
 
 @inline
@@ -30,19 +40,10 @@ def _exchange_rows(fronts: Fronts, slots: Ints, work: Floats, s: int, inward: bo
 
 @kernel
 def many(
-    fronts: Fronts,
-    slots: Ints,
-    panels: Floats,
-    source: Floats,
-    target: Floats,
-    arena: Floats,
-    begin: int,
-    end: int,
-    start: int,
-    stop: int,
-    forward: bool,
+    fronts: Fronts, slots: Ints, panels: Floats, source: Floats, target: Floats, arena: Floats, sweep: Sweep
 ) -> None:
     """With lanes across the vectors. A slot is rows of the arena."""
+    begin, end, start, stop, forward = sweep
     source, target, offset = source[:, start:stop], target[:, start:stop], start % arena.shape[1]
     work = arena[:, offset : offset + whole_lanes(stop - start)]
     for step in range(end - begin):
@@ -64,19 +65,10 @@ def many(
 
 @kernel
 def few(
-    fronts: Fronts,
-    slots: Ints,
-    panels: Floats,
-    source: Floats,
-    target: Floats,
-    arena: Floats,
-    begin: int,
-    end: int,
-    start: int,
-    stop: int,
-    forward: bool,
+    fronts: Fronts, slots: Ints, panels: Floats, source: Floats, target: Floats, arena: Floats, sweep: Sweep
 ) -> None:
     """With lanes along the factor's rows. Each vector has a row of the arena."""
+    begin, end, start, stop, forward = sweep
     for step in range(end - begin):
         s = begin + step if forward else end - 1 - step
         width, height = front_shape(fronts, s)

@@ -2,6 +2,7 @@
 
 from gaussgm.core.arrays import Ints
 from gaussgm.runtime import kernel
+from gaussgm.sparse.fronts import Fronts
 
 # Wider supernodes are cut, so that the serial part of a front stays small. So are those that are wide for their height,
 # since a panel stores, and inversion computes, both triangles of its square part.
@@ -102,20 +103,9 @@ def merge_columns(parent: Ints, counts: Ints, width: Ints, zeros: Ints) -> None:
 
 
 @kernel
-def front_rows(
-    indptr: Ints,
-    indices: Ints,
-    order: Ints,
-    rank: Ints,
-    first: Ints,
-    supernode: Ints,
-    parent: Ints,
-    row_start: Ints,
-    rows: Ints,
-    in_parent: Ints,
-    work: Ints,
-) -> None:
-    """List the rows below each supernode, ascending, and where each lies in the parent's front."""
+def front_rows(fronts: Fronts, supernode: Ints, parent: Ints, work: Ints) -> None:
+    """Fill in the `rows` below each supernode, ascending, and where each lies `in_parent`."""
+    indptr, indices, order, rank, first, row_start, rows, in_parent = fronts[:8]
     filled, latest = work[0], work[1]
     for s in range(len(parent)):
         filled[s], latest[s] = 0, -1

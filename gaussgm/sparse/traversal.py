@@ -5,6 +5,7 @@ from gaussgm.runtime import inline, kernel
 
 UNSEEN = -1
 SEPARATOR = -2
+LEAF_SIZE = 8  # a range this short is not cut
 
 
 @inline
@@ -51,21 +52,12 @@ def _best_level(depth: Ints, queue: Ints, start: int, stop: int) -> tuple[int, i
 
 
 @kernel
-def dissect(
-    indptr: Ints,
-    indices: Ints,
-    order: Ints,
-    depth: Ints,
-    queue: Ints,
-    stack: Ints,
-    pending: int,
-    leaf_size: int,
-    budget: int,
-) -> int:
+def dissect(indptr: Ints, indices: Ints, order: Ints, depth: Ints, queue: Ints, stack: Ints, pending: int) -> int:
     """Reorder the ranges of `order` on `stack`, each as two halves and then the level of a search that parts them.
 
-    No vertex starts unseen. Stops after ranges of `budget` vertices in all, and returns how many are left.
+    No vertex starts unseen. Stops after ranges as long in all as `order`, and returns how many are left.
     """
+    budget = len(order)
     while pending > 0 and budget > 0:
         pending -= 1
         start, stop = stack[pending, 0], stack[pending, 1]
@@ -76,7 +68,7 @@ def dissect(
         for k in range(start, stop):
             if depth[order[k]] == UNSEEN:
                 begin, end = end, _search(indptr, indices, order[k], depth, queue, end)
-                if leaf_size < end - begin < stop - start:
+                if LEAF_SIZE < end - begin < stop - start:
                     stack[pending, 0], stack[pending, 1] = begin, end
                     pending += 1
         if begin > start:  # several components, which need no separator
@@ -109,7 +101,7 @@ def dissect(
         for k in range(separator, stop):
             depth[order[k]] = SEPARATOR
         for begin, end in ((start, near), (near, separator)):
-            if end - begin > leaf_size:
+            if end - begin > LEAF_SIZE:
                 stack[pending, 0], stack[pending, 1] = begin, end
                 pending += 1
     return pending

@@ -10,7 +10,7 @@ which is exact on a forest.
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints, Sparse, gather_runs, run_numbers
+from gaussgm.core.arrays import Floats, gather_runs
 from gaussgm.core.checks import canonical
 from gaussgm.dense import small
 from gaussgm.engines.bp.storage import Beliefs
@@ -35,21 +35,6 @@ def _logdet(layout: Nodes, blocks: Floats) -> float:
     return float(sum(small.root_logdet(root).sum() for root in roots))
 
 
-def _couplings(wiring: Wiring) -> Sparse:
-    """Every F, with a row and a column for each row of each port."""
-    size, nodes = wiring.layout.size, wiring.nodes
-    if wiring.scalar:
-        return patterns.from_entries(wiring.ports.data, np.arange(size), wiring.following, (size, size))
-    rows, columns, senders = run_numbers(wiring.entries.indptr), wiring.entries.indices, wiring.entry_senders
-    keys = wiring.layout.owner.astype(np.int64) * nodes.size + wiring.model_rows
-
-    def slots(rows: Ints, senders: Ints) -> Ints:
-        return np.searchsorted(keys, patterns.look_up(wiring.ports, nodes.owner[rows], senders) * nodes.size + rows)
-
-    back = np.where(senders < len(nodes), nodes.owner[rows], senders)
-    return patterns.from_entries(wiring.entries.data, slots(rows, senders), slots(columns, back), (size, size))
-
-
 class FactorBeliefs:
     """`M` has a block for each port. `K` has one for each of `factors`, whose rows are the ports' rows in `order`."""
 
@@ -68,7 +53,7 @@ class FactorBeliefs:
         self.order = gather_runs(layout.offsets, np.argsort(factor, kind="stable"))
         self.factors = Nodes(range(np.count_nonzero(sizes)), sizes[sizes > 0])
         cavities = self.M - beliefs.Q + (wiring.held.J if wiring.textbook else 0)
-        joint = canonical(layout.block_diagonal(cavities) + _couplings(wiring))
+        joint = canonical(layout.block_diagonal(cavities) + wiring.between_ports)
         self.K = patterns.split_blocks(patterns.submatrix(joint, self.order), self.factors.offsets)[0]
 
     def logdet(self) -> float:

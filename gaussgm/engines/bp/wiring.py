@@ -131,16 +131,28 @@ class Wiring:
         """Every vertex before its parent, if nodes and factors form a forest."""
         return forests.leaves_first(self.graph)
 
+    @cached_property
+    def between_ports(self) -> Sparse:
+        """Every factor's off-diagonal blocks, with a row and a column for each row of `layout`."""
+        size, nodes = self.layout.size, self.nodes
+        if self.scalar:
+            return patterns.from_entries(self.ports.data, np.arange(size), self.following, (size, size))
+        rows, columns, senders = run_numbers(self.entries.indptr), self.entries.indices, self.entry_senders
+        keys = self.layout.owner.astype(np.int64) * nodes.size + self.model_rows
+
+        def slots(rows: Ints, senders: Ints) -> Ints:
+            return np.searchsorted(keys, patterns.look_up(self.ports, nodes.owner[rows], senders) * nodes.size + rows)
+
+        back = np.where(senders < len(nodes), nodes.owner[rows], senders)
+        return patterns.from_entries(self.entries.data, slots(rows, senders), slots(columns, back), (size, size))
+
     def mean_messages(self, Q: Floats, point: Floats, step: Floats) -> Floats:
         """Those of a fixed point with these precisions and the means point + step: v_ij = Q_ij mean_j - J_ji mean_i."""
         mean = point + step
         if self.scalar:
             return np.asarray(Q * mean[self.receivers] - self.ports.data * mean[self.senders])
-        entries, layout, size = self.entries, self.layout, np.int64(self.nodes.size)
-        row, at_port = run_numbers(entries.indptr), mean[self.model_rows]
-        port = patterns.look_up(self.ports, self.nodes.owner[row], self.entry_senders)
-        slot = np.searchsorted(layout.owner * size + self.model_rows, port * size + row)
-        slopes = -np.bincount(slot, entries.data * mean[entries.indices], layout.size)
+        layout, at_port = self.layout, mean[self.model_rows]
+        slopes = -(self.between_ports @ at_port)
         if self.textbook:
             # A factor's share cancels most of that, so its slope comes from its own rows where they tell.
             rounded = slopes + self.held.h - layout.block_diagonal(self.held.J) @ at_port
@@ -164,10 +176,6 @@ class Wiring:
         """The off-diagonal blocks that a port's factor holds, on these rows of the model."""
         if self.couplings is None:
             return patterns.dense_block(self.model.edge_blocks, rows, rows)
-        group = max(int(self.senders[port]) - len(self.nodes), -1)
-        block = np.zeros((len(rows), len(rows)))
-        for k, row in enumerate(rows):
-            stored = slice(*self.couplings.indptr[row : row + 2])
-            mine = self.couplings.data[stored] * (self.couplings.group[stored] == group)
-            block[k] = (rows[:, None] == self.couplings.indices[stored]) @ mine
-        return block
+        slots = self.layout.rows(np.array(self.ring(port)))
+        placed = rows[:, None] == self.model_rows[slots]
+        return np.asarray(placed @ patterns.dense_block(self.between_ports, slots, slots) @ placed.T)
