@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm.core import checks
-from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Sparse
+from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Sparse, run_numbers
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
-from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, CANCELLED
+from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, CANCELLED, MAGNIFICATION
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import measurements
 from gaussgm.models.information import Information
@@ -101,6 +101,20 @@ def _as_null_space(value: Any, size: int) -> Floats:
     return N
 
 
+def _summing_to_zero(Q: Sparse) -> Sparse:
+    """Q changed in its last bits so that every row sums to exactly zero, unless a weak entry would feel that.
+
+    Far from the prior's mean, even the last bit of a row's sum shows in the evidence.
+    """
+    ones = np.ones(Q.shape[0])
+    last_bits = np.spacing(abs(Q) @ ones)
+    grid = np.maximum(last_bits[run_numbers(Q.indptr)], last_bits[Q.indices])
+    if (grid * MAGNIFICATION > np.abs(Q.data)).any():
+        return Q
+    Q = sparse.csr_array((np.round(Q.data / grid) * grid, Q.indices, Q.indptr), Q.shape)
+    return checks.canonical(Q - _diagonal(Q @ ones))
+
+
 def _flat_along(Q: Sparse, N: Floats) -> Sparse:
     """Q with the diagonal that makes Q N zero, if its entries were rounded and N has a column for each piece of a map.
 
@@ -110,9 +124,12 @@ def _flat_along(Q: Sparse, N: Floats) -> Sparse:
     if np.count_nonzero(N, axis=1).max(initial=0) > 1:
         return Q
     excess, diagonal = (Q @ level) / np.where(level != 0, level, np.inf), np.abs(Q.diagonal())
-    if (np.abs(excess) <= CANCELLED * diagonal).all() or (np.abs(excess) > ASYMMETRY_TOLERANCE * diagonal).any():
+    if (np.abs(excess) > ASYMMETRY_TOLERANCE * diagonal).any():
         return Q
-    return checks.canonical(Q - _diagonal(excess))
+    if (np.abs(excess) > CANCELLED * diagonal).any():
+        Q = checks.canonical(Q - _diagonal(excess))
+    even = level.all() and (level[run_numbers(Q.indptr)] == level[Q.indices]).all()
+    return _summing_to_zero(Q) if even else Q
 
 
 def _given_rank(Q: Sparse, N: Floats) -> tuple[int, float]:

@@ -97,3 +97,23 @@ def test_a_single_precision_prior_is_flat_along_its_null_space():
     graph.add_prior(0, 3, cov=1e4)
     result = gm.exact(graph)[0]
     assert_allclose([result.mean[0], result.var[0]], [3, 1e4], rtol=1e-6)
+
+
+@pytest.mark.parametrize("constrained", [False, True])
+@pytest.mark.parametrize("origin", [1e6, 1e9])
+def test_the_rounding_of_a_row_sum_is_no_prior_on_the_level(origin, constrained, rng):
+    steps = np.vstack([np.diff(np.eye(40), axis=0), np.eye(40)[7:] - np.eye(40)[:-7]])
+    Q, data = steps.T * rng.uniform(0.5, 1.5, len(steps)) @ steps, rng.integers(-64, 64, 40) / 64
+
+    def solved(shift):
+        graph = gm.FactorGraph()
+        graph.add_variables(range(40))
+        graph.add_prior(range(40), 0, precision=sparse.csr_array(Q), null_space=np.full(40, 0.3))
+        graph.add_measurements(sparse.eye_array(40), shift + data, cov=100)
+        if constrained:
+            graph.add_measurement({0: 1, 39: -1}, 2, cov=0)
+        return gm.exact(graph)
+
+    near, far = solved(0), solved(origin)
+    assert abs(far.log_evidence - near.log_evidence) < 1e-6
+    assert np.abs(far.mean - origin - near.mean).max() < 1e-6
