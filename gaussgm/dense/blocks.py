@@ -9,6 +9,7 @@ import math
 from gaussgm.core.arrays import Floats
 from gaussgm.core.tolerances import ROUNDING
 from gaussgm.runtime import LANES, fortran, helper, inline, load, matrix_at, prefetch, splat, store, vectorised, viewer
+from gaussgm.runtime.lanes import load_whole, store_whole
 
 NO, TRANSPOSE, LOWER, RIGHT = (ord(letter) for letter in "NTLR")
 
@@ -41,6 +42,14 @@ def copy(out: Floats, a: Floats) -> None:
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
             out[i, j] = a[i, j]
+
+
+@inline
+def copy_rows(out: Floats, a: Floats) -> None:
+    """As `copy`, and quicker, if neither is a transposed view."""
+    for i in range(out.shape[0]):
+        for j in range(0, out.shape[1], LANES):
+            store(out, i, j, load(a, i, j))
 
 
 @inline
@@ -215,20 +224,30 @@ def solve_definite(a: Floats, b: Floats, out: Floats, spare: Floats) -> bool:
 
 @inline
 def invert_definite(a: Floats, out: Floats, spare: Floats) -> bool:
-    """out = inv(a), if a is definite. From the last row up, U_ii C_ij = [i = j] - sum over k > i of U_ik C_kj."""
-    order, u = len(a), _side_by_side(a, a[:, :0], spare)
-    if not _triangulate(u, a, False):
-        return False
-    for i in range(order - 1, -1, -1):
-        reciprocal = 1.0 / u[i, i]
-        for j in range((i + 1) & -LANES, order, LANES):  # what lands left of the diagonal is replaced later
-            total = splat(0.0)
-            for k in range(order - 1, i, -1):
-                total = total - load(out, k, j) * u[i, k]
-            store(out, i, j, total * reciprocal)
-        for k in range(i + 1, order):
-            out[k, i] = out[i, k]
-        out[i, i] = (1.0 - dot(u[i, i + 1 :], out[i, i + 1 :], order - i - 1)) * reciprocal
+    """out = inv(a), if a is definite. Gauss-Jordan in place, on the lanes that reach the upper triangle.
+
+    Step k takes c c' / pivot from the matrix, for its column c with -1 in place of the pivot, once row and column k
+    are zeroed. The matrix stays symmetric, and ends as -inv(a).
+    """
+    order, swept = len(a), _side_by_side(a, a[:, :0], spare)
+    column = matrix_at(spare, swept.size, 1, swept.shape[1])
+    for k in range(order):
+        pivot = swept[k, k]
+        if not positive_pivot(pivot, a[k, k]):
+            return False
+        for j in range(k & -LANES, order, LANES):
+            store(column, 0, j, load(swept, k, j))
+            store(swept, k, j, splat(0.0))
+        for i in range(k):
+            column[0, i], swept[i, k] = swept[i, k], 0.0
+        column[0, k], reciprocal = -1.0, 1.0 / pivot
+        for j in range(0, order, LANES):
+            row = load_whole(column, 0, j) * reciprocal
+            for i in range(min(order, j + LANES)):
+                store_whole(swept, i, j, load_whole(swept, i, j) - row * column[0, i])
+    for i in range(order):
+        for j in range(i, order):
+            out[i, j] = out[j, i] = -swept[i, j]
     return True
 
 

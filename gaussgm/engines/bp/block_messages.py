@@ -20,6 +20,7 @@ from gaussgm.dense.blocks import (
     apply_rows,
     cholesky,
     copy,
+    copy_rows,
     invert_symmetric,
     solve_factored,
 )
@@ -302,13 +303,12 @@ def send_all(
 
 
 @kernel
-@on_lanes
 def gather(ports: Ports, state: State, settled: bool, work: Workspace, uniform: Size, start: int, stop: int) -> float:
     """Sum the messages of nodes start..stop into beliefs, and take their cavities. Returns the change in precision."""
     change = 0.0
     for i in range(start, stop):
         if not settled:
-            copy(_node_block(ports, state.P, i, uniform), _node_block(ports, ports.blocks, i, uniform))
+            copy_rows(_node_block(ports, state.P, i, uniform), _node_block(ports, ports.blocks, i, uniform))
             for p in range(ports.indptr[i], ports.indptr[i + 1]):
                 _receive_precision(ports, state, p, 1.0, uniform)
             _invert_belief(ports, state, i, work, uniform)
