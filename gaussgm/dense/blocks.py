@@ -103,28 +103,29 @@ def apply_rows(out: Floats, x: Floats, a: Floats, alpha: float, beta: float) -> 
 
 
 @inline
-def eliminate(a: Floats, k: int) -> None:
-    """One step of Cholesky, on the positive pivot a[k, k]."""
-    reciprocal = 1.0 / a[k, k]
-    for i in range(k + 1, len(a)):
-        factor = a[k, i] * reciprocal
-        for j in range(i, len(a), LANES):
-            store(a, i, j, load(a, i, j) - load(a, k, j) * factor)
-    for j in range(k, a.shape[1], LANES):
-        store(a, k, j, load(a, k, j) * math.sqrt(reciprocal))
+def failed_pivot(a: Floats) -> int:
+    """Eliminate in place. Returns the first pivot that is not positive, or -1. Each row is then a multiple of U's."""
+    if len(a) > CHOLESKY_LOOP_ORDER:
+        return fortran("dpotrf", (LOWER, len(a), a, leading(a), 0)) - 1
+    for k in range(len(a)):  # rows this short would overlap as lanes
+        if not a[k, k] > 0.0:
+            return k
+        for i in range(k + 1, len(a)):
+            factor = a[k, i] / a[k, k]
+            for j in range(i, len(a)):
+                a[i, j] -= factor * a[k, j]
+    return -1
 
 
 @inline
 def cholesky(a: Floats) -> int:
-    """Factor in place. Returns the first pivot that is not positive, or -1."""
-    order = a.shape[0]
-    if order > CHOLESKY_LOOP_ORDER:
-        return fortran("dpotrf", (LOWER, order, a, leading(a), 0)) - 1
-    for k in range(order):
-        if not a[k, k] > 0.0:
-            return k
-        eliminate(a, k)
-    return -1
+    """As `failed_pivot`, but leave U itself."""
+    failed = failed_pivot(a)
+    for k in range(len(a) if failed < 0 and len(a) <= CHOLESKY_LOOP_ORDER else 0):
+        scale = 1.0 / math.sqrt(a[k, k])
+        for j in range(k, len(a)):
+            a[k, j] *= scale
+    return failed
 
 
 @inline

@@ -4,8 +4,8 @@ import math
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, ROUNDING, SEMIDEFINITE_TOLERANCE
-from gaussgm.dense.blocks import cholesky, copy
-from gaussgm.runtime import LANES, helper, inline, kernel, matrix_at
+from gaussgm.dense.blocks import copy, failed_pivot
+from gaussgm.runtime import helper, inline, kernel, matrix_at
 
 # Rows are eliminated in their own order, as in a Cholesky factor, unless a pivot is this small against its diagonal
 # entry. It might then be a zero that rounding has amplified, which only taking the largest pivots first can tell.
@@ -100,19 +100,6 @@ def decorrelate(
 
 
 @inline
-def _has_positive_pivots(a: Floats) -> bool:
-    """Overwrites it. Rows this short would overlap as lanes, and the verdict needs no square roots."""
-    for k in range(len(a)):
-        if not a[k, k] > 0.0:
-            return False
-        for i in range(k + 1, len(a)):
-            factor = a[k, i] / a[k, k]
-            for j in range(i, len(a)):
-                a[i, j] -= factor * a[k, j]
-    return True
-
-
-@inline
 def is_plain_covariance(matrix: Floats, spare: Floats) -> bool:
     """Whether it is symmetric and semidefinite beyond doubt. It is symmetrised in place."""
     if not _averaged(matrix):
@@ -121,7 +108,7 @@ def is_plain_covariance(matrix: Floats, spare: Floats) -> bool:
     for i in range(len(spare)):
         # A variance of zero passes only with zeros beside it.
         spare[i, i] = spare[i, i] * (1 + SEMIDEFINITE_TOLERANCE / 2) if spare[i, i] != 0.0 else ROOM_AT_ZERO
-    return _has_positive_pivots(spare) if len(spare) <= LANES else cholesky(spare) < 0
+    return failed_pivot(spare) < 0
 
 
 @kernel
