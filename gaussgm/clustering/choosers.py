@@ -93,10 +93,8 @@ def by_coupling(graph: Model, max_size: int) -> Clusters:
         group = _join(ties.row[chosen], ties.col[chosen], sizes, max_size, pairs_only=done < rounds)
         cluster = group[cluster]
         sizes = np.bincount(cluster)
-        first, second = group[ties.row], group[ties.col]
-        kept = np.flatnonzero((first != second) & (sizes[first] + sizes[second] <= max_size))
-        ends = np.minimum(first, second)[kept], np.maximum(first, second)[kept]
-        ties = patterns.from_entries(ties.data[kept], *ends, (len(sizes), len(sizes))).tocoo()
+        kept = greedy.regroup_ties.for_work(3 * ties.nnz)(ties.row, ties.col, ties.data, group, sizes, max_size)
+        ties = patterns.from_entries(ties.data[:kept], ties.row[:kept], ties.col[:kept], (len(sizes),) * 2).tocoo()
     return _by_group(model.nodes, cluster)
 
 
@@ -108,11 +106,9 @@ def _strongest_first(ties: Floats) -> Ints:
 
 
 def _worth_pairing(ties: Sparse) -> Ints:
-    """The ties whose ends have none PATIENCE times stronger."""
-    strongest = np.zeros(ties.shape[0])
-    for end in ties.coords:
-        np.maximum.at(strongest, end, ties.data)
-    return np.flatnonzero(PATIENCE * ties.data >= np.maximum(strongest[ties.row], strongest[ties.col]))
+    chosen = np.empty(ties.nnz, np.int64)
+    choose = greedy.worth_pairing.for_work(3 * ties.nnz)
+    return chosen[: choose(ties.row, ties.col, ties.data, PATIENCE, np.zeros(ties.shape[0]), chosen)]
 
 
 def to_forest(graph: Model) -> Clusters:

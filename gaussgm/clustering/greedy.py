@@ -1,6 +1,6 @@
 """The loops that grow clusters."""
 
-from gaussgm.core.arrays import Ints
+from gaussgm.core.arrays import Floats, Ints
 from gaussgm.runtime import inline, kernel
 
 
@@ -26,6 +26,30 @@ def join_along(
             taken[i] = 1
     for i in range(len(leader)):
         leader[i] = _leader(leader, i)
+
+
+@kernel
+def worth_pairing(first: Ints, second: Ints, tie: Floats, patience: float, strongest: Floats, chosen: Ints) -> int:
+    """List the ties whose ends have none `patience` times stronger. Returns the count. `strongest` comes in zero."""
+    for k in range(len(tie)):
+        strongest[first[k]] = max(strongest[first[k]], tie[k])
+        strongest[second[k]] = max(strongest[second[k]], tie[k])
+    count = 0
+    for k in range(len(tie)):
+        chosen[count] = k
+        count += patience * tie[k] >= max(strongest[first[k]], strongest[second[k]])
+    return count
+
+
+@kernel
+def regroup_ties(first: Ints, second: Ints, tie: Floats, group: Ints, sizes: Ints, max_size: int) -> int:
+    """Rename the ends by group, lower first, and keep the ties of groups that could still join. Returns the count."""
+    count = 0
+    for k in range(len(tie)):
+        i, j = group[first[k]], group[second[k]]
+        first[count], second[count], tie[count] = min(i, j), max(i, j), tie[k]
+        count += (i != j) & (sizes[i] + sizes[j] <= max_size)
+    return count
 
 
 @inline
