@@ -9,7 +9,7 @@ import math
 from gaussgm.core.arrays import Floats
 from gaussgm.core.tolerances import ROUNDING
 from gaussgm.runtime import LANES, fortran, helper, inline, load, matrix_at, prefetch, splat, store, vectorised, viewer
-from gaussgm.runtime.lanes import load_whole, store_whole
+from gaussgm.runtime.lanes import load_whole, store_whole, with_lane
 
 NO, TRANSPOSE, LOWER, RIGHT = (ord(letter) for letter in "NTLR")
 
@@ -225,29 +225,28 @@ def solve_definite(a: Floats, b: Floats, out: Floats, spare: Floats) -> bool:
 
 @inline
 def invert_definite(a: Floats, out: Floats, spare: Floats) -> bool:
-    """out = inv(a), if a is definite. Gauss-Jordan in place, on the lanes that reach the upper triangle.
+    """out = inv(a), if a is definite. Gauss-Jordan in place, on the lanes that later steps read.
 
-    Step k takes c c' / pivot from the matrix, for its column c with -1 in place of the pivot, once row and column k
+    Step k takes c c' / pivot from the matrix, for its row c with -1 in place of the pivot, once row and column k
     are zeroed. The matrix stays symmetric, and ends as -inv(a).
     """
     order, swept = len(a), _side_by_side(a, a[:, :0], spare)
-    column = matrix_at(spare, swept.size, 1, swept.shape[1])
+    c = matrix_at(spare, swept.size, 1, swept.shape[1])
     for k in range(order):
         pivot = swept[k, k]
         if not positive_pivot(pivot, a[k, k]):
             return False
-        for j in range(k & -LANES, order, LANES):
-            store(column, 0, j, load(swept, k, j))
-            store(swept, k, j, splat(0.0))
-        for i in range(k):
-            column[0, i], swept[i, k] = swept[i, k], 0.0
-        column[0, k], reciprocal = -1.0, 1.0 / pivot
+        reciprocal = 1.0 / pivot
         for j in range(0, order, LANES):
-            row = load_whole(column, 0, j) * reciprocal
-            for i in range(min(order, j + LANES)):
-                store_whole(swept, i, j, load_whole(swept, i, j) - row * column[0, i])
+            store_whole(c, 0, j, with_lane(load_whole(swept, k, j), k - j, -1.0))
+            store_whole(swept, k, j, splat(0.0))
+        for j in range(0, order, LANES):
+            row = load_whole(c, 0, j) * reciprocal
+            # Those below the diagonal in the columns that are done, and above it in the others.
+            for i in range(j if j <= k else k & -LANES, order if j <= k else min(order, j + LANES)):
+                store_whole(swept, i, j, with_lane(load_whole(swept, i, j), k - j, 0.0) - row * c[0, i])
     for i in range(order):
-        for j in range(i, order):
+        for j in range(i + 1):
             out[i, j] = out[j, i] = -swept[i, j]
     return True
 

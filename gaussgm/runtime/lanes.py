@@ -45,6 +45,11 @@ def transpose_tile(out: Floats, matrix: Floats, i: int, j: int) -> None:
     out[j : j + LANES, i : i + LANES] = matrix[i : i + LANES, j : j + LANES].T.copy()
 
 
+def with_lane(lanes: Lanes, k: int, value: float) -> Lanes:
+    """With lane k set to the value, if there is such a lane."""
+    return np.where(np.arange(LANES) == k, value, lanes)
+
+
 def magnitudes(lanes: Lanes) -> Lanes:
     return np.abs(lanes)
 

@@ -155,6 +155,10 @@ def _unless_below(builder: Any, vector: Any, sizes: Any, bounds: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<=", sizes, bounds), _VECTOR(None), vector)
 
 
+def _with_lane(builder: Any, vector: Any, k: Any, value: Any) -> Any:
+    return builder.select(builder.icmp_signed("==", _LANE_NUMBERS, _splat(builder, k)), _splat(builder, value), vector)
+
+
 def _arithmetic(instruction: str) -> Callable[..., Any]:
     def generate(builder: Any, left: Any, right: Any) -> Any:
         right = right if right.type == _VECTOR else _splat(builder, right)
@@ -168,6 +172,7 @@ def define_all() -> None:
     _define(lanes.load, _load, _lanes, types.Array, types.Integer, types.Integer)
     _define(lanes.store, _store, types.none, types.Array, types.Integer, types.Integer, LanesType)
     _define(lanes.transpose_tile, _transpose_tile, types.none, types.Array, types.Array, types.Integer, types.Integer)
+    _define(lanes.with_lane, _with_lane, _lanes, LanesType, types.Integer, types.Float)
     _define(lanes.magnitudes, _magnitudes, _lanes, LanesType)
     _define(lanes.sum_of, _sum_of, types.float64, LanesType)
     _define(lanes.largest, _largest, _lanes, LanesType, LanesType)
