@@ -39,6 +39,12 @@ def _set_limits(libraries: list[Any], limits: list[int]) -> list[int]:
     return before
 
 
+def limit_own_thread() -> None:
+    """For a thread that will end within another's `one_blas_thread`, which holds the shared limits."""
+    by_thread, _ = _libraries()
+    _set_limits(by_thread, [1] * len(by_thread))
+
+
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
     """For the calling thread. A shared limit is restored by whichever thread leaves last."""

@@ -1,8 +1,8 @@
 """Threads for kernels. Work is cut into the same pieces however many threads there are, so results never vary."""
 
+import _thread
 import contextlib
 import os
-import threading
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from queue import SimpleQueue
@@ -12,7 +12,7 @@ import numpy as np
 
 from gaussgm.core.arrays import Ints
 from gaussgm.core.checks import as_count
-from gaussgm.runtime.blas import one_blas_thread
+from gaussgm.runtime.blas import limit_own_thread, one_blas_thread
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,23 +22,27 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
-    with one_blas_thread():
+def _serve(jobs: SimpleQueue[Callable[[], None] | None], ended: SimpleQueue[None]) -> None:
+    try:
+        limit_own_thread()
         while job := jobs.get():
             job()
+    finally:
+        ended.put(None)
 
 
 class Team:
     """The threads of one job. They last for a `with` block, so none is left for a fork to lose.
 
-    They are plain threads, since an executor takes no work once the main thread has ended.
+    They are bare threads: an executor takes no work once the main thread has ended, and `Thread.start` waits for an
+    idle core to wake, which can take half a millisecond.
     """
 
     def __init__(self, workers: int | None = None, *, large: bool = True) -> None:
         requested = None if workers is None else as_count(workers, "workers", 1)
         self.size = (requested or usable_cores()) if large else 1
         self._large = large
-        self._threads: list[threading.Thread] = []
+        self._hired, self._busy = 0, False
 
     def __enter__(self) -> Self:
         if self._large:
@@ -48,24 +52,25 @@ class Team:
 
     def __exit__(self, *exception: object) -> None:
         try:
-            for _ in self._threads:
+            for _ in range(self._hired):
                 self._jobs.put(None)
-            while self._threads:
-                self._threads.pop().join()
+            for _ in range(self._hired if self._busy else 0):  # idle ones end by themselves
+                self._ended.get()
         finally:
+            self._hired = 0
             if self._large:
                 self._blas_limit.__exit__(None, None, None)
 
     def _hire(self, count: int) -> int:
         """Have up to this many threads beside the caller's. Returns how many there are."""
-        if not self._threads:
+        if not self._hired:
             self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+            self._ended: SimpleQueue[None] = SimpleQueue()
         with contextlib.suppress(RuntimeError):  # a process that may start no more makes do
-            while len(self._threads) < count:
-                thread = threading.Thread(target=_serve, args=(self._jobs,), name="gaussgm", daemon=True)
-                thread.start()
-                self._threads.append(thread)
-        return min(count, len(self._threads))
+            while self._hired < count:
+                _thread.start_new_thread(_serve, (self._jobs, self._ended))
+                self._hired += 1
+        return min(count, self._hired)
 
     def map(self, function: Callable[[T], R], pieces: Sequence[T]) -> list[R]:
         """`function` of each piece, in order. The calling thread works too, and hears Ctrl-C between pieces."""
@@ -84,11 +89,12 @@ class Team:
                     pass
                 outcomes.put(error)
 
-        others = self._hire(min(self.size, len(pieces)) - 1)
+        others, self._busy = self._hire(min(self.size, len(pieces)) - 1), True
         for _ in range(others):
             self._jobs.put(work)
         work()
-        for error in filter(None, [outcomes.get() for _ in range(others + 1)]):
+        errors, self._busy = [outcomes.get() for _ in range(others + 1)], False
+        for error in filter(None, errors):
             raise error
         return results
 
