@@ -250,7 +250,9 @@ class LinearDynamicalSystem:
         given = ~(self._stationary | self._start[1])
         root = np.zeros((self.state_dim, given.sum()))
         if given.any():
-            root[given] = small.square_root(self._start[0][np.ix_(given, given)])
+            cov = self._start[0][given][:, given]
+            independent = np.count_nonzero(cov) == np.count_nonzero(cov.diagonal())
+            root[given] = np.sqrt(cov) if independent else small.square_root(cov)
         return np.hstack([root, self._stationary_root])
 
     def _draw(self, steps: int, draws: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
