@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from gaussgm.core.arrays import Floats
 from gaussgm.kalman import steps
+from gaussgm.kalman.maps import Map, set_map, take_map
 from gaussgm.kalman.readings import UNSET, Readings, aim, read, take_readings
 from gaussgm.kalman.records import (
     FILTERING_COVARIANCES,
@@ -16,9 +17,10 @@ from gaussgm.kalman.records import (
     Record,
     retreat,
 )
-from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
-from gaussgm.kalman.vectors import assign, fetch_share, fill, symmetrise
-from gaussgm.kalman.workspace import Fields, Memory, entry, take, take_vector
+from gaussgm.kalman.steps import TRUSTED, Law, take_law
+from gaussgm.kalman.symmetric import add_upper
+from gaussgm.kalman.vectors import assign, dot_sizes, fill
+from gaussgm.kalman.workspace import Fields, Memory, entry, fetch_share, repeat_entry, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
     LANES,
@@ -75,9 +77,7 @@ def _correct_covariance(
             steps.correct_cov(law.cov, work.spread, F, gains[i])
             error = steps.correct_mean(probe, row, 0.0, gains[i])
             # Earlier readings of this step leave rounding of the predicted cov's size.
-            terms = 0.0
-            for k in range(d):
-                terms += abs(row[k]) * work.deviations[k]
+            terms = dot_sizes(row, work.deviations)
             if not (SMALL < F < LARGE and error * error + terms * terms <= TRUSTED * F):
                 return math.nan
             precisions[i] = 1.0 / F
@@ -114,12 +114,15 @@ def _write(record: Record, place: int, law: Law, settled: bool, for_smoother: bo
     """Returns whether the variances are trusted. The smoother judges its own, and shares settled ones."""
     sets, d = len(law.means) - 1, len(law.cov)
     assign(entry(record.means, place, sets, d), law.means)
-    cov = entry(record.cov, place, d, d)
-    if not (settled and for_smoother):
-        assign(cov, entry(record.cov, place - 1, d, d) if settled else law.cov)
-    if settled or for_smoother:
+    if settled:
+        if not for_smoother:
+            repeat_entry(record.cov, place, 1)
         return True
-    symmetrise(cov, law.cov)
+    cov = entry(record.cov, place, d, d)
+    if for_smoother:
+        assign(cov, law.cov)
+        return True
+    add_upper(cov, matrix_at(cov, 0, d, 0), 1.0, law.cov)
     return steps.is_trusted(law.means[sets], cov)
 
 
@@ -161,7 +164,7 @@ def _filter_span(
             kept.shared[place] = shared
         if t + 1 < cursor["length"]:
             if len(parts.transition) > 1:
-                steps.set_map(work.transition, entry(parts.transition, t, d, d), True, False)
+                set_map(work.transition, entry(parts.transition, t, d, d), True, False)
             shift, Q = entry(parts.shift, t, sets, d), entry(parts.process_cov, t, d, d)
             steps.predict(law, work.transition, shift, Q, settled)
             settled = settled or (watching and steps.has_settled(law.cov, work.earlier, work.deviations))
@@ -193,7 +196,7 @@ def filter_covariances(
     work.readings.seen[0] = UNSET
     fill(work.units, 1.0)
     if len(parts.transition) == 1:
-        steps.set_map(work.transition, entry(parts.transition, 0, d, d), True, True)
+        set_map(work.transition, entry(parts.transition, 0, d, d), True, True)
     for series in range(len(cursors)):
         cursor = cursors[series]
         if cursor["stage"] != FILTERING_COVARIANCES:

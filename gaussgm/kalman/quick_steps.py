@@ -14,8 +14,9 @@ from gaussgm.core.arrays import LOG_2PI, Floats, Ints
 from gaussgm.dense.blocks import cholesky, symmetrise
 from gaussgm.dense.whitening import is_plain_covariance
 from gaussgm.kalman import steps
+from gaussgm.kalman.maps import Map, set_map, take_map
 from gaussgm.kalman.readings import UNSET, Readings, aim, read, take_readings
-from gaussgm.kalman.steps import TRUSTED, Law, Map, take_map
+from gaussgm.kalman.steps import TRUSTED, Law
 from gaussgm.kalman.vectors import assign
 from gaussgm.kalman.workspace import Memory, take, take_vector
 from gaussgm.models.system_parts import Parts
@@ -102,7 +103,7 @@ def predict(
         work.sizes[i] = math.sqrt(abs(Q[i, i]))
         for k in range(d):
             work.sizes[i] += abs(A[i, k]) * work.spread[k]
-    steps.set_map(work.transition, A, True, True)
+    set_map(work.transition, A, True, True)
     steps.predict(law, work.transition, matrix_at(shift, 0, 1, d), Q, False)
     return _is_sound(after, work.sizes, work.spare)
 

@@ -26,6 +26,7 @@ CURSOR = np.dtype(
         ("at", np.int64),  # forwards, the next step; backwards, the last one done
         ("switch", np.int64),
         ("earliest_switch", np.int64),
+        ("passed", np.int64),  # how many of the last steps another thread smooths; this one only goes back over them
         ("fault", np.int64),  # what went wrong, if it FAILED
         ("rows", np.int64),  # how many stand for the later observations
         ("determined", np.int64),  # how many free sources those determine

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from gaussgm.core.arrays import Floats
 from gaussgm.kalman import steps
 from gaussgm.kalman.gradient import Gradient, Terms, add_terms, recorrelate, take_terms
+from gaussgm.kalman.maps import set_map
 from gaussgm.kalman.readings import aim
 from gaussgm.kalman.records import SMOOTHING_COVARIANCES, Gains, Record
 from gaussgm.kalman.smoother import (
@@ -94,7 +95,7 @@ def _score_span(
         settled = settled and kept.shared[place + 1] == shared
         aim(readings, parts, t, entry(y, cursor["first"] + t, 1, p), backward.units)
         if moving and len(parts.transition) > 1:
-            steps.set_map(backward.transition, entry(parts.transition, t, d, d), False, False)
+            set_map(backward.transition, entry(parts.transition, t, d, d), False, False)
         if moving:
             assign(work.slope, slope)
             move_back(backward, work.curvature, cov, settled, len(out.transition) > 0)

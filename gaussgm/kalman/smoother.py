@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 from gaussgm.core.arrays import Floats
 from gaussgm.kalman import steps
 from gaussgm.kalman.filter import SETTLING_PERIOD
+from gaussgm.kalman.maps import Map, move_cov, move_mean, set_map, take_map
 from gaussgm.kalman.readings import UNSET, Readings, aim, take_readings
 from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, Gains, Record, retreat
-from gaussgm.kalman.steps import TRUSTED, Law, Map, take_law, take_map
-from gaussgm.kalman.vectors import assign, fetch_share, fill, multiply, row_times
-from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
+from gaussgm.kalman.steps import TRUSTED, Law, take_law
+from gaussgm.kalman.vectors import assign, dot_sizes, fill, multiply, row_times
+from gaussgm.kalman.workspace import Fields, Memory, entry, fetch_share, jitter, repeat_entry, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
     LANES,
@@ -53,50 +54,40 @@ def move_back(work: Backward, curvature: Floats, cov: Floats, settled: bool, wan
     """r = A' r, and N = A' N A, which goes into `curvature`. That may be `later.cov`."""
     slopes = work.later.means
     for c in range(len(slopes) - settled):
-        steps.move_mean(work.transition, slopes[c])
+        move_mean(work.transition, slopes[c])
     if not settled:
-        steps.move_cov(work.transition, curvature, work.later.cov)
+        move_cov(work.transition, curvature, work.later.cov, matrix_at(cov, 0, len(cov), 0), wants_pull)
         if wants_pull:
             multiply(work.pull, work.transition.product, cov, 1.0, 0.0)
 
 
 @inline
-def _smooth_covariance(work: Backward, cov: Floats, probe: Floats, t: int) -> bool:
-    """Fill `smoothed`, and say whether it is trusted. `probe` is the filter's."""
-    slope = work.later.means[len(work.later.means) - 1]
-    steps.smooth_cov(work.smoothed, cov, work.later.cov, work.transition.before)
-    steps.deviations_of(work.deviations, work.later.cov)
-    steps.shake(slope, work.deviations, 2 * t + 2)
-    row_times(work.change, slope, cov)
-    trusted = True
+def _smooth_covariance(work: Backward, smoothed: Floats, cov: Floats, probe: Floats) -> bool:
+    """Fill `smoothed`, which may be `cov`, and say whether it is trusted. `probe` is the filter's."""
+    row_times(work.change, work.later.means[len(work.later.means) - 1], cov)
     for i in range(len(cov)):
         error = probe[i] + work.change[i]
-        trusted &= cov[i, i] + error * error <= TRUSTED * work.smoothed[i, i]
+        work.change[i] = cov[i, i] + error * error
+    steps.smooth_cov(smoothed, cov, work.later.cov, work.transition)
+    trusted = True
+    for i in range(len(cov)):
+        trusted &= work.change[i] <= TRUSTED * smoothed[i, i]
     return trusted
 
 
 @inline
 def _recall_covariance(
-    parts: Parts,
-    record: Record,
-    place: int,
-    work: Backward,
-    gains: Floats,
-    precisions: Floats,
-    probe_errors: Floats,
-    t: int,
+    work: Backward, gains: Floats, precisions: Floats, probe_errors: Floats, t: int, coming: tuple[Floats, Floats]
 ) -> None:
-    """Back through the readings, for N and the probe."""
+    """Back through the readings, for N and the probe. Meanwhile it fetches the step before from the `coming` stacks."""
     later, readings = work.later, work.readings
     slope = later.means[len(later.means) - 1]
     for i in range(len(precisions) - 1, -1, -1):
-        if len(slope) > LANES and t > 0:
-            fetch_share(parts.transition, t - 1, i, len(precisions))
-            fetch_share(record.cov, place - 1, i, len(precisions))
+        if len(slope) > LANES:
+            fetch_share(coming[0], t - 1, i, len(precisions))
+            fetch_share(coming[1], t - 1, i, len(precisions))
         if readings.seen[i]:
-            rounding = 0.0
-            for k in range(len(slope)):
-                rounding += abs(gains[i, k]) * work.deviations[k]
+            rounding = dot_sizes(gains[i], work.deviations)
             steps.recall_curvature(
                 later.cov, readings.rows[i], precisions[i], gains[i], work.change, work.transition.before[0]
             )
@@ -121,39 +112,44 @@ def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: 
     later, readings, sets, (p, d) = work.later, work.readings, len(work.later.means) - 1, work.readings.rows.shape
     settled = False
     for t in range(cursor["at"] - 1, end - 1, -1):
-        place, moving = cursor["place"] + t, t + 1 < cursor["length"]
-        shared, crossing = kept.shared[place], moving and len(record.cross) > 0
+        place, moving, wanted = cursor["place"] + t, t + 1 < cursor["length"], t < cursor["length"] - cursor["passed"]
+        shared, crossing = kept.shared[place], moving and wanted and len(record.cross) > 0
+        smoothed = entry(record.cov, place, d, d)
         cov, means = entry(record.cov, shared, d, d), entry(record.means, place, sets, d)
         gains, errors = entry(kept.gains, shared, p, d), entry(kept.errors, place, sets, p)
         settled = settled and kept.shared[place + 1] == shared
         aim(readings, parts, t, entry(y, cursor["first"] + t, sets, p), work.units)
         if moving and len(parts.transition) > 1:
-            steps.set_map(work.transition, entry(parts.transition, t, d, d), False, False)
+            set_map(work.transition, entry(parts.transition, t, d, d), False, False)
         watching = is_watching(kept, place, t, moving, settled)
         if watching:
             assign(work.earlier, later.cov)
         if moving:
             move_back(work, later.cov, cov, settled, crossing)
         for c in range(sets):
-            steps.smooth_mean(means[c], cov, later.means[c], work.change)
+            if wanted:
+                steps.smooth_mean(means[c], cov, later.means[c], work.change)
             for i in range(p - 1, -1, -1):
                 if readings.seen[i]:
                     steps.recall_slope(later.means[c], readings.rows[i], errors[c, i], gains[i])
         if not settled:
             probes = entry(kept.probes, shared, 1, d + p)[0]
-            if not _smooth_covariance(work, cov, probes, t):
+            steps.deviations_of(work.deviations, later.cov)
+            steps.shake(later.means[sets], work.deviations, 2 * t + 2)
+            if wanted and not _smooth_covariance(work, smoothed, cov, probes):
                 return t
-            _recall_covariance(
-                parts, record, place, work, gains, entry(record.precisions, shared, 1, p)[0], probes[d:], t
-            )
+            precisions = entry(record.precisions, shared, 1, p)[0]
+            coming = parts.transition, record.cov[cursor["place"] : place if wanted else 0]
+            _recall_covariance(work, gains, precisions, probes[d:], t, coming)
             if crossing:  # Cov(x[t], x[t+1]) = V A' - P A' N Q
                 cross = entry(record.cross, place, d, d)
-                multiply(cross, work.smoothed, work.transition.transposed.T, 1.0, 0.0)
+                multiply(cross, smoothed, work.transition.transposed.T, 1.0, 0.0)
                 multiply(cross, work.pull.T, entry(parts.process_cov, t, d, d), -1.0, 1.0)
             settled = watching and curvature_has_settled(work)
-        elif crossing:
-            assign(entry(record.cross, place, d, d), entry(record.cross, place + 1, d, d))
-        assign(entry(record.cov, place, d, d), work.smoothed)
+        elif wanted:
+            repeat_entry(record.cov, place, -1)
+            if crossing:
+                repeat_entry(record.cross, place, -1)
     return -1
 
 
@@ -162,7 +158,7 @@ def resume(parts: Parts, work: Backward) -> None:
     work.readings.seen[0] = UNSET
     fill(work.units, 1.0)
     if len(parts.transition) == 1:
-        steps.set_map(work.transition, entry(parts.transition, 0, len(work.units), len(work.units)), False, True)
+        set_map(work.transition, entry(parts.transition, 0, len(work.units), len(work.units)), False, True)
 
 
 @inline

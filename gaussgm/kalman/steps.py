@@ -8,37 +8,18 @@ trusted while the probe's square is at most TRUSTED times as large.
 import math
 from typing import NamedTuple
 
-from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.arrays import Floats
 from gaussgm.core.tolerances import ROUNDING
-from gaussgm.kalman.vectors import (
-    add_outer,
-    add_scaled,
-    add_two_outers,
-    assign,
-    dot,
-    mirror,
-    multiply,
-    multiply_symmetric,
-    row_times,
-    transpose,
-)
-from gaussgm.kalman.workspace import Memory, jitter, take, take_indices, take_vector
-from gaussgm.runtime import (
-    LANES,
-    helper,
-    inline,
-    interpreted,
-    load,
-    splat,
-    store,
-)
+from gaussgm.kalman.maps import Map, move_cov, move_mean
+from gaussgm.kalman.symmetric import add_upper, multiply_upper
+from gaussgm.kalman.vectors import add_outer, add_scaled, add_two_outers, divide, dot, multiply, row_times
+from gaussgm.kalman.workspace import Memory, jitter, take
+from gaussgm.runtime import inline
 
 # It leaves ten digits, of which four are a margin for a probe that is small by chance.
 TRUSTED = 1e6
 # A covariance that one step moves by no more than this, against its own deviations, has settled.
 SETTLED = 4 * ROUNDING
-# A transition is multiplied entry by entry if it has this many states, and no more than this share of entries.
-SPARSE_STATES, SPARSE_SHARE = 8, 0.2
 
 
 class Law(NamedTuple):
@@ -53,92 +34,6 @@ def take_law(memory: Memory, at: int, d: int, sets: int) -> tuple[Law, int]:
     means, at = take(memory, at, sets + 1, d)
     cov, at = take(memory, at, d, d)
     return Law(means, cov), at
-
-
-class Map(NamedTuple):
-    """A matrix B, which is A forwards and A' backwards."""
-
-    transposed: Floats
-    starts: Ints  # if B is sparse, where each row's entries start; otherwise starts[d] is -1
-    columns: Ints
-    values: Floats
-    product: Floats  # P B', as `move_cov` left it
-    before: Floats  # scratch
-
-
-@inline
-def take_map(memory: Memory, at: int, d: int) -> tuple[Map, int]:
-    transposed, at = take(memory, at, d, d)
-    starts, at = take_indices(memory, at, d + 1)
-    columns, at = take_indices(memory, at, d * d)
-    values, at = take_vector(memory, at, d * d)
-    product, at = take(memory, at, d, d)
-    before, at = take(memory, at, d, d)
-    return Map(transposed, starts, columns, values, product, before), at
-
-
-@inline
-def set_map(B: Map, A: Floats, forwards: bool, lasting: bool) -> None:
-    """Only a `lasting` one is worth a search for zeros."""
-    d, count = len(A), 0
-    if forwards:
-        transpose(B.transposed, A)
-    else:
-        assign(B.transposed, A)
-    B.starts[d] = -1
-    if lasting and d >= SPARSE_STATES and not interpreted():
-        for i in range(d):
-            B.starts[i] = count
-            for k in range(d):
-                B.columns[count], B.values[count] = k, B.transposed[k, i]
-                count += B.transposed[k, i] != 0.0
-        if count <= SPARSE_SHARE * d * d:
-            B.starts[d] = count
-
-
-@inline
-def move_mean(B: Map, mean: Floats) -> None:
-    """mean = B mean."""
-    d, before = len(mean), B.before[0]
-    assign(before, mean)
-    if d < SPARSE_STATES or B.starts[d] < 0:
-        row_times(mean, before, B.transposed)
-        return
-    for i in range(d):
-        total = 0.0
-        for k in range(B.starts[i], B.starts[i + 1]):
-            total += B.values[k] * before[B.columns[k]]
-        mean[i] = total
-
-
-@helper
-def _sparse_times(out: Floats, B: Map, matrix: Floats, upper: bool) -> None:
-    """out = B matrix, or at least its `upper` triangle. Four sets of lanes share the search for a row's entries."""
-    for j in range(0, len(out), 4 * LANES):
-        for i in range(min(j + 4 * LANES, len(out)) if upper else len(out)):
-            a = b = c = e = splat(0.0)
-            for k in range(B.starts[i], B.starts[i + 1]):
-                row, value = B.columns[k], B.values[k]
-                a, b = a + load(matrix, row, j) * value, b + load(matrix, row, j + LANES) * value
-                c, e = c + load(matrix, row, j + 2 * LANES) * value, e + load(matrix, row, j + 3 * LANES) * value
-            store(out, i, j, a)
-            store(out, i, j + LANES, b)
-            store(out, i, j + 2 * LANES, c)
-            store(out, i, j + 3 * LANES, e)
-
-
-@inline
-def move_cov(B: Map, out: Floats, cov: Floats) -> None:
-    """out = B cov B'. They may be one array."""
-    d = len(cov)
-    if d < SPARSE_STATES or B.starts[d] < 0:
-        multiply(B.product, cov, B.transposed, 1.0, 0.0)
-        multiply_symmetric(out, B.transposed.T, B.product, 1.0, 0.0)
-    else:
-        _sparse_times(B.before, B, cov, False)
-        transpose(B.product, B.before)
-        _sparse_times(out, B, B.product, True)
-        mirror(out)
 
 
 @inline
@@ -180,8 +75,7 @@ def predict(law: Law, A: Map, shift: Floats, Q: Floats, settled: bool) -> None:
     for c in range(len(shift)):
         add_scaled(means[c], 1.0, shift[c])
     if not settled:
-        move_cov(A, cov, cov)
-        add_scaled(cov, 1.0, Q)
+        move_cov(A, cov, cov, Q, False)
 
 
 @inline
@@ -194,8 +88,7 @@ def innovation(cov: Floats, row: Floats, variance: float, spread: Floats) -> flo
 @inline
 def correct_cov(cov: Floats, spread: Floats, F: float, gain: Floats) -> None:
     """K = P c' / F,   P = P - K c P."""
-    for i in range(len(gain)):
-        gain[i] = spread[i] / F
+    divide(gain, spread, F)
     add_outer(cov, -1.0, gain, spread)
 
 
@@ -225,11 +118,11 @@ def smooth_mean(mean: Floats, cov: Floats, slope: Floats, change: Floats) -> Non
 
 
 @inline
-def smooth_cov(smoothed: Floats, cov: Floats, curvature: Floats, spare: Floats) -> None:
-    """V = P - P N P."""
-    assign(smoothed, cov)
-    multiply(spare, cov, curvature, 1.0, 0.0)
-    multiply_symmetric(smoothed, spare, cov, -1.0, 1.0)
+def smooth_cov(smoothed: Floats, cov: Floats, curvature: Floats, scratch: Map) -> None:
+    """V = P - P N P, where V may take the place of P."""
+    multiply(scratch.product, cov, curvature, 1.0, 0.0)
+    multiply_upper(scratch.before, scratch.product, cov)
+    add_upper(smoothed, cov, -1.0, scratch.before)
 
 
 @inline

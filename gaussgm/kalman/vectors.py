@@ -4,12 +4,22 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats
 from gaussgm.dense.blocks import multiply as by_loops_or_blas
-from gaussgm.runtime import LANES, inline, interpreted, load, matrix_at, prefetch, splat, store, sum_of, transpose_tile
+from gaussgm.runtime import (
+    LANES,
+    copy_entries,
+    inline,
+    interpreted,
+    load,
+    magnitudes,
+    matrix_at,
+    splat,
+    store,
+    sum_of,
+    transpose_tile,
+)
 
-# Up to this many entries, plain loops beat lanes.
-FEW = 4
-# The fewest columns of a product that are worth a call of BLAS to themselves.
-STRIP = 2 * LANES
+# Up to this many entries, plain loops beat lanes. Beyond so many, a copy repays a call of the C library.
+FEW, MANY = 4, 64
 
 
 @inline
@@ -53,6 +63,8 @@ def assign(out: Floats, source: Floats) -> None:
     if out.size <= FEW:
         for i in range(out.size):
             target[0, i] = flat[0, i]
+    elif out.size > MANY:
+        copy_entries(target, flat)
     else:
         for i in range(0, out.size, LANES):
             store(target, 0, i, load(flat, 0, i))
@@ -71,6 +83,35 @@ def dot(x: Floats, y: Floats) -> float:
     for j in range(0, d, LANES):
         totals = totals + load(left, 0, j) * load(right, 0, j)
     return sum_of(totals)
+
+
+@inline
+def dot_sizes(x: Floats, y: Floats) -> float:
+    """|x| y."""
+    if interpreted():
+        return np.abs(x) @ y  # type: ignore[return-value]
+    d, total = len(y), 0.0
+    if d <= FEW:
+        for j in range(d):
+            total += abs(x[j]) * y[j]
+        return total
+    left, right, totals = matrix_at(x, 0, 1, d), matrix_at(y, 0, 1, d), splat(0.0)
+    for j in range(0, d, LANES):
+        totals = totals + magnitudes(load(left, 0, j)) * load(right, 0, j)
+    return sum_of(totals)
+
+
+@inline
+def divide(out: Floats, x: Floats, divisor: float) -> None:
+    d = len(out)
+    if interpreted():
+        out[:] = x / divisor
+    elif d <= FEW:
+        for j in range(d):
+            out[j] = x[j] / divisor
+    else:
+        for j in range(0, d, LANES):
+            store(matrix_at(out, 0, 1, d), 0, j, load(matrix_at(x, 0, 1, d), 0, j) / divisor)
 
 
 @inline
@@ -101,11 +142,16 @@ def row_times(out: Floats, x: Floats, matrix: Floats) -> None:
                 total += x[k] * matrix[k, j]
             out[j] = total
     else:
-        for j in range(0, d, LANES):
-            even, odd = load(matrix, d - 1, j) * (x[d - 1] if d & 1 else 0.0), splat(0.0)
+        target = matrix_at(out, 0, 1, d)
+        for j in range(0, d, 2 * LANES):
+            # Four sums, so that none waits for its last term.
+            last, right = x[d - 1] if d & 1 else 0.0, j + LANES
+            a, b, c, e = load(matrix, d - 1, j) * last, load(matrix, d - 1, right) * last, splat(0.0), splat(0.0)
             for k in range(0, d - 1, 2):
-                even, odd = even + load(matrix, k, j) * x[k], odd + load(matrix, k + 1, j) * x[k + 1]
-            store(matrix_at(out, 0, 1, d), 0, j, even + odd)
+                a, b = a + load(matrix, k, j) * x[k], b + load(matrix, k, right) * x[k]
+                c, e = c + load(matrix, k + 1, j) * x[k + 1], e + load(matrix, k + 1, right) * x[k + 1]
+            store(target, 0, j, a + c)
+            store(target, 0, right, b + e)
 
 
 @inline
@@ -167,55 +213,3 @@ def transpose(out: Floats, matrix: Floats) -> None:
         for i in range(0, d, LANES):
             for j in range(0, d, LANES):
                 transpose_tile(out, matrix, i, j)
-
-
-@inline
-def symmetrise(out: Floats, matrix: Floats) -> None:
-    """They are different arrays."""
-    if interpreted():
-        out[:] = 0.5 * (matrix + matrix.T)
-        return
-    transpose(out, matrix)
-    flat, other = matrix_at(out, 0, 1, out.size), matrix_at(matrix, 0, 1, out.size)
-    if len(out) <= FEW:
-        for j in range(out.size):
-            flat[0, j] = 0.5 * (flat[0, j] + other[0, j])
-    else:
-        for j in range(0, out.size, LANES):
-            store(flat, 0, j, (load(flat, 0, j) + load(other, 0, j)) * 0.5)
-
-
-@inline
-def mirror(matrix: Floats) -> None:
-    """Copy the upper triangle into the lower."""
-    d = len(matrix)
-    for first in range(0, d, LANES):
-        for i in range(first + 1, min(first + LANES, d)):
-            for j in range(first, i):
-                matrix[i, j] = matrix[j, i]
-        for j in range(first + LANES, d, LANES):
-            transpose_tile(matrix, matrix, first, j)
-
-
-@inline
-def multiply_symmetric(out: Floats, a: Floats, b: Floats, alpha: float, beta: float) -> None:
-    """As `multiply`, where the result is symmetric. A large one is found in strips that end at the diagonal."""
-    d = len(out)
-    if interpreted():
-        multiply(out, a, b, alpha, beta)
-        out[:] = 0.5 * (out + out.T)
-        return
-    width = d if d <= 2 * STRIP else max(STRIP, d // (4 * STRIP) * STRIP)
-    for end in range(d, 0, -width):
-        j = max(end - width, 0)
-        multiply(out[:end, j:end], a[:end], b[:, j:end], alpha, beta)
-    mirror(out)
-
-
-@inline
-def fetch_share(stack: Floats, t: int, share: int, shares: int) -> None:
-    """Ask memory for a share of the matrix of step t, so that it arrives during other work."""
-    size = stack.shape[1] * stack.shape[2]
-    if len(stack) > 1 and not interpreted():
-        for k in range(share * LANES, size, shares * LANES):
-            prefetch(stack, t * size + k)

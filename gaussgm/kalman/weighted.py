@@ -286,13 +286,14 @@ def factorise(factor: Factor, size: int) -> None:
 @inline
 def decorrelate(factor: Factor, size: int, rows: Floats, rounded: bool) -> None:
     """rows = inv(L) rows, which makes their noises independent. If `rounded`, what cancels becomes 0."""
-    tolerance = CANCELLED if rounded else 0.0
     for done in range(size):
         p = factor.order[done]
         for j in range(done + 1, size):
             i = factor.order[j]
             share = factor.vectors[p, i]
-            if share != 0.0:
+            if share != 0.0 and not rounded:
+                add_scaled(rows[i], -share, rows[p])
+            elif share != 0.0:
                 for k in range(0, rows.shape[1], stride(rows.shape[1])):
                     taken = part(rows, p, k) * share
-                    set_part(rows, i, k, zero_within(part(rows, i, k) - taken, magnitudes(taken) * tolerance))
+                    set_part(rows, i, k, zero_within(part(rows, i, k) - taken, magnitudes(taken) * CANCELLED))

@@ -1,6 +1,7 @@
 """What the Kalman kernels work in: one block of memory that each carves into named arrays, and a few views."""
 
 import functools
+import math
 import random
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -8,13 +9,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.runtime import LANES, aligned_rows, inline, matrix_at, viewer
+from gaussgm.runtime import LANES, aligned_rows, copy_entries, inline, interpreted, matrix_at, prefetch, viewer
 
 # Numbers and indices, of one length. A kernel's call costs time for every array that it is given, so it is given these.
 Memory: TypeAlias = tuple[Floats, Ints]
 # One element of a structured array.
 Fields: TypeAlias = Any
 
+# The place for a copy is fetched this many steps ahead, as stores that wait for memory hold up later loads. A matrix of
+# more rows than this is quicker to overwrite unread.
+FETCHED_AHEAD, FETCHED_ROWS = 4, 32
+HUGE_PAGE = 2**18  # in entries
 _JITTERS = 1024
 
 
@@ -37,6 +42,24 @@ def jitter(turn: int, i: int) -> float:
 def entry(stack: Floats, t: int, rows: int, columns: int) -> Floats:
     """The matrix for step t, from a stack with one for each step or one for all."""
     return matrix_at(stack, (t if len(stack) > 1 else 0) * rows * columns, rows, columns)
+
+
+@inline
+def fetch_share(stack: Floats, t: int, share: int, shares: int) -> None:
+    """Ask memory for a share of the matrix of step t, so that it arrives during other work. It need not exist."""
+    size = stack.shape[1] * stack.shape[2]
+    if len(stack) > 1 and not interpreted():
+        for k in range(share * LANES, size, shares * LANES):
+            prefetch(stack, t * size + k)
+
+
+@inline
+def repeat_entry(stack: Floats, t: int, step: int) -> None:
+    """Copy into step t the matrix of the step before, where time goes by `step`."""
+    d = stack.shape[1]
+    if d <= FETCHED_ROWS:
+        fetch_share(stack, t + FETCHED_AHEAD * step, 0, 1)
+    copy_entries(matrix_at(stack, t * d * d, d, d), matrix_at(stack, (t - step) * d * d, d, d))
 
 
 @inline
@@ -68,6 +91,16 @@ def size_for(layout: Callable[..., tuple[Any, int]], *sizes: int) -> int:
         if end <= room:
             return end
         room = end
+
+
+def large_empty(*shape: int) -> Floats:
+    """If it is large, it lies wholly in huge pages, where NumPy asks for them. Small ones cost more to touch first."""
+    size = math.prod(shape)
+    if size < 2 * HUGE_PAGE:
+        return np.empty(shape)
+    memory = np.empty(size + 2 * HUGE_PAGE)
+    start = -memory.ctypes.data // memory.itemsize % HUGE_PAGE
+    return memory[start : start + size].reshape(shape)
 
 
 def new_memory(size: int) -> Memory:

@@ -4,6 +4,7 @@ from gaussgm.runtime.compilation import compiling_everything, helper, inline, ke
 from gaussgm.runtime.lanes import (
     LANES,
     aligned_rows,
+    copy_entries,
     largest,
     load,
     magnitudes,
@@ -25,6 +26,7 @@ __all__ = [
     "Team",
     "aligned_rows",
     "compiling_everything",
+    "copy_entries",
     "fixed_size",
     "fortran",
     "helper",

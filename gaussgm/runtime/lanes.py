@@ -1,7 +1,7 @@
 """Eight entries of a row as one value, which compiles to vector registers. `lane_lowering` has the compiled forms.
 
 A compiler vectorises a loop only if it is long, and the rows of a node are short. Lanes can be added,
-subtracted and multiplied, with each other or with a float on the right.
+subtracted and multiplied with each other. They can also be multiplied or divided by a float.
 """
 
 from typing import TypeAlias, TypeVar
@@ -48,6 +48,11 @@ def transpose_tile(out: Floats, matrix: Floats, i: int, j: int) -> None:
 def with_lane(lanes: Lanes, k: int, value: float) -> Lanes:
     """With lane k set to the value, if there is such a lane."""
     return np.where(np.arange(LANES) == k, value, lanes)
+
+
+def copy_entries(out: Floats, matrix: Floats) -> None:
+    """Between contiguous matrices of one shape. It calls the C library, whose copy aligns its stores."""
+    out[:] = matrix
 
 
 def magnitudes(lanes: Lanes) -> Lanes:

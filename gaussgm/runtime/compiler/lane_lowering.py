@@ -89,10 +89,9 @@ def _store(builder: Any, matrix: Any, i: Any, j: Any, value: Any) -> None:
 
 def _transpose_tile(builder: Any, out: Any, matrix: Any, i: Any, j: Any) -> None:
     def row(array: Any, first: Any, k: int, column: Any) -> tuple[Any, Any]:
-        index = builder.add(first, first.type(k))
-        address, inside = _place(builder, array, index, column)
-        exists = builder.icmp_signed("<", index, builder.extract_value(array.shape, 0))
-        return address, builder.and_(inside, _splat(builder, exists))
+        """One past the end stands for the last. That is stored after it, and so replaces it."""
+        index, last = builder.add(first, first.type(k)), builder.sub(builder.extract_value(array.shape, 0), i.type(1))
+        return _place(builder, array, builder.select(builder.icmp_signed("<", index, last), index, last), column)
 
     rows = [_load_at(builder, *row(matrix, i, k, j)) for k in range(LANES)]
     half = LANES // 2
@@ -101,8 +100,12 @@ def _transpose_tile(builder: Any, out: Any, matrix: Any, i: Any, j: Any) -> None
     ]
     for _ in range(half.bit_length()):
         rows = [builder.shuffle_vector(rows[k], rows[k + half], weave) for k in range(half) for weave in weaves]
-    for k in range(LANES):
+    for k in reversed(range(LANES)):
         _store_at(builder, *row(out, j, k, i), rows[k])
+
+
+def _copy_entries(builder: Any, out: Any, matrix: Any) -> None:
+    cgutils.raw_memmove(builder, out.data, matrix.data, out.nitems, out.itemsize)
 
 
 def _magnitudes(builder: Any, value: Any) -> Any:
@@ -173,6 +176,7 @@ def define_all() -> None:
     _define(lanes.store, _store, types.none, types.Array, types.Integer, types.Integer, LanesType)
     _define(lanes.transpose_tile, _transpose_tile, types.none, types.Array, types.Array, types.Integer, types.Integer)
     _define(lanes.with_lane, _with_lane, _lanes, LanesType, types.Integer, types.Float)
+    _define(lanes.copy_entries, _copy_entries, types.none, types.Array, types.Array)
     _define(lanes.magnitudes, _magnitudes, _lanes, LanesType)
     _define(lanes.sum_of, _sum_of, types.float64, LanesType)
     _define(lanes.largest, _largest, _lanes, LanesType, LanesType)
@@ -187,3 +191,4 @@ def define_all() -> None:
     for function, instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
         _define(function, _arithmetic(instruction), _lanes, LanesType, LanesType)
     _define(operator.mul, _arithmetic("fmul"), _lanes, LanesType, types.Float)
+    _define(operator.truediv, _arithmetic("fdiv"), _lanes, LanesType, types.Float)
