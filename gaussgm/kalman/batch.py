@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussgm.core.arrays import Floats, Ints, ranges
-from gaussgm.kalman import records
+from gaussgm.kalman import records, spans
 from gaussgm.kalman.diffuse import SHADOWS, TALLY, take_belief
 from gaussgm.kalman.filter import filter_covariances, take_forward
 from gaussgm.kalman.gradient import Gradient
@@ -17,8 +17,8 @@ from gaussgm.kalman.row_filter import filter_rows, take_row_work
 from gaussgm.kalman.row_smoother import smooth_rows, take_merging
 from gaussgm.kalman.scoring import score_covariances, take_scoring
 from gaussgm.kalman.smoother import smooth_covariances, take_backward
-from gaussgm.kalman.workspace import Fields, new_memory, size_for
-from gaussgm.runtime import Size
+from gaussgm.kalman.workspace import Fields, Memory, new_memory, size_for
+from gaussgm.runtime import Size, Team
 
 # Arithmetic in one call of a kernel, between which Ctrl-C is heard.
 WORK_PER_CALL = 500_000_000
@@ -55,6 +55,7 @@ class Job(NamedTuple):
     uses: int  # how many batches like this the caller expects to run
     advance: Callable[[int], None] | None
     resumed: tuple[Floats, Fields] | None
+    alone: bool = False  # whether it is one long series, which has the threads to itself
 
 
 class Batch:
@@ -92,12 +93,12 @@ class Batch:
         self._gradient, self._columns = gradient[:], columns
         self.run(records.SMOOTHING_ROWS)
 
-    def _repeat(self, kernel: Any, steps: int, cost: int, *arguments: Any) -> None:
+    def _repeat(self, kernel: Any, cursors: Fields, steps: int, cost: int, *arguments: Any) -> None:
         """Call a kernel until it stops short of its budget. If `steps` proves too few, the estimate grows."""
         job = self._job
         while True:
             budget = 1 + min(2 * steps, WORK_PER_CALL // job.plan.step_work)
-            done = kernel.for_work(steps * cost * job.uses)(job.parts, self._y, self.cursors, *arguments, budget)
+            done = kernel.for_work(steps * cost * job.uses)(job.parts, self._y, cursors, *arguments, budget)
             if job.advance:
                 job.advance(done)
             if done < budget:
@@ -132,26 +133,59 @@ class Batch:
             self._beliefs[0][:], self.tallies[:] = job.resumed
         state = job.start, job.noise_roots, self._units, self._beliefs, self.tallies, self._weights, free, self._what
         self._repeat(
-            filter_rows, steps, job.plan.row_cost, self._laws, self._record, *state, self._memory, job.plan.sizes[2]
+            filter_rows,
+            self.cursors,
+            steps,
+            job.plan.row_cost,
+            self._laws,
+            self._record,
+            *state,
+            self._memory,
+            job.plan.sizes[2],
         )
 
-    def _in_covariance_form(self, kernel: Any, *arguments: Any) -> None:
-        steps = len(self._y) - (0 if self._free is None else sum(self.cursors["switch"].tolist()))
-        self._repeat(kernel, steps, self._job.plan.covariance_cost, *arguments)
+    def _covariance_work(self) -> tuple[int, int]:
+        """How many steps are in covariance form, and the cost of each."""
+        rows = 0 if self._free is None else sum(self.cursors["switch"].tolist())
+        return len(self._y) - rows, self._job.plan.covariance_cost
 
     def _filter_covariances(self) -> None:
         state = self._laws, self.tallies, self._record, self._gains, self._what
-        self._in_covariance_form(filter_covariances, *state, self._memory, self._job.sizes)
+        self._repeat(filter_covariances, self.cursors, *self._covariance_work(), *state, self._memory, self._job.sizes)
 
     def _smooth_covariances(self) -> None:
-        state, sizes = (self._laters, self._record, self._gains), self._job.plan.sizes
-        if self._gradient is None:
-            self._in_covariance_form(smooth_covariances, *state, self._memory, self._job.sizes)
+        job, (steps, cost) = self._job, self._covariance_work()
+        if self._gradient is not None:
+            sizes = *job.plan.sizes[:3], self._columns
+            state = self._laters, self._record, self._gains, self._gradient, new_memory(size_for(take_scoring, *sizes))
+            self._repeat(score_covariances, self.cursors, steps, cost, *state, sizes)
+        elif job.alone and self._gains_from_threads(steps, cost):
+            self._smooth_in_spans()
         else:
-            sizes = *sizes[:3], self._columns
-            self._in_covariance_form(
-                score_covariances, *state, self._gradient, new_memory(size_for(take_scoring, *sizes)), sizes
-            )
+            self._smooth(self.cursors, self._laters, self._memory)
+
+    def _smooth(self, cursors: Fields, laters: Floats, memory: Memory) -> None:
+        state = laters, self._record, self._gains, memory, self._job.sizes
+        self._repeat(smooth_covariances, cursors, *self._covariance_work(), *state)
+
+    def _gains_from_threads(self, steps: int, cost: int) -> bool:
+        shares = spans.shares_for(self._job.parts[0], self._job.plan.sizes[1], steps)
+        return len(shares) > 1 and smooth_covariances.compiles_for(steps * cost * self._job.uses)
+
+    def _smooth_in_spans(self) -> None:
+        plan = self._job.plan
+        cursors = spans.cut(self.cursors[0], self._gains[0], self._job.parts[0], plan.sizes[1])
+
+        def smooth(k: int) -> None:
+            try:
+                self._smooth(cursors[k : k + 1], self._laters.copy() if k else self._laters, new_memory(plan.memory))
+            except BaseException:  # such as Ctrl-C; the other threads stop at their next call
+                cursors["stage"] = records.FAILED
+                raise
+
+        with Team() as team:
+            team.map(smooth, range(len(cursors)))
+        spans.join(self.cursors[0], cursors)
 
     def _smooth_rows(self) -> None:
         assert self._free is not None
@@ -160,7 +194,7 @@ class Batch:
         sizes, steps = (*job.plan.sizes, self._diffuse, tags, self._columns), sum(self.cursors["switch"].tolist())
         filtered = self._laws, self._laters, self._record, job.noise_roots, self._units, self._weights, self._free[:]
         work = np.zeros(1, TALLY), self._gradient, new_memory(size_for(take_merging, *sizes)), sizes
-        self._repeat(smooth_rows, steps, 2 * job.plan.row_cost, *filtered, *work)
+        self._repeat(smooth_rows, self.cursors, steps, 2 * job.plan.row_cost, *filtered, *work)
 
     def rooted(self) -> Ints:
         """The rows of the record that are in row form."""

@@ -20,7 +20,7 @@ from gaussgm.kalman.long_precision import LongPass
 from gaussgm.kalman.moments import Moments, Undetermined, overflow
 from gaussgm.kalman.start import Start
 from gaussgm.kalman.vectors import FEW
-from gaussgm.kalman.workspace import Fields
+from gaussgm.kalman.workspace import Fields, large_empty
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.system_parts import Parts, stack
 from gaussgm.runtime import Progress, Team, fixed_size, split_evenly
@@ -164,7 +164,7 @@ class Passes:
             self.start.resumed,
         )
         steps = 0 if what == records.NOTHING else len(y) - sum(cursors["origin"].tolist())
-        record = np.empty((steps, sets, d)), np.empty((steps, d, d)), np.zeros((steps, d, d)) if cross else EMPTY
+        record = np.empty((steps, sets, d)), large_empty(steps, d, d), np.zeros((steps, d, d)) if cross else EMPTY
         if len(y) * plan.step_work < WORK_PER_BATCH and d < THREADED_STATES and len(cursors):
             batch = Batch(job, y, cursors, what, *record)
             batch.run(last_stage)
@@ -202,9 +202,10 @@ class Passes:
             if threading.get_ident() == caller:
                 bar.advance(steps * team.size)
 
-        job = job._replace(uses=job.uses * len(pieces), advance=advance)
+        job = job._replace(uses=job.uses * len(pieces), advance=advance, alone=len(cursors) == 1)
         total = len(y) * (1 + (last_stage > records.FILTERING_COVARIANCES))
-        with Team(None if len(pieces) > 1 else 1) as team, Progress("Kalman steps", total, show=self.progress) as bar:
+        team = Team(None if len(pieces) > 1 else 1, large=len(pieces) > 1 or job.plan.sizes[0] >= THREADED_STATES)
+        with team, Progress("Kalman steps", total, show=self.progress) as bar:
             return whole._replace(finished=team.map(run, pieces))
 
     def _log_likelihoods(self, outcome: Outcome[T]) -> Floats:

@@ -99,6 +99,10 @@ class kernel(Generic[P, R]):
         self._compiled = cast("Callable[P, R]", self._prepared.call)
         return self._compiled
 
+    def compiles_for(self, steps: float) -> bool:
+        """Whether such a job runs compiled, and so gains from threads."""
+        return self.for_work(steps) != self._interpret
+
     def _repays(self, prepared: "Compiled", expected: float) -> bool:
         if prepared.cached:
             return self._seconds + expected >= WORTH_LOADING

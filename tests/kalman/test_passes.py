@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gaussgm as gm
 from gaussgm import templates
-from gaussgm.kalman import batch, passes
+from gaussgm.kalman import batch, passes, spans
 from gaussgm.kalman.passes import Passes
 from gaussgm.runtime import compiling_everything
 from gaussgm.runtime.compiler import plain
@@ -120,6 +120,30 @@ def test_cutting_the_work_up_changes_nothing(start, rng, monkeypatch):
         assert_allclose(found, sum(share for share in shares if share.size), rtol=1e-8, atol=1e-9)
 
 
+@pytest.mark.parametrize("kind", ["gaps", "settling", "diffuse", "stiff backwards"])
+def test_one_series_has_the_same_bits_on_any_number_of_threads(kind, rng, monkeypatch):
+    keywords = random_keywords(rng, 9, 2) | {"initial_cov": "diffuse" if kind == "diffuse" else 1}
+    y = with_gaps(rng.standard_normal((900, 2)), rng, 0.002 if kind == "settling" else 0.1)
+    if kind == "stiff backwards":  # later readings say ever more about the early states, so P - P N P cancels
+        keywords |= {"transition": keywords["transition"] / 0.9 * 1.008, "process_cov": 0}
+    run, found, cuts = Passes.of(gm.LinearDynamicalSystem(**keywords), y), [], []
+    cut = spans.cut
+    monkeypatch.setattr(spans, "cut", lambda *arguments: cuts.append(cut(*arguments)) or cuts[-1])
+    monkeypatch.setattr(spans, "WORK_PER_SPAN", 1)
+    monkeypatch.setattr(spans, "LEAST_SHARE", 0)
+    monkeypatch.setattr(spans, "OVERHEAD", 0)
+    monkeypatch.setattr(passes, "WORK_PER_BATCH", 1000)
+    for threads in (1, 2, 3):
+        monkeypatch.setattr(spans, "usable_cores", lambda threads=threads: threads)
+        with compiling_everything():
+            found.append(run.smooth(cross=True))
+    assert {len(cursors) for cursors in cuts} == {2, 3}
+    assert (len(cuts) > 2) == (kind == "stiff backwards")
+    for name in ("log_likelihoods", "mean", "cov", "cross_cov"):
+        for other in found[1:]:
+            assert_array_equal(getattr(other, name), getattr(found[0], name))
+
+
 def test_independent_sensors_are_one_sensor_of_their_mean(rng):
     y = rng.standard_normal((40, 500))
     many = gm.LinearDynamicalSystem(
@@ -140,14 +164,16 @@ def test_plain_numba_can_take_every_kernel():
         assert plain.dispatcher(kernel.as_python).__name__ == kernel.as_python.__name__
 
 
-@pytest.mark.parametrize("sparse", [False, True])
-@pytest.mark.parametrize("d", [5, 9, 32, 33, 53, 130])
-def test_products_by_strips_and_lanes_match_the_textbook(d, sparse, rng):
+@pytest.mark.parametrize("kind", ["dense", "sparse", "banded"])
+@pytest.mark.parametrize("d", [5, 9, 17, 32, 33, 53, 130])
+def test_products_by_strips_and_lanes_match_the_textbook(d, kind, rng):
     keywords = random_keywords(rng, d, 2) | {"process_cov": np.eye(d) + 0.1}
     A, C, Q, R = (keywords[name] for name in ("transition", "observation", "process_cov", "observation_cov"))
-    if sparse:
+    if kind == "sparse":
         A *= rng.random((d, d)) < 0.1
         A[1] = 0
+    elif kind == "banded":
+        A[:] = rng.uniform(-0.6, 0.6, (d, d)) * (np.tri(d, k=1) - np.tri(d, k=-2))
     predicted, filtered = [np.eye(d)], []
     for _ in range(6):
         P = predicted[-1]
@@ -157,8 +183,10 @@ def test_products_by_strips_and_lanes_match_the_textbook(d, sparse, rng):
     for t in range(4, -1, -1):
         gain = np.linalg.solve(predicted[t + 1], A @ filtered[t]).T
         cov[t], cross[t] = filtered[t] + gain @ (cov[t + 1] - predicted[t + 1]) @ gain.T, gain @ cov[t + 1]
+    run = Passes.of(gm.LinearDynamicalSystem(**keywords), rng.standard_normal((6, 2)))
     with compiling_everything():
-        found = Passes.of(gm.LinearDynamicalSystem(**keywords), rng.standard_normal((6, 2))).smooth(cross=True)
+        found = run.smooth(cross=True)
+        assert_allclose(run.smooth().cov, cov, rtol=0, atol=1e-11)
     assert not len(found._rooted)  # the row form would hide a wrong product
     assert_allclose(found.cov, cov, rtol=0, atol=1e-11)
     assert_allclose(found.cross_cov, cross, rtol=0, atol=1e-11)
