@@ -156,10 +156,11 @@ def add_exact_row(
                 value = plus_product(entry(row, 0, j), entry(triangle, i, j), negated(a))
                 first = shadow[0, j] - a[0] * shadows[2 * i, j] - da[0] * u
                 second = shadow[1, j] - a[0] * shadows[2 * i + 1, j] - da[1] * u
-                doubt = abs(first) + abs(second) + FAINTEST_SHADOW * abs(a[0] * u)
-                vanishes = j == i or (j < count and abs(value[0]) <= SHADOW_MARGIN * doubt)
+                # A z that is small beside its shadows is still a number, and needs them to be told from rounding.
+                doubt = (abs(first) + abs(second)) * (j < count) + FAINTEST_SHADOW * abs(a[0] * u)
+                vanishes = j == i or abs(value[0]) <= SHADOW_MARGIN * doubt
                 set_entry(row, 0, j, ZERO if vanishes else value)
-                set_entry(shadow, 0, j, ZERO if vanishes else (first, second))
+                set_entry(shadow, 0, j, ZERO if vanishes and j < count else (first, second))
     return number
 
 

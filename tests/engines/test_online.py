@@ -114,7 +114,7 @@ def test_random_changes_equal_exact_after_every_step(mode, seed, potentials):
     ("variances", "origin"),
     [([0, 1.0, 1.0], 0), ([1e-12, 1.0, 1e12], 0), ([0, 1e-20, 1e-8, 1.0, 1e12], 0), ([0, 1e-4, 1.0, 1e6], 1e9)],
 )
-@pytest.mark.parametrize("seed", range(100) if SWEEP else [7, 14, 18, 20, 47, 53, 59, 79, 87, 91, 96])
+@pytest.mark.parametrize("seed", range(100) if SWEEP else [7, 14, 18, 20, 47, 53, 59, 79, 87, 91, 96, 171, 179])
 def test_random_stiff_and_exact_changes_match_high_precision(compiled, seed, variances, origin):
     run = Run(seed, variances, origin=origin)
     for _ in range(40):

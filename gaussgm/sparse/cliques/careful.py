@@ -14,7 +14,7 @@ import math
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import AGREEMENT, EPSILON, JOLT, STEADY, TRIALS
 from gaussgm.dense.long_rows import add_exact_row, add_row, zero
-from gaussgm.dense.pairs import entry, set_entry
+from gaussgm.dense.pairs import ZERO, entry, set_entry
 from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import layer_size, map_child, rows_of, variances_start
@@ -24,6 +24,8 @@ from gaussgm.sparse.cliques.elimination import BUDGET, add_weights, begin, fill,
 GROUP = 1 + TRIALS
 WITNESSED = 2 * GROUP
 ROW, COPY, MORE, WORK_ROWS = range(4)  # long rows of scratch space
+# Vaguer than this, a pivot may come of the long arithmetic's own rounding, which can be the same in every witness.
+RESOLVED = EPSILON**-3
 PRIME = 2**31 - 1
 
 
@@ -88,6 +90,11 @@ def add_everywhere(cells: Ints, numbers: Floats, front: int, variance: float, se
     return _add_to_layer(cells, numbers, front, 0, row, variance)
 
 
+@helper
+def _is_rounding(rows: Floats, shadows: Floats, i: int, j: int) -> bool:
+    return bool(abs(rows[2 * i, j]) <= AGREEMENT / EPSILON * max(abs(shadows[2 * i, j]), abs(shadows[2 * i + 1, j])))
+
+
 @inline
 def _add_exact_rows(cells: Ints, numbers: Floats, front: int, child: int, places: Ints) -> None:
     exact, size, serial = cells[b.LAYERS], cells[front + b.SIZE], cells[child + b.SERIAL]
@@ -108,7 +115,7 @@ def _add_exact_rows(cells: Ints, numbers: Floats, front: int, child: int, places
         else:
             continue
         vanished = add_exact_row(triangle, shadows, serials[:size], logs, row, shadow, number, log)
-        if abs(row[0, size]) > AGREEMENT / EPSILON * max(abs(shadow[0, size]), abs(shadow[1, size])):
+        if not _is_rounding(row, shadow, 0, size):
             cells[b.CONTRADICTED] = max(cells[b.CONTRADICTED], vanished)
 
 
@@ -175,10 +182,10 @@ def add_children(cells: Ints, numbers: Floats, variables: Ints, front: int) -> b
 
 
 @helper
-def _is_steady(cells: Ints, numbers: Floats, front: int, place: int) -> bool:
-    """Whether the witnesses bear out a number of the first layer."""
+def _is_steady(cells: Ints, numbers: Floats, front: int, place: int, vagueness: float) -> bool:
+    """Whether the witnesses bear out a number of the first layer. `vagueness` is its variance times its column's J."""
     step = layer_size(cells[front + b.SIZE], cells[front + b.STRIDE])
-    for first in range(place, place + WITNESSED * step, GROUP * step):
+    for first in range(place if vagueness < RESOLVED else place + GROUP * step, place + WITNESSED * step, GROUP * step):
         steady = True
         for k in range(1, GROUP):
             steady &= abs(numbers[first + k * step] - numbers[first]) < STEADY * abs(numbers[first])
@@ -201,7 +208,7 @@ def settle(cells: Ints, numbers: Floats, front: int, i: int) -> bool:
             weights[j] += u[j] * u[j] * weights[i]
     elif cells[b.LAYERS] < WITNESSED:
         return not is_vague(variance, weights[i])
-    elif not _is_steady(cells, numbers, front, start + i):
+    elif not _is_steady(cells, numbers, front, start + i, variance * weights[i]):
         zero(row)
         row[0, i] = 1.0
         numbers[front + b.EVIDENCE] += add_everywhere(cells, numbers, front, 0.0, 0, 0.0)
@@ -215,14 +222,20 @@ def finish(cells: Ints, numbers: Floats, front: int) -> bool:
     """Rows that are about to become a factor leave their witnesses behind, so no rounding may stay in them."""
     size, start, rows = cells[front + b.SIZE], variances_start(cells, front), rows_of(cells, numbers, front)
     for i in range(cells[front + b.WIDTH], size if b.is_leftover(cells, front) else 0):
+        if cells[front + b.EXACT]:
+            exact = triangle_of(cells, numbers, front, cells[b.LAYERS])
+            if _is_rounding(exact, triangle_of(cells, numbers, front, cells[b.LAYERS] + 1), i, size):
+                set_entry(exact, i, size, ZERO)
         if not settle(cells, numbers, front, i):
             return False
         for j in range(i + 1, size if numbers[start + i] < math.inf else 0):
-            if cells[b.LAYERS] < WITNESSED:
-                if rows[i, j] and is_vague(numbers[start + i] / rows[i, j] / rows[i, j], numbers[start + size + j]):
+            variance = numbers[start + i] / rows[i, j] / rows[i, j] if rows[i, j] else math.inf
+            weight, place = numbers[start + size + j], cells[front + b.ROWS] + i * rows.shape[1] + j
+            if is_vague(variance, weight):
+                if cells[b.LAYERS] < WITNESSED:
                     return False
-            elif not _is_steady(cells, numbers, front, cells[front + b.ROWS] + i * rows.shape[1] + j):
-                rows[i, j] = rows[i, rows.shape[1] // 2 + j] = 0.0
+                if not _is_steady(cells, numbers, front, place, variance * weight):
+                    rows[i, j] = rows[i, rows.shape[1] // 2 + j] = 0.0
     sum_up(cells, numbers, front)
     return True
 
