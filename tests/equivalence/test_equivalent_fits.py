@@ -1,11 +1,13 @@
 import numpy as np
-from equivalent import FILES, UNITS, equivalent, sixteenths
+from equivalent import FILES, UNITS, computes_nothing, equivalent, sixteenths
 
 import gaussgm as gm
 from gaussgm import templates
 
 KINDS = [*UNITS[:2], "pandas", *FILES]
 STEPS = 40
+
+computes_nothing("MLEFit.names")
 
 
 def walk(change):
