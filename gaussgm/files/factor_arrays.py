@@ -39,7 +39,7 @@ def _require_consistent(nodes: Nodes, batch: Batch, potentials: Bools) -> None:
         raise ModelError("a potential must have one row for each component of its scope")
     if np.isfinite(batch.variances[of_J]).any() or batch.centres[~of_J].any():
         raise ModelError("only a measurement has finite variances, and only a potential has centres")
-    checks.symmetrised_sparse(potentials_apart(nodes, batch), "the potentials' J", str)
+    checks.symmetrised_sparse(potentials_apart(nodes, batch, potentials), "the potentials' J", str)
 
 
 def _from_version_1(stored: dict[str, Any], heights: Ints) -> dict[str, Any]:

@@ -152,9 +152,9 @@ def own_columns(nodes: Nodes, batch: Batch) -> Ints:
     return starts[member] - starts[pointers(batch.scope_sizes)][factor] + batch.columns - nodes.offsets[owner]
 
 
-def potentials_apart(nodes: Nodes, batch: Batch) -> Sparse:
-    """The J of each potential in turn, as the diagonal blocks of one matrix."""
-    own = batch.take(np.flatnonzero(batch.kinds == Kind.POTENTIAL))
+def potentials_apart(nodes: Nodes, batch: Batch, chosen: Bools) -> Sparse:
+    """The J of each chosen potential in turn, as the diagonal blocks of one matrix."""
+    own = batch.take(np.flatnonzero(chosen))
     row, first = run_numbers(pointers(own.widths)), np.repeat(pointers(own.heights)[:-1], own.heights)
     return patterns.from_entries(own.values, row, first[row] + own_columns(nodes, own), (len(first), len(first)))
 

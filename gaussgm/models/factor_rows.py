@@ -103,12 +103,13 @@ class FactorRows:
 
     def moved(self, centres: Floats) -> Batch:
         """The same factors, with each row of a potential about another centre."""
-        batch, step, of_J = self.batch, centres - self.batch.centres, self.joint_rows >= 0
+        batch, step, factor = self.batch, centres - self.batch.centres, run_numbers(self.row_starts)
         if not step.any():
             return batch
-        pull = np.zeros(len(step))  # found precisely, as a step along a null space cancels
-        pull[of_J] = -precise_residual(pull[of_J], potentials_apart(self.nodes, batch), step[of_J])
-        changes = np.bincount(run_numbers(self.row_starts), (batch.targets - pull / 2) * step, len(batch.kinds))
+        moving = np.bincount(factor, step != 0, len(batch.kinds)) > 0
+        rows, pull = moving[factor], np.zeros(len(step))  # found precisely, as a step along a null space cancels
+        pull[rows] = -precise_residual(pull[rows], potentials_apart(self.nodes, batch, moving), step[rows])
+        changes = np.bincount(factor, (batch.targets - pull / 2) * step, len(moving))
         return batch._replace(constants=batch.constants + changes, targets=batch.targets - pull, centres=centres)
 
     @cached_property
