@@ -61,12 +61,9 @@ def sparse_prior(mean: Floats, noise: Any, kind: str, null_space: Any) -> Proble
         return Problem(_diagonal(np.ones(size)), mean, variances)
     elif kind == "cov":
         return None
-    if null_space is None:
-        rank, logdet = _found_rank(matrix)
-    else:
-        N = _as_null_space(null_space, size)
-        matrix = _flat_along(matrix, N)
-        rank, logdet = _given_rank(matrix, N)
+    N = None if null_space is None else _as_null_space(null_space, size)
+    matrix = _summing_to_zero(matrix if N is None else _flat_along(matrix, N))
+    rank, logdet = _found_rank(matrix) if N is None else _given_rank(matrix, N)
     return densities.of_potential(np.zeros(size), matrix, mean, (logdet - rank * LOG_2PI) / 2)
 
 
@@ -102,14 +99,15 @@ def _as_null_space(value: Any, size: int) -> Floats:
 
 
 def _summing_to_zero(Q: Sparse) -> Sparse:
-    """Q changed in its last bits so that every row sums to exactly zero, unless a weak entry would feel that.
+    """If Q's rows sum to zero but for rounding, Q with last bits that make that exact, unless a weak entry feels it.
 
     Far from the prior's mean, even the last bit of a row's sum shows in the evidence.
     """
     ones = np.ones(Q.shape[0])
-    last_bits = np.spacing(abs(Q) @ ones)
+    sizes = abs(Q) @ ones
+    last_bits = np.spacing(sizes)
     grid = np.maximum(last_bits[run_numbers(Q.indptr)], last_bits[Q.indices])
-    if (grid * MAGNIFICATION > np.abs(Q.data)).any():
+    if (np.abs(Q @ ones) > CANCELLED * sizes).any() or (grid * MAGNIFICATION > np.abs(Q.data)).any():
         return Q
     Q = sparse.csr_array((np.round(Q.data / grid) * grid, Q.indices, Q.indptr), Q.shape)
     return checks.canonical(Q - _diagonal(Q @ ones))
@@ -126,10 +124,7 @@ def _flat_along(Q: Sparse, N: Floats) -> Sparse:
     excess, diagonal = (Q @ level) / np.where(level != 0, level, np.inf), np.abs(Q.diagonal())
     if (np.abs(excess) > ASYMMETRY_TOLERANCE * diagonal).any():
         return Q
-    if (np.abs(excess) > CANCELLED * diagonal).any():
-        Q = checks.canonical(Q - _diagonal(excess))
-    even = level.all() and (level[run_numbers(Q.indptr)] == level[Q.indices]).all()
-    return _summing_to_zero(Q) if even else Q
+    return checks.canonical(Q - _diagonal(excess)) if (np.abs(excess) > CANCELLED * diagonal).any() else Q
 
 
 def _given_rank(Q: Sparse, N: Floats) -> tuple[int, float]:

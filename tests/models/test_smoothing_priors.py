@@ -101,14 +101,17 @@ def test_a_single_precision_prior_is_flat_along_its_null_space():
 
 @pytest.mark.parametrize("constrained", [False, True])
 @pytest.mark.parametrize("origin", [1e6, 1e9])
-def test_the_rounding_of_a_row_sum_is_no_prior_on_the_level(origin, constrained, rng):
+@pytest.mark.parametrize("null_space", [np.full(40, 0.3), np.vander(np.arange(40), 2), None])
+def test_the_rounding_of_a_row_sum_is_no_prior_on_the_level(null_space, origin, constrained, rng):
     steps = np.vstack([np.diff(np.eye(40), axis=0), np.eye(40)[7:] - np.eye(40)[:-7]])
+    if np.ndim(null_space) != 1:
+        steps = np.diff(np.eye(40), 2, axis=0)
     Q, data = steps.T * rng.uniform(0.5, 1.5, len(steps)) @ steps, rng.integers(-64, 64, 40) / 64
 
     def solved(shift):
         graph = gm.FactorGraph()
         graph.add_variables(range(40))
-        graph.add_prior(range(40), 0, precision=sparse.csr_array(Q), null_space=np.full(40, 0.3))
+        graph.add_prior(range(40), 0, precision=sparse.csr_array(Q), null_space=null_space)
         graph.add_measurements(sparse.eye_array(40), shift + data, cov=100)
         if constrained:
             graph.add_measurement({0: 1, 39: -1}, 2, cov=0)
