@@ -109,7 +109,7 @@ class Batch:
         """For the row form, when first needed; then for the free sources of eight times as many steps."""
         (d, _, _, sets), series, old = self._job.plan.sizes, len(self.cursors), self._free
         if old is None:
-            size = series * size_for(take_belief, d, self._diffuse, sets + SHADOWS)
+            size = series * size_for(take_belief, d, self._diffuse, sets)
             self._beliefs, self._units = (np.empty(size), np.empty(size, np.int64)), np.zeros(d)
             self._weights = np.empty((len(self._gains[0]), d))
         elif not (self.tallies["free"] * (self.cursors["at"] - self.cursors["origin"] >= len(old.counts))).any():

@@ -13,6 +13,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
 from gaussgm.kalman import volume
+from gaussgm.kalman.rounding import Rounding, take_rounding
 from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, multiply, part, set_part, stride
 from gaussgm.kalman.weighted import (
     Stack,
@@ -53,6 +54,7 @@ TALLY = np.dtype(
         ("clarity", np.float64),  # if so, the last reading's deviation over the size of its terms; otherwise 1
         ("blurred", np.int64),  # how many steps lead up to the last reading whose clarity was under BLURRED
         ("lost", np.int64),  # the same for LOST
+        ("unchecked", np.int64),  # the steps since a reading was last predicted exactly
         ("count", np.int64),  # of the readings whose prediction had a variance that was finite and not 0
         ("squares", np.float64),  # the sum of their errors squared, over those variances
         ("log_det", np.float64),  # the sum of the logs of those variances
@@ -70,6 +72,7 @@ class Belief(NamedTuple):
     shadows: Floats  # (SHADOWS * diffuse states, d): those of source j start at row SHADOWS * j
     prior: Stack  # a term for each diffuse state, as in `volume`. The first have been determined.
     pivots: Ints
+    rounding: Rounding
 
 
 @inline
@@ -79,7 +82,8 @@ def take_belief(memory: Memory, at: int, d: int, diffuse: int, sides: int) -> tu
     prior, at = take_stack(memory, at, diffuse, d, 0)
     prior = Stack(prior.vectors, prior.sides, prior.weights, prior.sizes, prior.leads, prior.keys, sources.units)
     pivots, at = take_indices(memory, at, d)
-    return Belief(sources, shadows, prior, pivots), at
+    rounding, at = take_rounding(memory, at, d)
+    return Belief(sources, shadows, prior, pivots, rounding), at
 
 
 @inline

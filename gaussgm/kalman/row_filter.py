@@ -36,7 +36,7 @@ def take_row_work(
     memory: Memory, at: int, d: int, p: int, correlated: int, sets: int
 ) -> tuple[tuple[Readings, Motion], int]:
     readings, at = take_readings(memory, at, d, p, correlated, sets + SHADOWS)
-    motion, at = take_motion(memory, at, d, sets + SHADOWS)
+    motion, at = take_motion(memory, at, d, sets)
     return (readings, motion), at
 
 
@@ -115,7 +115,7 @@ def filter_rows(
         if cursor["stage"] != FILTERING_ROWS:
             continue
         at = series * (len(beliefs[0]) // len(cursors))
-        belief, _ = take_belief(beliefs, at, d, free.sources.shape[2], sets + SHADOWS)
+        belief, _ = take_belief(beliefs, at, d, free.sources.shape[2], sets)
         if cursor["at"] == 0 and not tally["resumed"]:
             assign(belief.sources.units, units)
             load_start(belief, tally, start, motion.shift)

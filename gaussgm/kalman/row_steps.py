@@ -6,7 +6,7 @@ each step on the one is the mirror of a step on the other:
     sources   predict: multiply by A, add the noise's sources     condition: gather on an observed row
     rows      retrodict: multiply by A, add the observed rows     blur: gather on a source of noise
 
-A belief's sides are one mean for each data set, and then SHADOWS that follow the rounding in the first.
+A belief's sides are one mean for each data set.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON
-from gaussgm.kalman import diffuse, volume
+from gaussgm.kalman import diffuse, rounding, volume
 from gaussgm.kalman.diffuse import BLURRED, CLEAR, SHADOWS, Belief
 from gaussgm.kalman.readings import Readings, aim, read
 from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, transpose
@@ -45,8 +45,6 @@ FINE, IMPOSSIBLE, OVERFLOW = range(3)
 # Real leads shrink from one direction to the next, as the terms of a Taylor series do. If the last is within this
 # factor of rounding, the next may be under it.
 GAP = 1e5
-# How far a noiseless reading may miss its prediction, in units of the rounding in the two. It was computed too.
-ALLOWED_MISS = 256.0
 # Rotations mix the sources' means in units of their deviations, so one of more than this would spoil the heavy ones'.
 FAR = 1024.0
 
@@ -138,22 +136,18 @@ def tidy(belief: Belief, tally: Fields, count: int, shift: Floats) -> None:
 @helper
 def predict(belief: Belief, tally: Fields, A: Floats, shift: Floats, motion: Motion) -> None:
     """x' = A x + shift + noise: multiply each source by A, and add those of `motion.noise`."""
-    sources, d, sets = belief.sources, len(A), len(shift)
+    sources, d = belief.sources, len(A)
     if tally["free"]:
         diffuse.move_shadows(belief, tally, A, motion.matrix, motion.before)
     transpose(motion.matrix, A)
     transform(sources, 0, d, motion.matrix, motion.before)
-    assign(motion.shift[:sets], shift)
+    assign(motion.shift, shift)
     for i in range(d):
-        mean, terms = shift[0, i], abs(shift[0, i])
-        exact = terms == 0.0 and diffuse.is_copy(A[i])
-        for j in range(0 if exact else d):
-            mean += sources.vectors[j, i] * sources.sides[j, 0]
-            terms += sources.sizes[j, i] * abs(sources.sides[j, 0])
-        for s in range(SHADOWS):  # the rounding in A itself acts alike at every step, so it builds up
-            motion.shift[sets + s, i] = EPSILON * (
-                abs(jitter(s, i)) * mean + jitter(s + SHADOWS, i) * (terms - abs(mean))
-            )
+        motion.mean[i] = abs(shift[0, i])
+        for j in range(0 if shift[0, i] == 0.0 and diffuse.is_copy(A[i]) else d):
+            motion.mean[i] += sources.sizes[j, i] * abs(sources.sides[j, 0])
+    rounding.carry(belief.rounding, A, motion.mean, tally["unchecked"], motion.shift[0], motion.before)
+    tally["unchecked"] += 1
     count = d
     for i in range(d):
         if motion.noise.variances[i] > 0.0:
@@ -163,6 +157,10 @@ def predict(belief: Belief, tally: Fields, A: Floats, shift: Floats, motion: Mot
     if tally["free"]:
         free = matrix_at(sources.vectors, 0, tally["free"], d)
         volume.move(belief.prior, tally["determined"], A, free, belief.pivots, motion.matrix, motion.before)
+        for j in range(tally["free"]):  # an error along a free source is none, and could grow without bound
+            fill(motion.mean, 0.0)
+            motion.mean[belief.pivots[j]] = 1.0
+            rounding.correct(belief.rounding, motion.mean, free[j], 0.0, 0.0)
 
 
 @inline
@@ -195,19 +193,19 @@ def _choose_free(belief: Belief, free: int, row: Floats, precision: float) -> in
 @helper
 def _is_doubtful(belief: Belief, free: int, chosen: int, row: Floats, variance: float) -> bool:
     """Whether the real leads on this row come too near the rounding in those of the free sources."""
-    sources, rounding, signal, possible = belief.sources, 0.0, variance, variance
+    sources, haze, signal, possible = belief.sources, 0.0, variance, variance
     for j in range(len(row)):
         lead, terms = product(sources.vectors[j], row)
         if j < free and j != chosen and terms > 0.0:
             noise = CLEAR * (diffuse.shadow_of(belief, j, row) + EPSILON * terms)
-            rounding = max(rounding, noise / terms if noise < terms else CLEAR * EPSILON)
+            haze = max(haze, noise / terms if noise < terms else CLEAR * EPSILON)
         elif j >= free:
             signal += sources.weights[j] * lead * lead
             possible += sources.weights[j] * terms * terms
     if chosen >= 0:
         lead, terms = product(sources.vectors[chosen], row)
         signal, possible = lead * lead, terms * terms
-    margin = min(GAP * rounding, 1.0 / GAP)
+    margin = min(GAP * haze, 1.0 / GAP)
     return bool(0.0 < signal < possible * margin * margin)
 
 
@@ -275,25 +273,22 @@ def _repeats(belief: Belief, free: int, row: Floats) -> bool:
 
 
 @helper
-def _agrees(sources: Stack, row: Floats, targets: Floats, mean: Floats, transitions: Floats, t: int) -> bool:
-    """Whether an exact prediction and its reading differ by no more than their rounding.
+def _agrees(
+    belief: Belief, row: Floats, target: float, error: float, mean: Floats, transitions: Floats, t: int
+) -> bool:
+    """Whether an exact prediction and its reading, which has this `error`, differ by no more than their rounding.
 
     That includes the rounding of the time t, which is all that shows where a wave crosses zero.
     """
-    miss, rounding, d = targets[0], 0.0, len(row)
+    sources, d = belief.sources, len(row)
+    mean_of(sources, 0, mean)
     if t:
         A = entry(transitions, t - 1, d, d)
-        mean_of(sources, 0, mean)
         for i in range(d):
-            rounding += EPSILON * t * abs(row[i]) * (product(A[i], mean)[1] - abs(A[i, i] * mean[i]))
+            error += EPSILON * t * abs(row[i]) * (product(A[i], mean)[1] - abs(A[i, i] * mean[i]))
     for j in range(d):
-        lead, terms = product(sources.vectors[j], row)
-        miss -= lead * sources.sides[j, 0]
-        rounding += EPSILON * terms * abs(sources.sides[j, 0])
-    for c in range(len(targets) - SHADOWS, len(targets)):
-        mean_of(sources, c, mean)
-        rounding += abs(targets[c]) + product(mean, row)[1]
-    return bool(abs(miss) <= ALLOWED_MISS * rounding)
+        error += EPSILON * product(sources.vectors[j], row)[1] * abs(sources.sides[j, 0])
+    return rounding.agrees(belief.rounding, row, mean, target - dot(row, mean), error, t)
 
 
 @helper
@@ -334,14 +329,17 @@ def update(
     for i in range(p):
         if not readings.seen[i]:
             continue
-        row, errors, free = readings.rows[i], readings.targets[i], tally["free"]
+        row, errors, free, error = readings.rows[i], readings.targets[i, :sets], tally["free"], 0.0
+        for s in range(SHADOWS):
+            error = max(error, abs(readings.targets[i, sets + s]))
         if readings.variances[i] == 0.0 and _repeats(belief, free, row):
-            variance = 0.0
-            if sets == 1 and not _agrees(sources, row, errors, mean, parts.transition, t):
+            variance, tally["unchecked"] = 0.0, 0
+            if sets == 1 and not _agrees(belief, row, errors[0], error, mean, parts.transition, t):
                 return IMPOSSIBLE
         else:
             possible = _possible_variance(sources, free, row) if tally["shaken"] else 0.0
             variance = condition(belief, tally, row, readings.variances[i], errors, EPSILON, True)
+            rounding.correct(belief.rounding, row, sources.vectors[len(sources.weights) - 1], error * error, 0.0)
             tally["shaken"] |= tally["doubtful"]
             if tally["shaken"]:
                 tally["clarity"] = math.sqrt(variance / (variance + possible)) if variance < math.inf else 0.0

@@ -38,7 +38,7 @@ def begin(
 ) -> None:
     d = law.shape[1]
     (_, motion), end = take_row_work((floats, indices), 0, d, 1, 0, 1)
-    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, len(start[2]), 1 + SHADOWS)
+    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, len(start[2]), 1)
     fill(belief.sources.units, UNSEEN)
     measure_units(belief.sources.units, Parts(*typical), motion.matrix)
     load_start(belief, tallies[0], start, motion.shift)
@@ -62,7 +62,7 @@ def predict(
     """Move a belief on in place, from the tally `before` to `after`. Returns whether it is still finite."""
     d, after[0] = law.shape[1], before[0]
     (_, motion), end = take_row_work((floats, indices), 0, d, 1, 0, 1)
-    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1 + SHADOWS)
+    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1)
     measure_units(belief.sources.units, Parts(A, shift, Q, A[:0], shift[:0], Q[:0]), motion.matrix)
     row_steps.split_noise(motion.noise, Q, Q[:0], 0, belief.sources.units)
     row_steps.predict(belief, after[0], matrix_at(A, 0, d, d), shift, motion)
@@ -91,7 +91,7 @@ def update(
     """As `predict`, where A and Q are the latest move's. Returns the fault, and y's own count and squares."""
     d, p, after[0] = law.shape[1], len(y), before[0]
     (readings, motion), end = take_row_work((floats, indices), 0, d, p, p * (p > 1), 1)
-    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1 + SHADOWS)
+    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1)
     parts, tally, precisions = Parts(A, offset[:0], Q, C, offset, R), after[0], matrix_at(floats, end, 1, p)[0]
     measure_units(belief.sources.units, parts, motion.matrix)
     readings.seen[0], tally["squares"] = UNSET, 0.0
@@ -103,7 +103,7 @@ def update(
 
 
 def memory_for_rows(d: int, p: int) -> Memory:
-    return new_memory(size_for(take_row_work, d, p, p, 1) + p + size_for(take_belief, d, d, 1 + SHADOWS))
+    return new_memory(size_for(take_row_work, d, p, p, 1) + p + size_for(take_belief, d, d, 1))
 
 
 class Rows:
@@ -127,7 +127,7 @@ class Rows:
     def of(cls, start: Start, typical: Parts, earlier: float, memory: Memory) -> "Rows":
         """`typical` parts set the scales on which pivots are chosen."""
         d, arrays = len(start.mean), start.for_kernels()
-        floats = np.zeros(size_for(take_belief, d, len(arrays[2]), 1 + SHADOWS))
+        floats = np.zeros(size_for(take_belief, d, len(arrays[2]), 1))
         rows = cls(floats, d, len(arrays[2]), (typical.transition, typical.process_cov), earlier, 0)
         rows._tallies = np.zeros(1, TALLY)
         begin.for_work(_cost(d, 0))(floats, rows._tallies, rows._law, arrays, typical[:], *memory)
@@ -157,7 +157,7 @@ class Rows:
     def _free(self) -> Floats:
         """The free sources, each with its shadows, and then zeros for the other diffuse states."""
         d, count = self._law.shape[1], self._tallies["free"][0]
-        belief, _ = take_belief((self._floats, np.empty(0, np.int64)), 0, d, self._diffuse, 1 + SHADOWS)
+        belief, _ = take_belief((self._floats, np.empty(0, np.int64)), 0, d, self._diffuse, 1)
         free = np.zeros((self._diffuse, 1 + SHADOWS, d))
         free[:count, 0], free[:count, 1:] = (
             belief.sources.vectors[:count],

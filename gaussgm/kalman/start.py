@@ -54,7 +54,7 @@ class Start(NamedTuple):
 def load_start(belief: Belief, tally: Fields, start: tuple[Floats, Floats, Floats], shift: Floats) -> None:
     """The belief's units must be set. `shift` is scratch space, with a row for each of its sides."""
     (means, roots, flat), sources, free = start, belief.sources, len(start[2])
-    tally["determined"] = tally["count"] = tally["blurred"] = tally["lost"] = 0
+    tally["determined"] = tally["count"] = tally["blurred"] = tally["lost"] = tally["unchecked"] = 0
     tally["squares"] = tally["log_det"] = tally["log_stretch"] = tally["log_volume"] = 0.0
     for j in range(free):
         put(belief.prior, j, flat[j, 0], 1.0)
@@ -65,6 +65,9 @@ def load_start(belief: Belief, tally: Fields, start: tuple[Floats, Floats, Float
     tally["doubtful"] = tally["rounded"] = tally["shaken"] = False
     for j in range(len(roots)):
         put(sources, free + j, roots[j], 1.0)
+    fill(belief.rounding.cov, 0.0)
+    fill(belief.rounding.drift, 0.0)
+    fill(belief.rounding.peaks, 0.0)
     fill(shift, 0.0)
     assign(shift[: len(means)], means)
     tidy(belief, tally, free + len(roots), shift)

@@ -270,8 +270,54 @@ def test_a_state_that_dies_beside_an_exact_sensor(mode):
 
 @pytest.mark.parametrize("slope", [0.1, 1 / 3, 0.25])
 def test_a_noiseless_line_far_from_zero_keeps_its_slope(mode, slope):
-    """The first two readings fix the slope to within their rounding, and each step rounds the level once more."""
+    """Each reading agrees with its prediction, and so keeps the rounding of the earlier steps from building up."""
     system, y = templates.local_linear_trend(0, 0), 1e9 + slope * np.arange(1000)
     for found in (gm.kalman_filter(system, y), gm.kalman_smoother(system, y)):
-        assert_allclose(found.mean[:, 0], y, rtol=0, atol=2 * len(y) * np.spacing(1e9))
+        assert_allclose(found.mean[:, 0], y, rtol=0, atol=8 * np.spacing(1e9))
         assert_allclose(found.mean[1:, 1], slope, rtol=0, atol=2 * np.spacing(1e9))
+
+
+T = np.arange(1000.0)
+
+
+@pytest.mark.parametrize(
+    ("system", "y"),
+    [
+        (templates.local_linear_trend(0, 0), 1e9 + 0.1 * T),
+        (templates.local_linear_trend(0, 0), np.cumsum([1e9] + [1 / 3] * 999)),
+        (templates.local_linear_trend(0, 0) + templates.seasonal(4), 1e6 + 0.1 * T + np.tile([1.3, -0.7, 0, 2], 250)),
+        (integrators(3).replace(process_cov=0, observation_cov=0), 0.1 * T**2 - 140 * T + 49_000),
+        (integrators(5).replace(process_cov=0, observation_cov=0), np.polyval([1e-3, -0.7, 3.1, 1 / 3, 1e5], T)),
+        (templates.local_level(0).replace(transition=2.01), 3.3 * 2.01**T),
+        (templates.local_level(0).replace(transition=0.6), 3.3 * 0.6**T),
+    ],
+)
+def test_a_late_contradiction_is_judged_by_the_rounding_of_one_step(system, y):
+    with compiling_everything():
+        gm.kalman_smoother(system, y)
+        tracker = gm.OnlineKalmanFilter(system)
+        for value in y[:-1]:
+            tracker.update(value)
+            tracker.predict()
+        wrong = y[-1] * (1 + (1e-12 if 1e-100 < y[-1] < 1e100 else 1e-10))
+        with pytest.raises(gm.ModelError, match=r"y\[999\] is impossible"):
+            gm.kalman_filter(system, [*y[:-1], wrong])
+        with pytest.raises(gm.ModelError, match="impossible"):
+            tracker.update(wrong)
+        assert tracker.update(y[-1])
+
+
+def test_rounding_that_errs_alike_over_a_long_gap_is_no_contradiction():
+    y = np.cumsum([1e9] + [0.1] * 300_000)
+    y[500:-1] = np.nan
+    assert gm.kalman_filter(templates.local_linear_trend(0, 0), y).mean[-1, 0] == pytest.approx(y[-1], abs=0.1)
+
+
+def test_a_repeated_reading_holds_an_unstable_error_in_check():
+    """The first sensor gives the noise, and leaves an error that triples at each step. The second sees that error."""
+    system = gm.LinearDynamicalSystem(
+        transition=[[0.3, 1], [0, 0]], noise_gain=[1, 3], process_cov=1, observation=[[1, 0], [0.7, 1.1]],
+        observation_cov=0, initial_cov=1,
+    )  # fmt: skip
+    x, y = system.simulate(800, 0)
+    assert_allclose(gm.kalman_filter(system, y).mean, x, atol=1e-11)
