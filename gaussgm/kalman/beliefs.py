@@ -16,14 +16,12 @@ from gaussgm.dense import small
 from gaussgm.gaussian import Gaussian
 from gaussgm.kalman import quick_steps
 from gaussgm.kalman.running import Rows, memory_for_rows
+from gaussgm.kalman.schedule import Move, View
 from gaussgm.kalman.start import Start
 from gaussgm.kalman.workspace import memory_for
 from gaussgm.models import system_parts
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.system_parts import STEP_AXES, Parts
-
-# One step of either equation: (transition, shift, process_cov) or (observation, offset, observation_cov).
-Equation: TypeAlias = tuple[Floats, Floats, Floats]
 
 # The row form tries to hand back after this many steps, so a change of form costs little beside the steps between.
 STEPS_IN_ROWS = 8
@@ -57,7 +55,7 @@ def start_of(belief: Belief) -> Start:
     return Start(belief[0], np.asarray(np.linalg.cholesky(belief[1:-1])), np.zeros(belief.shape[1], bool))
 
 
-def seen_through(belief: Belief, view: Equation) -> tuple[Floats, Floats]:
+def seen_through(belief: Belief, view: View) -> tuple[Floats, Floats]:
     """The mean and cov of an observation."""
     C, offset, R = view
     if isinstance(belief, Rows):
@@ -129,7 +127,7 @@ class Stepper:
         law[0], law[1:-1], law[-1, 0] = mean, cov, log_likelihood
         return law if quick_steps.is_sound.for_work(self._work)(law, np.sqrt(cov.diagonal()), self._floats) else None
 
-    def require_valid(self, equation: Equation, overrides: Mapping[str, Any]) -> None:
+    def require_valid(self, equation: tuple[Floats, Floats, Floats], overrides: Mapping[str, Any]) -> None:
         if overrides:
             spare = np.empty_like(equation[2])
             if not quick_steps.is_plain.for_work(self._work)(*equation, spare):
@@ -147,17 +145,17 @@ class Stepper:
         law[-1, 0] = log_likelihood_of(rows)
         return law
 
-    def predict(self, belief: Belief, move: Equation, overrides: Mapping[str, Any] = NO_OVERRIDES) -> Belief:
-        A, shift, Q = move
+    def predict(self, belief: Belief, move: Move, overrides: Mapping[str, Any] = NO_OVERRIDES) -> Belief:
+        A, shift, Q = move.transition, move.shift, move.cov
         if type(belief) is np.ndarray:
             after, run = np.empty(self._shape), quick_steps.predict.for_work(self._work)
             if run(belief, after, A, shift, Q, bool(overrides), self._floats, self._indices):
                 return after
-        self.require_valid(move, overrides)
-        return self._handed_back(self._in_rows(belief).predicted(A, shift, Q, self._row_memory))
+        self.require_valid((A, shift, Q), overrides)
+        return self._handed_back(self._in_rows(belief).predicted(move, self._row_memory))
 
     def update(
-        self, belief: Belief, view: Equation, y: Floats, overrides: Mapping[str, Any] = NO_OVERRIDES
+        self, belief: Belief, view: View, y: Floats, overrides: Mapping[str, Any] = NO_OVERRIDES
     ) -> tuple[Belief, int, float]:
         """Also returns how many readings had a variance that was finite and not 0, and their squared distance.
 
@@ -174,7 +172,7 @@ class Stepper:
                 return after, count, squares
         checks.require_finite(y, "y", allow_nan=True)
         self.require_valid(view, overrides)
-        rows, count, squares = self._in_rows(belief).updated(C, offset, R, y, self._row_memory)
+        rows, count, squares = self._in_rows(belief).updated(view, y, self._row_memory)
         if rows is None:
             raise RuledOut(
                 "y is impossible: the system has no noise there and predicts another value exactly, or y is so far "

@@ -59,6 +59,9 @@ TALLY = np.dtype(
         ("squares", np.float64),  # the sum of their errors squared, over those variances
         ("log_det", np.float64),  # the sum of the logs of those variances
         ("log_stretch", np.float64),  # log |det| of the determining readings, as functions of the diffuse states
+        ("faded", np.float64),  # the log of the most by which a deviation of the flat prior has fallen
+        ("stale", np.int64),  # how many steps lead up to the last determining reading, if it came after much fading
+        ("fresh", np.int64),  # the same for those that came before
         ("log_volume", np.float64),  # the same if they are too few: the log of the volume that they span
     ],
     align=True,
@@ -155,16 +158,35 @@ def shorten_shadows(belief: Belief, free: int) -> None:
 
 
 @inline
+def _is_real(belief: Belief, j: int, i: int) -> bool:
+    """Whether entry i of free source j is."""
+    noise = 0.0
+    for s in range(SHADOWS):
+        noise = max(noise, abs(belief.shadows[SHADOWS * j + s, i]))
+    return bool(abs(belief.sources.vectors[j, i]) > CLEAR * noise)
+
+
+@inline
 def _largest_real_entry(belief: Belief, j: int) -> int:
     """Of free source j, or -1."""
     best, most = -1, 0.0
     for i in range(len(belief.pivots)):
-        size, noise = abs(belief.sources.vectors[j, i]), 0.0
-        for s in range(SHADOWS):
-            noise = max(noise, abs(belief.shadows[SHADOWS * j + s, i]))
-        if size > CLEAR * noise and size * belief.sources.units[i] > most:
-            best, most = i, size * belief.sources.units[i]
+        size = abs(belief.sources.vectors[j, i]) * belief.sources.units[i]
+        if size > most and _is_real(belief, j, i):
+            best, most = i, size
     return best
+
+
+@helper
+def move_prior(belief: Belief, tally: Fields, A: Floats, matrix: Floats, before: Floats) -> None:
+    """After the sources have moved. A mode may fade as a term of the prior, or as an entry of a free source."""
+    free, smallest = matrix_at(belief.sources.vectors, 0, tally["free"], len(A)), 1.0
+    least = volume.move(belief.prior, tally["determined"], A, free, belief.pivots, matrix, before)
+    for j in range(len(free)):
+        for i in range(len(A)):
+            if 0.0 < abs(free[j, i]) < smallest and _is_real(belief, j, i):
+                smallest = abs(free[j, i])
+    tally["faded"] = max(tally["faded"], -least - math.log(smallest))
 
 
 @helper
@@ -229,8 +251,15 @@ def shadow_of(belief: Belief, j: int, row: Floats) -> float:
 
 
 @helper
-def span(belief: Belief, tally: Fields, row: Floats) -> None:
-    """Count a determining reading in the volume that they span."""
+def span(belief: Belief, tally: Fields, row: Floats, t: int) -> None:
+    """Count a determining reading in the volume that they span.
+
+    Over a gap, what the free sources hold of a mode that fades sinks under the rounding of those that last.
+    """
+    if tally["faded"] > -math.log(BLURRED) and t > 2 * len(row):
+        tally["stale"] = t + 1
+    else:
+        tally["fresh"] = t + 1
     tally["log_volume"] += volume.determine(belief.prior, tally["determined"], row)
     tally["determined"] += 1
     if tally["determined"] == len(belief.prior.keys) - 1:  # the same number, with less rounding

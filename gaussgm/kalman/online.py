@@ -16,8 +16,9 @@ from gaussgm.kalman import beliefs, window
 from gaussgm.kalman.beliefs import Belief, RuledOut, Stepper
 from gaussgm.kalman.schedule import Schedule
 from gaussgm.kalman.start import Start
+from gaussgm.kalman.trail import Reading
 from gaussgm.kalman.trajectory import Trajectory
-from gaussgm.kalman.window import Reading, Step
+from gaussgm.kalman.window import Step
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system
 from gaussgm.models.labelled_parts import in_order
 from gaussgm.templates.discretisation import Duration
@@ -181,7 +182,7 @@ class OnlineKalmanFilter:
         except RuledOut:
             dof, distance = int(np.isfinite(y).sum()), math.inf
         if delay:
-            mean, cov = window.first_seen_through(self._last(delay), view)
+            mean, cov = window.first_seen_through(self._last(delay), self._belief, view)
         else:
             mean, cov = beliefs.seen_through(self._belief, view)
         return Innovation(read_only(y - mean), read_only(cov), distance, dof)
@@ -241,8 +242,7 @@ class OnlineKalmanFilter:
             d, steps = self._system.state_dim, len(self._past) + 1
             mean, cov = np.zeros((steps, d)), np.full((steps, d, d), np.inf)
         elif self._past:
-            moments, rows = window.smoothed(self._last(len(self._past)))
-            mean, cov = moments.mean[rows], moments.cov[rows]
+            mean, cov = window.smoothed(self._last(len(self._past)), self._belief)
         else:
             mean, cov = (array[None] for array in beliefs.moments_of(self._belief))
         times = range(self._time - len(self._past), self._time + 1)

@@ -16,7 +16,7 @@ from gaussgm.kalman import records, row_steps
 from gaussgm.kalman.batch import Batch, Job, plan_for
 from gaussgm.kalman.diffuse import BLURRED, TALLY
 from gaussgm.kalman.gradient import Gradient
-from gaussgm.kalman.long_precision import LongPass
+from gaussgm.kalman.long_precision import Law, LongPass, is_affordable, margin_for
 from gaussgm.kalman.moments import Moments, Undetermined, overflow
 from gaussgm.kalman.start import Start
 from gaussgm.kalman.vectors import FEW
@@ -31,8 +31,6 @@ UNROLLED_STEPS = 50_000
 WORK_PER_BATCH = 4_000_000
 # From this many states on, BLAS would start threads of its own.
 THREADED_STATES = 40
-# Passes in long precision are made if their steps, times the cube of the states, come to no more: a few seconds.
-LONG_WORK = 2_000_000
 # The gradient is summed in this many shares, however many threads there are.
 SHARES = 16
 DRAWS_PER_PASS = 256
@@ -86,8 +84,12 @@ def noise_roots(system: LinearDynamicalSystem, steps: int) -> Floats:
     """Square roots of the process noise, if a `noise_gain` mixes it. Rounding in G Q G' would hide its weak sources."""
     if system.noise_gain is None or system.noise_gain.shape[-1] == 1 or steps < 2:
         return EMPTY
-    gain, cov = (stack(system._values, name, slice(steps - 1)) for name in ("noise_gain", "process_cov"))
-    rows, d = transposed(gain @ small.square_root(cov)), system.state_dim
+    return mixed_roots(*(stack(system._values, name, slice(steps - 1)) for name in ("noise_gain", "process_cov")))
+
+
+def mixed_roots(gain: Floats, cov: Floats) -> Floats:
+    """A square S with S'S = gain cov gain', for each entry of these stacks."""
+    rows, d = transposed(gain @ small.square_root(cov)), gain.shape[1]
     rows = np.asarray(np.linalg.qr(rows, "r")) if rows.shape[1] > d else rows
     roots = np.zeros((len(rows), d, d))
     roots[:, : rows.shape[1]] = rows
@@ -233,46 +235,44 @@ class Passes:
         again = functools.partial(replace(self, row_form=True)._moments, what, last_stage, origin, False)
         means = means[:, 0] if means.shape[1] == 1 else means
         moments = Moments(log_likelihoods_of(outcome.cursors), means, cov, crosses, rooted, free, again)
-        if np.count_nonzero(outcome.tallies["blurred"]) and self.y.ndim == 2:
-            self._sharpen(moments, outcome, what, origin)
+        tallies = outcome.tallies
+        if self.y.ndim > 2 and np.count_nonzero(outcome.cursors["lost"]):
+            raise undecided(0)
+        if self.y.ndim == 2 and np.count_nonzero(tallies["shaken"] | tallies["stale"] | outcome.cursors["blurred"]):
+            self._sharpen(moments, outcome, what)
         self._log_likelihoods(outcome)
         return moments
 
-    def _sharpen(self, moments: Moments, outcome: Outcome[T], what: int, origin: int | Ints) -> None:
+    def _sharpen(self, moments: Moments, outcome: Outcome[T], what: int) -> None:
         """Do the blurred steps again in long precision or, if that would take too long, give up those that are lost.
 
-        Once a later reading is clear, the blur has left the likelihood and the smoothed laws.
+        Once a later reading is clear, the filter's blur has left the likelihood and the smoothed laws.
         """
-        cursors, tallies, d = self._cursors(origin), outcome.tallies, moments.cov.shape[1]
-        lasting = (
-            (tallies["clarity"] < BLURRED) & (tallies["blurred"] > 0) & (tallies["count"] == outcome.cursors["count"])
-        )
-        ends = (
-            np.minimum(tallies["blurred"] + 1, cursors["length"])
-            * (tallies["blurred"] > 0)
-            * (what != records.FOR_SMOOTHER)
-        )
-        ends = np.where(lasting, cursors["length"], ends * (ends > cursors["origin"]))
-        if ends.sum() * (d + self.y.shape[1] + 2) ** 3 > LONG_WORK:
-            tallies["doubtful"] |= lasting & (tallies["lost"] == tallies["blurred"])
-            moments.give_up(
-                ranges(
-                    cursors["place"],
-                    (np.minimum(ends, tallies["lost"] + (tallies["lost"] > 0)) - cursors["origin"]).clip(0),
-                )
-            )
+        cursors, tallies, (_, p, d) = outcome.cursors, outcome.tallies, self.parts.observation.shape
+        lengths, origins, blurred = cursors["length"], cursors["origin"], tallies["blurred"]
+        firsts, places = pointers(lengths), pointers(lengths - origins)
+        lasting = (tallies["clarity"] < BLURRED) & (blurred > 0) & (tallies["count"] == cursors["count"])
+        smoothing, stale = what == records.FOR_SMOOTHER, tallies["stale"] > 0
+        partly = tallies["determined"] < self.start.diffuse.sum()
+        whole = lasting | tallies["doubtful"] | (cursors["blurred"] > 0) | (stale & (smoothing | partly))
+        ends = np.maximum(blurred, tallies["stale"]) * (not smoothing)
+        ends = np.where(whole, lengths, np.minimum(ends + (ends > 0), lengths))
+        ends, margin = ends * (whole | (ends > origins)), margin_for(tallies["faded"].max())
+        if not is_affordable(ends.sum(), d, p, margin):
+            tallies["doubtful"] |= lasting & (tallies["lost"] == blurred)
+            lost = np.minimum(tallies["lost"] + (tallies["lost"] > 0), lengths) * (lasting | (not smoothing))
+            lost = np.maximum.reduce([lost, cursors["lost"], tallies["fresh"] * (stale & smoothing)])
+            moments.give_up(ranges(places[:-1], (lost - origins).clip(0)))
             return
         for series in ends.nonzero()[0]:
-            first, place = cursors["first"][series], cursors["place"][series]
-            run = LongPass(self.parts, self.start, self.y[first : first + ends[series]])
+            y, place = self.y[firsts[series] :][: ends[series]], places[series]
+            run = LongPass(self.parts, self.noise_roots, Law.of(self.start, margin), y)
             laws = run.predicted if what == records.PREDICTED else run.filtered
-            if what == records.FOR_SMOOTHER:
-                laws, cross = run.smooth()
-                if len(moments.cross_cov):
-                    moments.cross_cov[place : place + len(cross)] = cross
-            moments.amend(place, laws[cursors["origin"][series] :])
-            if lasting[series]:
-                moments.log_likelihoods[series], tallies["doubtful"][series] = run.log_likelihood, False
+            if smoothing:
+                laws = run.smooth(moments.cross_cov[place:] if len(moments.cross_cov) else None)
+            moments.amend(place, laws[origins[series] :])
+            if whole[series]:
+                moments.log_likelihoods[series], tallies["doubtful"][series] = run.filtered[-1].log_likelihood, False
 
     def _mark_cross(self, cross: Floats, free: Undetermined) -> None:
         cursors = self._cursors(0)

@@ -30,6 +30,8 @@ CURSOR = np.dtype(
         ("fault", np.int64),  # what went wrong, if it FAILED
         ("rows", np.int64),  # how many stand for the later observations
         ("determined", np.int64),  # how many free sources those determine
+        ("blurred", np.int64),  # how many steps lead up to the last whose smoothed law lost digits in row form
+        ("lost", np.int64),  # the same for those that have none left
         ("count", np.int64),  # these three as in a tally, over both forms; log_det includes the diffuse start's volume
         ("squares", np.float64),
         ("log_det", np.float64),

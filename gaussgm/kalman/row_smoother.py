@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from gaussgm.core.arrays import Floats
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
 from gaussgm.kalman import row_steps
-from gaussgm.kalman.diffuse import SHADOWS, Belief, take_belief
+from gaussgm.kalman.diffuse import BLURRED, SHADOWS, Belief, take_belief
 from gaussgm.kalman.gradient import Gradient, Terms, add_terms, recorrelate, take_terms
 from gaussgm.kalman.readings import UNSET, Readings, aim, read, take_readings
 from gaussgm.kalman.records import DONE, SMOOTHING_ROWS, Free, Record, retreat
@@ -21,7 +21,7 @@ from gaussgm.kalman.row_filter import write_free, write_law
 from gaussgm.kalman.row_steps import Motion, take_motion
 from gaussgm.kalman.steps import TRUSTED
 from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, multiply
-from gaussgm.kalman.weighted import Factor, Stack, compress, decorrelate, factorise, put, take_stack, transform
+from gaussgm.kalman.weighted import Factor, Stack, compress, decorrelate, factorise, length, put, take_stack, transform
 from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
@@ -34,6 +34,10 @@ from gaussgm.runtime import (
 
 # The relative precision of a row that has been passed back over many steps.
 PASSED_PRECISION = 64 * CANCELLED
+# A probe of this many deviations per unit of rounding fails the test of trust where the error reaches BLURRED.
+PROBE = EPSILON * math.sqrt(TRUSTED) / BLURRED
+# Its square is this many times a variance where the error reaches the third digit.
+RUINED = TRUSTED * (1e-3 / BLURRED) ** 2
 
 
 class Merging(NamedTuple):
@@ -190,16 +194,25 @@ def _merge(
 
 
 @helper
-def _is_trusted(sources: Stack, side: int, root: Floats, probe: Floats) -> bool:
-    """Whether the rounding of the steps in covariance form leaves these variances their digits."""
+def _doubt(sources: Stack, rows: Stack, cursor: Fields, root: Floats, probe: Floats) -> float:
+    """The largest square of the probe against its variance. The rounding of the rows then joins the probe.
+
+    Passed back over a gap, rows turn towards the modes that last. Their tiny leads on a mode that fades are lost in
+    rounding, and matter if nothing else holds that mode.
+    """
+    side, worst = rows.sides.shape[1] - 1, 0.0
     row_steps.mean_of(sources, side, probe)
-    trusted = True
     for i in range(len(root)):
         variance = 0.0
         for j in range(len(root)):
             variance += root[j, i] * root[j, i]
-        trusted &= not probe[i] * probe[i] > TRUSTED * variance
-    return trusted
+        if probe[i] * probe[i] > worst * variance and (variance > 0.0 or cursor["switch"] < cursor["length"]):
+            worst = probe[i] * probe[i] / variance if variance > 0.0 else math.inf
+        probe[i] = math.sqrt(variance)
+    for j in range(cursor["rows"]):
+        if 0.0 < rows.weights[j] < math.inf:
+            rows.sides[j, side] += PROBE * jitter(cursor["at"], j) * length(rows.vectors[j], probe)
+    return worst
 
 
 @inline
@@ -286,7 +299,12 @@ def smooth_rows(
             cursor["at"], cursor["stage"], done = t, SMOOTHING_ROWS if t else DONE, done + 1
             if gradient_arrays is not None:
                 _score(work, Gradient(*gradient_arrays), t, moving, means[0])
-            elif cursor["switch"] < cursor["length"] and not _is_trusted(sources, sets, root, motion.mean):
-                retreat(cursor, cursor["switch"], d)
-                cursor["at"] = 0  # the record has been overwritten
+            else:
+                doubt = _doubt(sources, rows, cursor, root, motion.mean)
+                if doubt > TRUSTED and cursor["switch"] < cursor["length"]:
+                    retreat(cursor, cursor["switch"], d)
+                    cursor["at"] = 0  # the record has been overwritten
+                elif doubt > TRUSTED:
+                    cursor["blurred"] = max(cursor["blurred"], t + 1)
+                    cursor["lost"] = max(cursor["lost"], (t + 1) * (doubt > RUINED))
     return done

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON
-from gaussgm.kalman import diffuse, rounding, volume
+from gaussgm.kalman import diffuse, rounding
 from gaussgm.kalman.diffuse import BLURRED, CLEAR, SHADOWS, Belief
 from gaussgm.kalman.readings import Readings, aim, read
 from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, transpose
@@ -37,7 +37,6 @@ from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
     helper,
     inline,
-    matrix_at,
 )
 
 FINE, IMPOSSIBLE, OVERFLOW = range(3)
@@ -155,12 +154,11 @@ def predict(belief: Belief, tally: Fields, A: Floats, shift: Floats, motion: Mot
             count += 1
     tidy(belief, tally, count, motion.shift)
     if tally["free"]:
-        free = matrix_at(sources.vectors, 0, tally["free"], d)
-        volume.move(belief.prior, tally["determined"], A, free, belief.pivots, motion.matrix, motion.before)
+        diffuse.move_prior(belief, tally, A, motion.matrix, motion.before)
         for j in range(tally["free"]):  # an error along a free source is none, and could grow without bound
             fill(motion.mean, 0.0)
             motion.mean[belief.pivots[j]] = 1.0
-            rounding.correct(belief.rounding, motion.mean, free[j], 0.0, 0.0)
+            rounding.correct(belief.rounding, motion.mean, sources.vectors[j], 0.0, 0.0)
 
 
 @inline
@@ -347,7 +345,7 @@ def update(
                 tally["lost"] = t + 1 if diffuse.is_lost(tally) else tally["lost"]
         precisions[i] = 1.0 / variance if variance > 0.0 else math.inf
         if tally["free"] < free:
-            diffuse.span(belief, tally, row)
+            diffuse.span(belief, tally, row, t)
         elif variance > 0.0:
             tally["count"] += 1
             tally["squares"] += errors[0] / variance * errors[0]

@@ -5,12 +5,15 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.kalman import row_steps
 from gaussgm.kalman.diffuse import SHADOWS, TALLY, is_lost, take_belief
+from gaussgm.kalman.long_precision import Law, margin_for
 from gaussgm.kalman.moments import Moments, Undetermined, overflow
 from gaussgm.kalman.passes import EMPTY, log_likelihoods_of, undecided
 from gaussgm.kalman.readings import UNSET
 from gaussgm.kalman.row_filter import take_row_work, write_cov
 from gaussgm.kalman.row_steps import FINE
+from gaussgm.kalman.schedule import Move, View
 from gaussgm.kalman.start import UNSEEN, Start, load_start, measure_units
+from gaussgm.kalman.trail import Reading, Trail
 from gaussgm.kalman.vectors import fill
 from gaussgm.kalman.weighted import Stack
 from gaussgm.kalman.workspace import Fields, Memory, new_memory, size_for
@@ -55,6 +58,7 @@ def predict(
     A: Floats,
     shift: Floats,
     Q: Floats,
+    roots: Floats,
     floats: Floats,
     indices: Ints,
     diffuse: int,
@@ -64,7 +68,7 @@ def predict(
     (_, motion), end = take_row_work((floats, indices), 0, d, 1, 0, 1)
     belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1)
     measure_units(belief.sources.units, Parts(A, shift, Q, A[:0], shift[:0], Q[:0]), motion.matrix)
-    row_steps.split_noise(motion.noise, Q, Q[:0], 0, belief.sources.units)
+    row_steps.split_noise(motion.noise, Q, roots, 0, belief.sources.units)
     row_steps.predict(belief, after[0], matrix_at(A, 0, d, d), shift, motion)
     _write(belief.sources, law)
     return row_steps.is_finite(belief.sources, after[0]["free"])
@@ -109,12 +113,15 @@ def memory_for_rows(d: int, p: int) -> Memory:
 class Rows:
     """A belief in row form. A step makes another, and leaves this one as it is.
 
+    Once its diffuse start has been in doubt, its answers come from long precision, for as long as it has a trail.
+
     Attributes:
         earlier: The log-likelihood from before the row form began.
         age: The steps since then.
+        sharp: Its law in long precision, if its answers come from that.
     """
 
-    __slots__ = ("_diffuse", "_floats", "_law", "_move", "_tallies", "age", "earlier")
+    __slots__ = ("_diffuse", "_floats", "_law", "_move", "_tallies", "_trail", "age", "earlier", "sharp")
 
     def __init__(
         self, floats: Floats, d: int, diffuse: int, move: tuple[Floats, Floats], earlier: float, age: int
@@ -122,6 +129,8 @@ class Rows:
         """A kernel must then fill its tally and its law."""
         self._floats, self._tallies, self._law = floats, np.empty(1, TALLY), np.empty((2 * d + 1, d))
         self._diffuse, self._move, self.earlier, self.age = diffuse, move, earlier, age
+        self._trail: Trail | None = None
+        self.sharp: Law | None = None
 
     @classmethod
     def of(cls, start: Start, typical: Parts, earlier: float, memory: Memory) -> "Rows":
@@ -129,30 +138,54 @@ class Rows:
         d, arrays = len(start.mean), start.for_kernels()
         floats = np.zeros(size_for(take_belief, d, len(arrays[2]), 1))
         rows = cls(floats, d, len(arrays[2]), (typical.transition, typical.process_cov), earlier, 0)
-        rows._tallies = np.zeros(1, TALLY)
+        rows._tallies, rows._trail = np.zeros(1, TALLY), Trail(start) if rows._diffuse else None
         begin.for_work(_cost(d, 0))(floats, rows._tallies, rows._law, arrays, typical[:], *memory)
         return rows
 
-    def predicted(self, A: Floats, shift: Floats, Q: Floats, memory: Memory) -> "Rows":
-        d, (floats, indices), A, Q = len(A), memory, A[None], Q[None]
+    def _follow(self, trail: Trail, call: Move | Reading, sensors: int) -> None:
+        tally = self._tallies[0]
+        needed = tally["shaken"] or tally["stale"]
+        if needed or tally["free"]:
+            margin = margin_for(tally["faded"])
+            self._trail = trail.then(call, sensors, margin)
+            if self._trail and needed:
+                self._trail = self._trail.followed(margin)
+                self.sharp = self._trail.law
+
+    def long_law(self, margin: int) -> Law:
+        """Its law in long precision, for a belief that came before a `sharp` one."""
+        assert self._trail
+        law = self._trail.followed(margin).law
+        assert law
+        return law
+
+    def predicted(self, move: Move, memory: Memory) -> "Rows":
+        d, A, Q = len(move.shift), move.transition[None], move.cov[None]
         new = Rows(self._floats.copy(), d, self._diffuse, (A, Q), self.earlier, self.age + 1)
+        parts = A, move.shift[None], Q, EMPTY if move.root is None else move.root[None]
         run = predict.for_work(_cost(d, 0))
-        if not run(
-            new._floats, self._tallies, new._tallies, new._law, A, shift[None], Q, floats, indices, self._diffuse
-        ):
+        if not run(new._floats, self._tallies, new._tallies, new._law, *parts, *memory, self._diffuse):
             raise overflow()
+        if self._trail:
+            new._follow(self._trail, move, 1)
         return new
 
-    def updated(
-        self, C: Floats, offset: Floats, R: Floats, y: Floats, memory: Memory
-    ) -> "tuple[Rows | None, int, float]":
+    def updated(self, view: View, y: Floats, memory: Memory) -> "tuple[Rows | None, int, float]":
         """None if y is impossible. Also how many readings had a finite variance above 0, and their squared distance."""
-        (p, d), view = C.shape, (C[None], offset[None], R[None], y)
+        (p, d), parts = view[0].shape, (*self._move, view[0][None], view[1][None], view[2][None])
         new = Rows(self._floats.copy(), d, self._diffuse, self._move, self.earlier, self.age + 1)
         fault, count, squares = update.for_work(_cost(d, p))(
-            new._floats, self._tallies, new._tallies, new._law, *self._move, *view, *memory, self._diffuse, self.age
+            new._floats, self._tallies, new._tallies, new._law, *parts, y, *memory, self._diffuse, self.age
         )
-        return new if fault == FINE else None, int(count), float(squares)
+        if fault != FINE:
+            return None, 0, 0.0
+        if self._trail:
+            new._follow(self._trail, (view, y), p)
+        if new.sharp:
+            before = self.long_law(new.sharp.margin)
+            with before.arithmetic():
+                count, squares = new.sharp.readings - before.readings, float(new.sharp.squares - before.squares)
+        return new, int(count), float(squares)
 
     def _free(self) -> Floats:
         """The free sources, each with its shadows, and then zeros for the other diffuse states."""
@@ -168,7 +201,7 @@ class Rows:
     @property
     def is_lost(self) -> bool:
         """Whether rounding has left it no digits."""
-        return is_lost(self._tallies[0])
+        return not self.sharp and is_lost(self._tallies[0])
 
     def moments(self) -> Moments:
         """Of this one step. Its log-likelihood is left empty."""
@@ -176,12 +209,16 @@ class Rows:
         if self._tallies["free"][0]:
             free = Undetermined(steps, self._free()[None], self._tallies["doubtful"])
         moments = Moments(np.zeros(0), self._law[:1].copy(), root, EMPTY, steps, free, None)
-        if self.is_lost:
+        if self.sharp:
+            moments.amend(0, [self.sharp])
+        elif self.is_lost:
             moments.give_up(steps)
         return moments
 
     def law(self) -> tuple[Floats, Floats]:
         """The mean and the cov, with inf where it is not determined."""
+        if self.sharp:
+            return self.sharp.rounded()
         if self._diffuse and (self._tallies["free"][0] or self.is_lost):
             moments = self.moments()
             return moments.mean[0], moments.cov[0]
@@ -194,13 +231,15 @@ class Rows:
     def start(self) -> Start:
         """For a pass that goes on from here."""
         d, tallies = self._law.shape[1], self._tallies.copy()
-        tallies["count"] = tallies["blurred"] = tallies["lost"] = 0
+        tallies["count"] = tallies["blurred"] = tallies["lost"] = tallies["stale"] = 0
         tallies["resumed"] = True
         return Start(self._law[0], self._law[-d:].T, np.zeros(d, bool), self._free(), (self._floats, tallies))
 
     @property
     def log_likelihood(self) -> float:
         tally = self._tallies[0]
+        if self.sharp:
+            return self.earlier + self.sharp.log_likelihood
         if tally["doubtful"] or self.is_lost:
             raise undecided(0)
         return self.earlier + float(log_likelihoods_of(tally) - tally["log_volume"])

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
-from gaussgm.kalman.beliefs import Equation
+from gaussgm.kalman.passes import mixed_roots
 from gaussgm.models import labelled_parts, system_parts
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.labelled_parts import INPUTS, SENSORS, STATES
@@ -18,6 +18,21 @@ from gaussgm.templates.discretisation import as_duration
 from gaussgm.templates.timed import Timed
 
 FLOAT64 = np.dtype(np.float64)
+
+# The observation equation at one step: observation, offset and observation_cov.
+View: TypeAlias = tuple[Floats, Floats, Floats]
+
+
+class Move:
+    """The state equation at one step. `mixed` are the noise_gain and the process_cov that made `cov`, if any did."""
+
+    def __init__(self, transition: Floats, shift: Floats, cov: Floats, mixed: tuple[Floats, Floats] | None) -> None:
+        self.transition, self.shift, self.cov, self.mixed = transition, shift, cov, mixed
+
+    @cached_property
+    def root(self) -> Floats | None:
+        """An S with S'S = cov, if rounding in `cov` could hide a weak source."""
+        return mixed_roots(self.mixed[0][None], self.mixed[1][None])[0] if self.mixed else None
 
 
 class Schedule:
@@ -32,8 +47,8 @@ class Schedule:
         # What was a scalar, or left out, still fits when an override changes a size.
         given: dict[str, Any] = dict.fromkeys(STEP_AXES) | system._recipe.given
         self._scalars = {name: given[name] for name in STEP_AXES if not np.ndim(given[name])}
-        self._usual_move: Equation | None = None
-        self._usual_view: Equation | None = None
+        self._usual_move: Move | None = None
+        self._usual_view: View | None = None
         if not self._varying_moves and system.control is None:
             self._usual_move = self.move(0, {})
         if not self._varying_views:
@@ -86,12 +101,12 @@ class Schedule:
         value = value if name in overrides else self._scalars.get(name, value)
         return np.zeros(size) if value is None else checks.as_vector(value, name, size)
 
-    def move(self, t: int, overrides: Mapping[str, Any]) -> Equation:
+    def move(self, t: int, overrides: Mapping[str, Any]) -> Move:
         """From x[t] to x[t + 1]."""
         if not overrides and self._usual_move:
             return self._usual_move
         A, Q, gain, B, inputs, shift = self._keywords(self._moving, self._varying_moves, t, overrides).values()
-        d = self._d
+        d, mixed = self._d, None
         if A.shape != (d, d):
             A = self._matrix(A, "transition", d, d)
         if shift is None or shift.shape != (d,):
@@ -101,7 +116,7 @@ class Schedule:
             Q = self._noise(Q, "process_cov", gain.shape[1], overrides)
             if "process_cov" in overrides:  # the product could hide a negative variance
                 system_parts.converted({"process_cov": Q})
-            Q = gain @ Q @ gain.T
+            Q, mixed = gain @ Q @ gain.T, (gain, Q) if len(Q) > 1 else None
         elif Q.shape != (d, d):
             Q = self._noise(Q, "process_cov", d, overrides)
         if inputs is not None:
@@ -110,9 +125,9 @@ class Schedule:
             shift = shift + (inputs if B is None else B.dot(inputs))
         elif B is not None and "inputs" not in overrides:
             raise ModelError("the system has control but no inputs; give this step's as predict(inputs=)")
-        return A, shift, Q
+        return Move(A, shift, Q, mixed)
 
-    def view(self, t: int, overrides: Mapping[str, Any]) -> Equation:
+    def view(self, t: int, overrides: Mapping[str, Any]) -> View:
         """From x[t] to an observation."""
         if not overrides and self._usual_view:
             return self._usual_view
@@ -131,20 +146,20 @@ class Schedule:
         timed = Timed(self._system)
         return timed, Schedule(timed.at_rest)
 
-    def move_by(self, dt: Any, t: int, overrides: Mapping[str, Any]) -> Equation:
+    def move_by(self, dt: Any, t: int, overrides: Mapping[str, Any]) -> Move:
         """As `move`, with the parts that are in continuous time taken over `dt`."""
         timed, rest = self._timed
         for name in timed.replaced - overrides.keys() if timed.replaced else ():
             raise ModelError(f"this system's {name} was replaced, so dt cannot decide it; give {name}= as well")
-        A, shift, Q = rest.move(t, overrides)
-        own_A, own_Q = timed.flow.step(as_duration(dt))
+        move, (own_A, own_Q) = rest.move(t, overrides), timed.flow.step(as_duration(dt))
+        A, Q, mixed = move.transition, move.cov, move.mixed
         if "transition" not in overrides:
             A = own_A if timed.entries is None else np.where(timed.entries, own_A, A)
         if "process_cov" not in overrides:
             if "noise_gain" in overrides:
                 raise ModelError("dt gives the noise of the states themselves; with noise_gain, give process_cov too")
-            Q = own_Q if timed.entries is None else Q + own_Q
-        return A, shift, Q
+            Q, mixed = own_Q if timed.entries is None else Q + own_Q, None
+        return Move(A, move.shift, Q, mixed)
 
 
 def _for_one_step(value: Floats, name: str) -> Floats:

@@ -48,12 +48,13 @@ def _gather(prior: Stack, heaviest: int, first: int, end: int) -> None:
 
 
 @helper
-def move(prior: Stack, first: int, A: Floats, free: Floats, pivots: Ints, matrix: Floats, before: Floats) -> None:
+def move(prior: Stack, first: int, A: Floats, free: Floats, pivots: Ints, matrix: Floats, before: Floats) -> float:
     """Take the terms from `first` on through a step that the `free` sources have taken. The last two are scratch.
 
-    They are put back in the span of those, whose rank is known, and then in a triangle.
+    They are put back in the span of those, whose rank is known, and then in a triangle. Returns the log of the
+    smallest deviation.
     """
-    vectors, end = prior.vectors, len(prior.vectors) - 1
+    vectors, end, least = prior.vectors, len(prior.vectors) - 1, 0.0
     transpose(matrix, A)
     transform(prior, first, end, matrix, before)
     fill(matrix, 0.0)
@@ -65,11 +66,13 @@ def move(prior: Stack, first: int, A: Floats, free: Floats, pivots: Ints, matrix
             prior.leads[j] = length(vectors[j], prior.units)
         heaviest = _heaviest(prior, p, end)
         if heaviest < 0:
-            return
+            break
         i = largest_entry(prior, heaviest)
         for j in range(p, end):
             prior.leads[j] = vectors[j, i]
         _gather(prior, heaviest, p, end)
+        least = min(least, prior.keys[p])
+    return least
 
 
 @helper

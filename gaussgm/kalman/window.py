@@ -1,17 +1,19 @@
 """The tracker's last few steps, kept so that it can smooth them and go over them again."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints
-from gaussgm.kalman.beliefs import Belief, Equation, Stepper, start_of
-from gaussgm.kalman.moments import Moments
-from gaussgm.kalman.passes import Passes
+from gaussgm.core.arrays import Floats, Ints, transposed
+from gaussgm.dense import small
+from gaussgm.kalman.beliefs import Belief, Stepper, start_of
+from gaussgm.kalman.long_precision import Law, LongPass
+from gaussgm.kalman.passes import EMPTY, Passes
+from gaussgm.kalman.running import Rows
+from gaussgm.kalman.schedule import Move, View
+from gaussgm.kalman.trail import Reading
 from gaussgm.models.system_parts import Parts
-
-Reading: TypeAlias = tuple[Equation, Floats]
 
 
 class Step(NamedTuple):
@@ -19,7 +21,7 @@ class Step(NamedTuple):
 
     predicted: Belief  # before any of its readings
     readings: tuple[Reading, ...]
-    move: Equation | None  # to the next, if there is one yet
+    move: Move | None  # to the next, if there is one yet
 
 
 def replayed(stepper: Stepper, steps: Sequence[Step], late: Reading | None) -> tuple[list[Step], Belief, int, float]:
@@ -37,11 +39,8 @@ def replayed(stepper: Stepper, steps: Sequence[Step], late: Reading | None) -> t
     return done, belief, count, distance
 
 
-def smoothed(steps: Sequence[Step]) -> tuple[Moments, Ints]:
-    """The laws given every reading, and the row of them that each step has.
-
-    The smoother takes one reading at a step, so each further one gets a step of its own, in which nothing moves.
-    """
+def _as_series(steps: Sequence[Step]) -> tuple[Passes, Ints]:
+    """Also the row that each step has. A pass takes one reading at a step, so each further one gets a step at rest."""
     start, counts = start_of(steps[0].predicted), [max(len(step.readings), 1) for step in steps]
     rows, d, total = np.cumsum(counts) - 1, len(start.mean), sum(counts)
     p = max((len(y) for step in steps for _, y in step.readings), default=1)
@@ -53,11 +52,34 @@ def smoothed(steps: Sequence[Step]) -> tuple[Moments, Ints]:
             own = slice(len(y))
             (C[row, own], offset[row, own], R[row, own, own]), values[row, own] = view, y
         if move:
-            A[last], shift[last], Q[last] = move
-    return Passes(Parts(A, shift, Q, C, offset, R), start, values).smooth(), rows
+            A[last], shift[last], Q[last] = move.transition, move.shift, move.cov
+    known = {row: step.move.root for row, step in zip(rows.tolist(), steps) if step.move and step.move.mixed}
+    roots = transposed(small.square_root(Q)).copy() if known else EMPTY
+    for row, root in known.items():
+        roots[row] = root
+    return Passes(Parts(A, shift, Q, C, offset, R), start, values, noise_roots=roots), rows
 
 
-def first_seen_through(steps: Sequence[Step], view: Equation) -> tuple[Floats, Floats]:
+def _in_long_precision(passes: Passes, first: Belief, now: Belief) -> list[Law] | None:
+    if not (isinstance(first, Rows) and isinstance(now, Rows) and now.sharp):
+        return None
+    return LongPass(passes.parts, passes.noise_roots, first.long_law(now.sharp.margin), passes.y).smooth()
+
+
+def smoothed(steps: Sequence[Step], now: Belief) -> tuple[Floats, Floats]:
+    """The means and covs given every reading. `now` is the belief at their end."""
+    passes, rows = _as_series(steps)
+    if laws := _in_long_precision(passes, steps[0].predicted, now):
+        means, covs = zip(*(laws[row].rounded() for row in rows))
+        return np.array(means), np.array(covs)
+    moments = passes.smooth()
+    return moments.mean[rows], moments.cov[rows]
+
+
+def first_seen_through(steps: Sequence[Step], now: Belief, view: View) -> tuple[Floats, Floats]:
     """The mean and cov of an observation at the first step, given every reading."""
-    mean, cov = smoothed(steps)[0].through(*(part[None] for part in view))
+    passes, _ = _as_series(steps)
+    if laws := _in_long_precision(passes, steps[0].predicted, now):
+        return laws[0].mapped(*view).rounded()
+    mean, cov = passes.smooth().through(*(part[None] for part in view))
     return mean[0], cov[0]

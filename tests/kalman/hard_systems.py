@@ -1,5 +1,6 @@
 """Seeded systems that are hard on a Kalman filter, and a judge of its answers."""
 
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -106,6 +107,24 @@ def partly_determined(seed):
     return keywords | {"observation_cov": np.eye(1), "initial_cov": "diffuse"}, y[:, None]
 
 
+def fading(seed):
+    """A sum of parts that fade at their own rates, whose diffuse start is determined only after a gap."""
+    rng = np.random.default_rng(seed)
+
+    def part(first):
+        angle, rate = 2 * np.pi / rng.uniform(3, 14), 1 if first and rng.random() < 0.7 else rng.uniform(0.3, 1)
+        cycle = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        trend = [[1, 1], [0, rate]] if first else [[rate, 1], [0, 0.7 * rate]]
+        return np.array([[[rate]], trend, rate * cycle, [[rate, 1], [0, 0]]][rng.integers(4)], float)
+
+    parts = [part(k == 0) for k in range(rng.integers(2, 4))]
+    A, C = block_diag(*parts), np.concatenate([np.eye(len(A))[0] * rng.uniform(0.5, 2) for A in parts])
+    units = 2.0 ** (rng.integers(-25, 26, len(A)) * rng.integers(2))
+    y = np.insert(rng.standard_normal(14), [rng.integers(4)] * rng.integers(20, 120), np.nan)
+    keywords = {"transition": A * (units[:, None] / units), "observation": C / units, "process_cov": np.diag(units**2)}
+    return keywords | {"observation_cov": np.eye(1), "initial_cov": "diffuse"}, y[:, None]
+
+
 def reference(keywords, y):
     """A flat prior must stay vague after a stable system has shrunk it over a long gap."""
     if np.isnan(y).sum() < 20 or not (
@@ -158,10 +177,26 @@ def sensitivity(keywords, y, truth):
     return np.max([errors_against(truth, t.filtered, t.smoothed, t.log_likelihood) for t in others], 0)
 
 
-def our_errors(keywords, y, truth):
+def _tracked(system, y, truth):
+    """The tracker's states, and its last window in place of the end of the true smoothed states."""
+    tracker, states = gm.OnlineKalmanFilter(system, lag=5), []
+    for t, row in enumerate(y):
+        if t:
+            tracker.predict()
+        tracker.update(row)
+        states.append(tracker.state)
+    window, smoothed = tracker.smoothed, SimpleNamespace(mean=truth.smoothed.mean.copy(), var=truth.smoothed.var.copy())
+    smoothed.mean[-6:], smoothed.var[-6:] = window.mean, window.var
+    filtered = SimpleNamespace(mean=np.array([law.mean for law in states]), var=np.array([law.var for law in states]))
+    return filtered, smoothed, tracker.log_likelihood
+
+
+def our_errors(keywords, y, truth, online=False):
     """Of the filter, the smoother and the log-likelihood. None if they say that rank cannot be decided."""
     system = gm.LinearDynamicalSystem(**keywords)
     try:
+        if online:
+            return errors_against(truth, *_tracked(system, y, truth))
         filtered, smoothed = gm.kalman_filter(system, y), gm.kalman_smoother(system, y)
     except gm.ModelError as error:
         if "cannot tell" in str(error):
@@ -171,11 +206,12 @@ def our_errors(keywords, y, truth):
 
 
 def outcome(keywords, y):
-    """One of "right", "undecided" (in rank), "sensitive" (to one ulp in the input) and "wrong"."""
+    """For the passes and the tracker: "right", "undecided" (in rank), "sensitive" (to one ulp of input) or "wrong"."""
     truth = reference(keywords, y)
-    errors = our_errors(keywords, y, truth)
-    if errors is None:
+    errors = [our_errors(keywords, y, truth, online) for online in (False, True)]
+    if any(own is None for own in errors):
         return "undecided"
+    errors = np.max(errors, 0)
     if (errors <= TOLERANCE).all():
         return "right"
     return "sensitive" if ((errors <= TOLERANCE) | (sensitivity(keywords, y, truth) > TOLERANCE)).all() else "wrong"

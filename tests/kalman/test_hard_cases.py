@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import gaussgm as gm
 from gaussgm import templates
-from gaussgm.kalman import passes
+from gaussgm.kalman import long_precision
 from gaussgm.runtime import compiling_everything
 
 SYSTEMS = 1000 if os.environ.get("GAUSSGM_SWEEP") == "full" else 20
@@ -38,7 +38,7 @@ def test_seeded_hard_systems():
     """An answer may miss only if one ulp in the input moves the truth as far, or if it says that rank is undecided."""
     outcomes = collections.defaultdict(list)
     with compiling_everything():
-        for seed in [*range(SYSTEMS), 260, 678, 797, 869, 1162]:
+        for seed in [*range(SYSTEMS), 260, 678, 797, 869, 910, 1162]:
             keywords, y = hard_systems.hard_system(seed)
             outcomes[hard_systems.outcome(keywords, y)].append(seed)
     print({kind: len(set(seeds)) for kind, seeds in outcomes.items()})
@@ -55,6 +55,22 @@ def test_the_likelihood_of_a_start_that_is_partly_determined_after_a_gap(seed):
     assert np.isinf(found.var[-1]).any()
     truth = hard_systems.reference(keywords | {"smooth": False}, y)
     assert found.log_likelihood == pytest.approx(truth.log_likelihood, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", [5, 39, 56, 83, 135])
+def test_a_diffuse_start_that_fades_before_it_is_determined(seed):
+    with compiling_everything():
+        assert hard_systems.outcome(*hard_systems.fading(seed)) == "right"
+
+
+@pytest.mark.parametrize("seed", [5, 56, 83, 89])
+def test_without_long_precision_what_has_faded_is_inf_and_not_wrong(seed, monkeypatch):
+    monkeypatch.setattr(long_precision, "LONG_WORK", 0)
+    keywords, y = hard_systems.fading(seed)
+    found, truth = gm.kalman_smoother(gm.LinearDynamicalSystem(**keywords), y), hard_systems.reference(keywords, y)
+    known = np.isfinite(found.var)
+    assert known[-15:].all()
+    assert_allclose(found.var[known], truth.smoothed.var[known], rtol=1e-2)
 
 
 def test_a_regression_on_harmonics(mode, rng):
@@ -109,7 +125,7 @@ def test_slow_cycles_are_right_at_every_step(days, rng):
 
 
 def test_without_long_precision_slow_cycles_are_inf_or_refused(monkeypatch):
-    monkeypatch.setattr(passes, "LONG_WORK", 0)
+    monkeypatch.setattr(long_precision, "LONG_WORK", 0)
     system = templates.local_linear_trend(0.1, 1e-6, observation_cov=9) + templates.seasonal(365.25, 6, 1e-3)
     for days in (21, 30):
         with pytest.raises(gm.ModelError, match="cannot tell"):

@@ -179,12 +179,39 @@ def test_the_window_knows_the_rounding_in_an_exact_prediction(mode):
 
 @pytest.mark.parametrize("mode", ["compiled"], indirect=True)
 @pytest.mark.parametrize(("days", "variance"), [(21, 176_678), (30, 6952.6), (45, 692.95)])
-def test_slow_cycles_give_the_right_variance_or_inf(mode, days, variance):
+def test_slow_cycles_give_the_right_variance(mode, days, variance):
     system = templates.local_linear_trend(0.1, 1e-6, observation_cov=9) + templates.seasonal(365.25, 6, 1e-3)
     tracker = followed(system, np.zeros(days))
     tracker.predict()
-    found = tracker.innovation(0).cov.item()
-    assert found == pytest.approx(variance, rel=1e-3) or (found == np.inf and days < 45)
+    assert tracker.innovation(0).cov.item() == pytest.approx(variance, rel=1e-5)
+
+
+@pytest.mark.parametrize("mode", ["compiled"], indirect=True)
+def test_slow_cycles_are_right_at_every_call(mode, rng):
+    system, y = (
+        templates.local_level(0.1, observation_cov=9) + templates.seasonal(365.25, 4, 1e-3),
+        rng.normal(size=260),
+    )
+    keywords = {name: getattr(system, name) for name in integrators(1)}
+    tracker, truth = gm.OnlineKalmanFilter(system, lag=2), precise.system(y, **keywords, smooth=False)
+    for t, value in enumerate(y):
+        found = tracker.innovation(value)
+        assert found.distance == pytest.approx((value - truth.expected.mean[t, 0]) ** 2 / truth.expected.var[t, 0])
+        if t == 15:
+            tracker = pickle.loads(pickle.dumps(tracker))
+        tracker.update(value)
+        assert_same_law(tracker.state, truth.filtered.mean[t], truth.filtered.cov[t])
+        if t in (10, 20):
+            early = precise.system(y[: t + 1], **keywords)
+            assert_same_law(tracker.smoothed, early.smoothed.mean[-3:], early.smoothed.cov[-3:])
+            assert tracker.innovation(0, delay=2).cov == pytest.approx(early.observations.cov[-3])
+            assert tracker.log_likelihood == pytest.approx(early.log_likelihood)
+            late = followed(system, [*y[: t - 2], np.nan, *y[t - 1 : t + 1]], lag=2)
+            late.update(y[t - 2], delay=2)
+            assert_same_law(late.state, truth.filtered.mean[t], truth.filtered.cov[t])
+        tracker.predict()
+    assert tracker.log_likelihood == pytest.approx(truth.log_likelihood)
+    assert not isinstance(tracker._belief, beliefs.Rows)
 
 
 def test_an_ordinary_system_leaves_the_row_form(rng):
