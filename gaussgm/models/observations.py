@@ -72,6 +72,10 @@ def _future(system: LinearDynamicalSystem, times: time_index.Index, ahead: int) 
         return times[:0]
     regular = time_index.continued(times, ahead)
     if regular is not None and times.dtype.kind != "f":
+        for name, part in system._dated:  # with a dated dt, times may be even by chance, as any two are
+            if name == "transition" and not time_index.has_all(part.times, regular[: max(ahead - 1, 1)]):
+                known = time_index.labels_after(part.times, times)
+                return known[:ahead] if len(known) >= max(ahead - 1, 1) else regular
         return regular
     known = max((time_index.labels_after(part.times, times) for _, part in system._dated), key=len, default=times[:0])
     if regular is None:

@@ -153,11 +153,16 @@ def _rows(index: Index, labels: Index) -> Any:
 
 
 def labels_after(index: Index, past: Index) -> Index:
-    """The labels that follow `past` in `index`; none unless `past` is an unbroken run of it."""
+    """The labels that follow `past` in `index`; none unless it has all of `past`, in order. It may have more."""
     if start_alike(index, past):
         return index[len(past) :]
+    index = index[time_order(index)]
     rows = _rows(index, past) if index.is_unique else [-1]
-    return index[rows[-1] + 1 :] if rows[0] >= 0 and (np.diff(rows) == 1).all() else index[:0]
+    return index[rows[-1] + 1 :] if rows[0] >= 0 and (np.diff(rows) > 0).all() else index[:0]
+
+
+def has_all(index: Index, labels: Index) -> bool:
+    return not index.is_unique or bool((_rows(index, labels) >= 0).all())
 
 
 def find(index: Index, key: Any) -> Any:

@@ -267,6 +267,17 @@ def test_a_dated_dt_is_summed_over_the_rows_that_y_skips(skipped):
     assert_allclose(found.cov, np.delete(truth.cov, skipped, 0), atol=1e-12)
 
 
+@pytest.mark.parametrize("rows", [[0, 1, 3, 4], [1, 2, 4], [0, 2, 4, 6], [1, 3], [0, 1]])
+def test_a_forecast_follows_a_dated_dt_whose_rows_y_skips(rows):
+    times = pd.to_datetime(np.cumsum([0, 2, 3, 2, 5, 1, 2, 4, 1, 7, 3]), unit="s")
+    system = gm.templates.constant_velocity(1, times.to_series().diff().shift(-1), 1, observation_cov=1)
+    y, future = pd.Series(np.sin(np.arange(11.0)), times), slice(rows[-1] + 1, rows[-1] + 4)
+    found, truth = gm.forecast(system, y.iloc[rows], 3), gm.kalman_filter(system, y.iloc[rows].reindex(times))[future]
+    assert found.to_frame().index.equals(times[future])
+    assert_allclose(found.states.mean, truth.mean)
+    assert_allclose(found.states.cov, truth.cov)
+
+
 @pytest.mark.parametrize(
     ("layout", "step"), [("%Y-%m", "MS"), ("%Y-%m-%d", "D"), ("%d/%m/%Y", "MS"), ("%Y-%m-%d %H:%M", "6h")]
 )
