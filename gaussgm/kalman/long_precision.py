@@ -105,6 +105,23 @@ class Law(NamedTuple):
         """As `mapped`, with entry t of each stack."""
         return self.mapped(_at(C, t), _at(offset, t), _at(R, t))
 
+    def loadings(self, parts: Parts, steps: int) -> Floats:
+        """Those of the y of each step on unit sources that make up this law, of shape (steps, p, d).
+
+        They are moderate where y is predicted well, though the state's own may be huge. Unbounded sources are left out.
+        """
+        cov, root, found = self.cov, _decimals(np.zeros(self.cov.shape)), []
+        with self.arithmetic():
+            for k in range(len(cov)):
+                i = cov.diagonal().argmax()
+                if cov[i, i] > NEGLIGIBLE:
+                    root[:, k] = cov[i] / cov[i, i].sqrt() * (cov[i, i] <= self._unbounded)
+                    cov = cov - np.outer(cov[i], cov[i] / cov[i, i])
+            for t in range(steps):
+                root = _times(_at(parts.transition, t - 1), root) if t else root
+                found.append(_times(_at(parts.observation, t), root))
+        return np.array(found, float)
+
     def updated(self, C: Floats, offset: Floats, R: Floats, y: Floats) -> tuple["Law", list[Surprise]]:
         (mean, cov, margin, log_likelihood, count, squares), seen, found = self, ~np.isnan(y), []
         with self.arithmetic():

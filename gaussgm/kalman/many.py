@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from gaussgm.core import display
-from gaussgm.core.arrays import Floats, diagonals, pointers, ranges, read_only
+from gaussgm.core import checks, display
+from gaussgm.core.arrays import Floats, Seed, diagonals, pointers, ranges, read_only
 from gaussgm.core.display import Tabulated
 from gaussgm.core.intervals import central_interval
 from gaussgm.kalman import sensors
@@ -227,6 +227,17 @@ class ManyForecasts(Many[Forecast]):
         states = [ahead.states for ahead in self._ahead]
         self.states = ManyTrajectories(roster, [(moments.mean, moments.cov) for moments in states], "Forecast states")
         self.log_likelihood = roster.log_likelihoods(states)
+
+    def sample(self, n: int, rng: Seed = None) -> Floats:
+        """Draw paths of each series' future y. The series are independent of each other.
+
+        Returns:
+            An array of shape (series, n, steps, p).
+        """
+        n, generator = checks.as_count(n, "n"), np.random.default_rng(rng)
+        drawn = (ahead.sample(np.arange(len(ahead.lengths)), n, generator).swapaxes(1, 2) for ahead in self._ahead)
+        by_step = [paths.reshape(len(paths) * paths.shape[1], *paths.shape[2:]) for paths in drawn]
+        return self._roster.stacked(by_step, "sample(n)").swapaxes(1, 2).copy()
 
     def _make(self, position: int) -> Forecast:
         group, y = self._roster.groups[position], self._roster.series(position)

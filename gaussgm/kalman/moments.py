@@ -71,7 +71,7 @@ class Moments:
     _in_row_form: Callable[[], "Moments"] | None
 
     def __post_init__(self) -> None:
-        self._roots, self._long_laws = self.cov[self._rooted], dict[int, Law]()
+        self._roots, self.long_laws = self.cov[self._rooted], dict[int, Law]()
         self._lost: Ints = self._rooted[:0]
         with np.errstate(over="ignore", invalid="ignore"):
             self.cov[self._rooted] = squares = small.symmetric_part(transposed(self._roots) @ self._roots)
@@ -84,16 +84,18 @@ class Moments:
     def amend(self, first: int, laws: Sequence[Law]) -> None:
         """Replace the steps from `first` on."""
         for t, law in enumerate(laws, first):
-            self._long_laws[t], (self.mean[t], self.cov[t]) = law, law.rounded()
+            self.long_laws[t], (self.mean[t], self.cov[t]) = law, law.rounded()
 
     def give_up(self, steps: Ints) -> None:
         """Say that nothing is known at these steps."""
         self._lost, self.cov[steps] = steps, np.inf
 
-    def root(self, t: int) -> Floats:
-        """An S with S S' = cov[t], but for the directions that are not determined."""
-        found = np.flatnonzero(self._rooted == t)
-        return self._roots[found[0]].T if len(found) else small.square_root(self.cov[t])
+    def roots(self, steps: Ints) -> Floats:
+        """An S with S S' = cov at each of these steps, but for the directions that are not determined."""
+        rooted, roots = np.isin(steps, self._rooted), np.empty((len(steps), *self.cov.shape[1:]))
+        roots[rooted] = transposed(self._roots[np.searchsorted(self._rooted, steps[rooted])])
+        roots[~rooted] = small.square_root(self.cov[steps[~rooted]])
+        return roots
 
     @cached_property
     def _exactly(self) -> "Moments":
@@ -108,13 +110,13 @@ class Moments:
         loadings = self._roots @ transposed(_at(C, self._rooted))
         cov[self._rooted], terms[self._rooted] = transposed(loadings) @ loadings, 0.0
         cov = small.symmetric_part(cov) + R
-        terms[list(self._long_laws)] = terms[self._lost] = 0.0
+        terms[list(self.long_laws)] = terms[self._lost] = 0.0
         if (terms > TRUSTED * diagonals(cov)).any():
             return self._exactly.through(C, offset, R)
         if self._undetermined is not None:
             loadings = self._undetermined.loadings(C)
             self._undetermined.mark(cov, loadings, loadings)
         mean, cov[self._lost] = (C @ self.mean[..., None])[..., 0] + offset, np.inf
-        for t, law in self._long_laws.items():
+        for t, law in self.long_laws.items():
             mean[t], cov[t] = law.through(C, offset, R, t).rounded()
         return mean, cov

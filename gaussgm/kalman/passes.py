@@ -236,9 +236,7 @@ class Passes:
         means = means[:, 0] if means.shape[1] == 1 else means
         moments = Moments(log_likelihoods_of(outcome.cursors), means, cov, crosses, rooted, free, again)
         tallies = outcome.tallies
-        if self.y.ndim > 2 and np.count_nonzero(outcome.cursors["lost"]):
-            raise undecided(0)
-        if self.y.ndim == 2 and np.count_nonzero(tallies["shaken"] | tallies["stale"] | outcome.cursors["blurred"]):
+        if np.count_nonzero(tallies["shaken"] | tallies["stale"] | outcome.cursors["blurred"]):
             self._sharpen(moments, outcome, what)
         self._log_likelihoods(outcome)
         return moments
@@ -258,10 +256,11 @@ class Passes:
         ends = np.maximum(blurred, tallies["stale"]) * (not smoothing)
         ends = np.where(whole, lengths, np.minimum(ends + (ends > 0), lengths))
         ends, margin = ends * (whole | (ends > origins)), margin_for(tallies["faded"].max())
-        if not is_affordable(ends.sum(), d, p, margin):
+        if self.y.ndim > 2 or not is_affordable(ends.sum(), d, p, margin):
             tallies["doubtful"] |= lasting & (tallies["lost"] == blurred)
             lost = np.minimum(tallies["lost"] + (tallies["lost"] > 0), lengths) * (lasting | (not smoothing))
             lost = np.maximum.reduce([lost, cursors["lost"], tallies["fresh"] * (stale & smoothing)])
+            tallies["doubtful"] |= (lost > 0) & (self.y.ndim > 2)  # a draw cannot be inf
             moments.give_up(ranges(places[:-1], (lost - origins).clip(0)))
             return
         for series in ends.nonzero()[0]:

@@ -12,10 +12,8 @@ from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.kalman import sensors
 from gaussgm.kalman.runs import Ahead, Laws, Run
 from gaussgm.kalman.trajectory import Trajectory
-from gaussgm.models import recurrence
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.observations import Observations
-from gaussgm.models.system_parts import Parts
 
 if TYPE_CHECKING:
     import pandas
@@ -124,8 +122,8 @@ class Forecast(_Laws):
         observations: The law of y at each future step, noise included.
     """
 
-    _first_root: Floats  # of the first future state, without the directions that y does not determine
-    _parts: Parts
+    _ahead: Ahead
+    _series: int
 
     @classmethod
     def _of(cls, ahead: Ahead, series: int, system: LinearDynamicalSystem, y: Observations) -> Self:
@@ -136,7 +134,7 @@ class Forecast(_Laws):
             Trajectory(*states, "Forecast states", y.future, state_names=system._recipe.state_names),
             Trajectory(mean[rows], cov[rows], "Forecast observations", y.future, y.names),
         )
-        result._first_root, result._parts = ahead.states.root(rows.start), ahead.parts_after(series)
+        result._ahead, result._series = ahead, series
         return result
 
     @property
@@ -187,10 +185,5 @@ class Forecast(_Laws):
         Returns:
             An array of shape (n, steps, p).
         """
-        if np.isinf(self.observations.var).any():
-            raise NotPositiveDefiniteError("y does not determine the forecast, so there are no paths to sample")
-        # Departures from the mean, so that the size of the mean costs them no digits.
-        parts = self._parts._replace(shift=np.zeros((1, 1)), offset=np.zeros((1, 1)))
-        start = np.zeros(len(self._first_root)), self._first_root
-        _, y = recurrence.draw(parts, *start, len(self.states), checks.as_count(n, "n"), np.random.default_rng(rng))
-        return self.observations.mean + y.swapaxes(0, 1)
+        paths = self._ahead.sample(np.array([self._series]), checks.as_count(n, "n"), np.random.default_rng(rng))
+        return paths.reshape(paths.shape[1:])

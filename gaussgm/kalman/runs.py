@@ -6,10 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints, pointers, ranges
+from gaussgm.core.arrays import Floats, Ints, diagonals, pointers, ranges, transposed
+from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.kalman import sensors
 from gaussgm.kalman.moments import Moments
 from gaussgm.kalman.passes import Passes
+from gaussgm.models import recurrence
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.system_parts import Parts
 
@@ -95,7 +97,27 @@ class Ahead:
     lengths: Ints
     steps: int
 
-    def parts_after(self, series: int) -> Parts:
-        first = int(self.lengths[series])
+    def _parts_from(self, first: int) -> Parts:
+        """Without offsets: departures from the mean lose no digits to its size."""
         moves, views = slice(first, first + self.steps - 1), slice(first, first + self.steps)
-        return Parts(*(_at(part, moves if k < 3 else views) for k, part in enumerate(self.parts)))
+        parts = Parts(*(_at(part, moves if k < 3 else views) for k, part in enumerate(self.parts)))
+        return parts._replace(shift=np.zeros((1, 1)), offset=np.zeros((1, 1)))
+
+    def sample(self, series: Ints, n: int, rng: np.random.Generator) -> Floats:
+        """Paths of the future y of these series, of shape (series, n, steps, p)."""
+        (mean, cov), firsts, d = self.observations, series * self.steps, self.states.mean.shape[1]
+        rows = firsts[:, None] + np.arange(self.steps)
+        if np.isinf(diagonals(cov)[rows]).any():
+            raise NotPositiveDefiniteError("y does not determine the forecast, so there are no paths to sample")
+        paths, sources = np.repeat(mean[rows][:, None], n, 1), rng.standard_normal((len(series), n, d))
+        starts = sources @ transposed(self.states.roots(firsts))
+        for k in np.isin(firsts, list(self.states.long_laws)).nonzero()[0]:
+            loadings = self.states.long_laws[firsts[k]].loadings(self._parts_from(self.lengths[series[k]]), self.steps)
+            paths[k], starts[k] = paths[k] + np.einsum("tpd,nd->ntp", loadings, sources[k]), 0.0
+        lengths = self.lengths[series] * (max(map(len, self.parts)) > 1)
+        for length in np.unique(lengths):  # the series that end together have the same future parts
+            own = starts[lengths == length]
+            start = own.reshape(-1, d), np.zeros((d, 0))
+            y = recurrence.draw(self._parts_from(length), *start, self.steps, len(own) * n, rng)[1]
+            paths[lengths == length] += y.swapaxes(0, 1).reshape(len(own), *paths.shape[1:])
+        return paths

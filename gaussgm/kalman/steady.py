@@ -96,7 +96,7 @@ def _stable_gain(A: Floats, noise: Floats, C: Floats, R: Floats) -> Floats:
             last = Passes(parts, start, np.zeros((steps * d + 1, p))).filter(predicted=True, origin=steps * d)
         except SeriesError:
             continue
-        K = _better_gain(last.root(0), C, np.sqrt(R), np.zeros((d, p)))
+        K = _better_gain(last.roots(np.zeros(1, np.int64))[0], C, np.sqrt(R), np.zeros((d, p)))
         if _radius(A - A @ K @ C) < stationary.LARGEST_RADIUS:
             return K
         if np.isinf(last.cov).any():

@@ -109,7 +109,9 @@ def test_a_quartic_in_calendar_year(mode, rng):
 @pytest.mark.parametrize(("days", "variance"), [(21, 176_678), (30, 6952.6), (45, 692.95)])
 def test_yearly_harmonics_from_a_few_days(days, variance):
     system = templates.local_linear_trend(0.1, 1e-6, observation_cov=9) + templates.seasonal(365.25, 6, 1e-3)
-    assert gm.forecast(system, np.zeros(days), 1).observations.var.item() == pytest.approx(variance, rel=1e-5)
+    ahead = gm.forecast(system, np.zeros(days), 3)
+    assert ahead.var[0, 0] == pytest.approx(variance, rel=1e-5)
+    assert_allclose(ahead.sample(20_000, rng=0).var(0), ahead.var, rtol=0.05)
 
 
 @pytest.mark.parametrize("days", [16, 130])

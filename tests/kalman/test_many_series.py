@@ -172,3 +172,23 @@ def test_tables_that_share_a_system_follow_the_columns_of_the_first(many):
     assert found[1].filled.to_frame()["mean"].columns.tolist() == ["near", "far"]
     with pytest.raises(gm.ModelError, match=r"in series 1: .* only in part"):
         gm.kalman_smoother(system, many(table, table.set_axis(["far", "other"], axis=1)))
+
+
+@pytest.mark.parametrize("varying", [False, True])
+def test_paths_of_many_forecasts_have_each_series_own_law(rng, varying):
+    keywords = keywords_for(rng)
+    if not varying:
+        keywords |= {name: keywords[name][0] for name in ("observation", "observation_offset", "process_cov")}
+    system, y = gm.LinearDynamicalSystem(**keywords), rng.normal(size=(4, STEPS, 2))
+    series = {"a": y[0], "b": y[1, :2], "c": 5 + y[2], "d": y[3, :5]}
+    systems = dict.fromkeys(series, system) | {"c": system.replace(observation_cov=3)}
+    ahead = gm.forecast(systems, series, 2)
+    paths = ahead.sample(20_000, rng=0)
+    assert paths.shape == (4, 20_000, 2, 2)
+    assert_allclose((paths.mean(1) - ahead.mean) / ahead.std, 0, atol=0.03)
+    assert_allclose(paths.var(1), ahead.var, rtol=0.05)
+    for own, name in zip(paths, series):
+        alone = gm.forecast(systems[name], series[name], 2).sample(20_000, rng=1)
+        assert_allclose(np.corrcoef(own.reshape(-1, 4).T), np.corrcoef(alone.reshape(-1, 4).T), atol=0.04)
+    assert np.abs(np.corrcoef(paths[:, :, 0, 0]) - np.eye(4)).max() < 0.03
+    assert ahead.sample(0).shape == (4, 0, 2, 2)
