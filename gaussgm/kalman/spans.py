@@ -27,8 +27,9 @@ def shares_for(transition: Floats, sensors: int, steps: int) -> Floats:
     threads = min(usable_cores(), 1 + int(steps * product / WORK_PER_SPAN))
     passing = (HANDLING * d * d if maps.is_sparse(transition) else product) + READING * sensors * d * d + OVERHEAD
     shares: Floats = (product / (passing + product)) ** np.arange(threads)[::-1]
-    shares[0] += WORK_PER_SPAN / max(steps * (passing + product), 1.0) * 2
-    return shares[shares >= LEAST_SHARE]
+    shares = shares[shares >= LEAST_SHARE]
+    shares[0] += 2 * WORK_PER_SPAN / max(steps * (passing + product), 1.0)  # the caller's thread has a head start
+    return shares
 
 
 def cut(cursor: Fields, shared: Ints, transition: Floats, sensors: int) -> Fields:
