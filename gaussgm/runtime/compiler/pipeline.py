@@ -176,11 +176,17 @@ class _NotInterpreted(compiler_machinery.FunctionPass):  # type: ignore[misc]
         return True
 
 
+# These serve closures and array expressions, which kernels do not have.
+_NEEDLESS = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
+
+
 class KernelCompiler(compiler.CompilerBase):  # type: ignore[misc]
     def define_pipelines(self) -> list[Any]:
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.passes = [
-            (_Lowering if step is typed_passes.NativeLowering else step, name) for step, name in pipeline.passes
+            (_Lowering if step is typed_passes.NativeLowering else step, name)
+            for step, name in pipeline.passes
+            if step not in _NEEDLESS
         ]
         pipeline.add_pass_after(_NotInterpreted, untyped_passes.IRProcessing)
         pipeline.finalize()
