@@ -9,15 +9,15 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from gaussgm.core.arrays import LOG_2PI, Floats, Ints, diagonals, pointers, ranges, transposed
-from gaussgm.core.errors import ModelError
+from gaussgm.core.arrays import LOG_2PI, Floats, Ints, diagonals, pointers, transposed
 from gaussgm.dense import small
 from gaussgm.kalman import records, row_steps
 from gaussgm.kalman.batch import Batch, Job, plan_for
-from gaussgm.kalman.diffuse import BLURRED, TALLY
+from gaussgm.kalman.diffuse import TALLY
+from gaussgm.kalman.faults import error_for, undecided
 from gaussgm.kalman.gradient import Gradient
-from gaussgm.kalman.long_precision import Law, LongPass, is_affordable, margin_for
-from gaussgm.kalman.moments import Moments, Undetermined, overflow
+from gaussgm.kalman.moments import Moments, Undetermined
+from gaussgm.kalman.sharpening import sharpen
 from gaussgm.kalman.start import Start
 from gaussgm.kalman.vectors import FEW
 from gaussgm.kalman.workspace import Fields, large_empty
@@ -37,36 +37,6 @@ DRAWS_PER_PASS = 256
 EMPTY = np.zeros((0, 0, 0))
 
 T = TypeVar("T")
-
-
-class SeriesError(ModelError):
-    """One of the series cannot be filtered.
-
-    Attributes:
-        series: Its position.
-    """
-
-    def __init__(self, message: str, series: int = 0) -> None:
-        super().__init__(message)
-        self.series = series
-
-
-def error_for(fault: int, t: int, series: int = 0) -> SeriesError:
-    if fault == row_steps.OVERFLOW:
-        return SeriesError(str(overflow()), series)
-    return SeriesError(
-        f"y[{t}] is impossible: the system, which has no noise there, predicts another value exactly. "
-        "Give it some observation_cov or process_cov",
-        series,
-    )
-
-
-def undecided(series: int) -> SeriesError:
-    return SeriesError(
-        "double precision cannot tell whether y determines the diffuse start: some of its states act almost alike "
-        "over these steps. Give more data or fewer states, centre any regressors, or give initial_cov as a matrix",
-        series,
-    )
 
 
 def log_likelihoods_of(totals: Fields) -> Floats:
@@ -237,41 +207,9 @@ class Passes:
         moments = Moments(log_likelihoods_of(outcome.cursors), means, cov, crosses, rooted, free, again)
         tallies = outcome.tallies
         if np.count_nonzero(tallies["shaken"] | tallies["stale"] | outcome.cursors["blurred"]):
-            self._sharpen(moments, outcome, what)
+            sharpen(moments, outcome.cursors, tallies, what, self.parts, self.noise_roots, self.start, self.y)
         self._log_likelihoods(outcome)
         return moments
-
-    def _sharpen(self, moments: Moments, outcome: Outcome[T], what: int) -> None:
-        """Do the blurred steps again in long precision or, if that would take too long, give up those that are lost.
-
-        Once a later reading is clear, the filter's blur has left the likelihood and the smoothed laws.
-        """
-        cursors, tallies, (_, p, d) = outcome.cursors, outcome.tallies, self.parts.observation.shape
-        lengths, origins, blurred = cursors["length"], cursors["origin"], tallies["blurred"]
-        firsts, places = pointers(lengths), pointers(lengths - origins)
-        lasting = (tallies["clarity"] < BLURRED) & (blurred > 0) & (tallies["count"] == cursors["count"])
-        smoothing, stale = what == records.FOR_SMOOTHER, tallies["stale"] > 0
-        partly = tallies["determined"] < self.start.diffuse.sum()
-        whole = lasting | tallies["doubtful"] | (cursors["blurred"] > 0) | (stale & (smoothing | partly))
-        ends = np.maximum(blurred, tallies["stale"]) * (not smoothing)
-        ends = np.where(whole, lengths, np.minimum(ends + (ends > 0), lengths))
-        ends, margin = ends * (whole | (ends > origins)), margin_for(tallies["faded"].max())
-        if self.y.ndim > 2 or not is_affordable(ends.sum(), d, p, margin):
-            tallies["doubtful"] |= lasting & (tallies["lost"] == blurred)
-            lost = np.minimum(tallies["lost"] + (tallies["lost"] > 0), lengths) * (lasting | (not smoothing))
-            lost = np.maximum.reduce([lost, cursors["lost"], tallies["fresh"] * (stale & smoothing)])
-            tallies["doubtful"] |= (lost > 0) & (self.y.ndim > 2)  # a draw cannot be inf
-            moments.give_up(ranges(places[:-1], (lost - origins).clip(0)))
-            return
-        for series in ends.nonzero()[0]:
-            y, place = self.y[firsts[series] :][: ends[series]], places[series]
-            run = LongPass(self.parts, self.noise_roots, Law.of(self.start, margin), y)
-            laws = run.predicted if what == records.PREDICTED else run.filtered
-            if smoothing:
-                laws = run.smooth(moments.cross_cov[place:] if len(moments.cross_cov) else None)
-            moments.amend(place, laws[origins[series] :])
-            if whole[series]:
-                moments.log_likelihoods[series], tallies["doubtful"][series] = run.filtered[-1].log_likelihood, False
 
     def _mark_cross(self, cross: Floats, free: Undetermined) -> None:
         cursors = self._cursors(0)

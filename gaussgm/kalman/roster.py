@@ -9,8 +9,8 @@ import numpy as np
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, pointers, ranges, read_only
 from gaussgm.core.errors import ModelError
+from gaussgm.kalman.faults import SeriesError
 from gaussgm.kalman.moments import Moments
-from gaussgm.kalman.passes import SeriesError
 from gaussgm.kalman.runs import Run
 from gaussgm.models.observations import Observations
 from gaussgm.models.panels import Panel, blaming

@@ -5,9 +5,10 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.kalman import row_steps
 from gaussgm.kalman.diffuse import SHADOWS, TALLY, is_lost, take_belief
+from gaussgm.kalman.faults import undecided
 from gaussgm.kalman.long_precision import Law, margin_for
 from gaussgm.kalman.moments import Moments, Undetermined, overflow
-from gaussgm.kalman.passes import EMPTY, log_likelihoods_of, undecided
+from gaussgm.kalman.passes import EMPTY, log_likelihoods_of
 from gaussgm.kalman.readings import UNSET
 from gaussgm.kalman.row_filter import take_row_work, write_cov
 from gaussgm.kalman.row_steps import FINE

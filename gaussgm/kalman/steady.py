@@ -12,7 +12,8 @@ from gaussgm.core.arrays import Bools, Floats, read_only
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
 from gaussgm.dense import small
-from gaussgm.kalman.passes import Passes, SeriesError
+from gaussgm.kalman.faults import SeriesError
+from gaussgm.kalman.passes import Passes
 from gaussgm.kalman.start import Start
 from gaussgm.models import stationary
 from gaussgm.models.dynamical_system import LinearDynamicalSystem, require_system

@@ -1,0 +1,54 @@
+"""Mending the steps of a pass for which double precision was not enough."""
+
+import numpy as np
+
+from gaussgm.core.arrays import Floats, pointers, ranges
+from gaussgm.kalman import records
+from gaussgm.kalman.diffuse import BLURRED
+from gaussgm.kalman.long_precision import Law, LongPass, is_affordable, margin_for
+from gaussgm.kalman.moments import Moments
+from gaussgm.kalman.start import Start
+from gaussgm.kalman.workspace import Fields
+from gaussgm.models.system_parts import Parts
+
+
+def sharpen(
+    moments: Moments,
+    cursors: Fields,
+    tallies: Fields,
+    what: int,
+    parts: Parts,
+    noise_roots: Floats,
+    start: Start,
+    y: Floats,
+) -> None:
+    """Do the blurred steps again in long precision or, if that would take too long, give up those that are lost.
+
+    Once a later reading is clear, the filter's blur has left the likelihood and the smoothed laws.
+    """
+    _, p, d = parts.observation.shape
+    lengths, origins, blurred = cursors["length"], cursors["origin"], tallies["blurred"]
+    firsts, places = pointers(lengths), pointers(lengths - origins)
+    lasting = (tallies["clarity"] < BLURRED) & (blurred > 0) & (tallies["count"] == cursors["count"])
+    smoothing, stale = what == records.FOR_SMOOTHER, tallies["stale"] > 0
+    partly = tallies["determined"] < start.diffuse.sum()
+    whole = lasting | tallies["doubtful"] | (cursors["blurred"] > 0) | (stale & (smoothing | partly))
+    ends = np.maximum(blurred, tallies["stale"]) * (not smoothing)
+    ends = np.where(whole, lengths, np.minimum(ends + (ends > 0), lengths))
+    ends, margin = ends * (whole | (ends > origins)), margin_for(tallies["faded"].max())
+    if y.ndim > 2 or not is_affordable(ends.sum(), d, p, margin):
+        tallies["doubtful"] |= lasting & (tallies["lost"] == blurred)
+        lost = np.minimum(tallies["lost"] + (tallies["lost"] > 0), lengths) * (lasting | (not smoothing))
+        lost = np.maximum.reduce([lost, cursors["lost"], tallies["fresh"] * (stale & smoothing)])
+        tallies["doubtful"] |= (lost > 0) & (y.ndim > 2)  # a draw cannot be inf
+        moments.give_up(ranges(places[:-1], (lost - origins).clip(0)))
+        return
+    for series in ends.nonzero()[0]:
+        own, place = y[firsts[series] :][: ends[series]], places[series]
+        run = LongPass(parts, noise_roots, Law.of(start, margin), own)
+        laws = run.predicted if what == records.PREDICTED else run.filtered
+        if smoothing:
+            laws = run.smooth(moments.cross_cov[place:] if len(moments.cross_cov) else None)
+        moments.amend(place, laws[origins[series] :])
+        if whole[series]:
+            moments.log_likelihoods[series], tallies["doubtful"][series] = run.filtered[-1].log_likelihood, False
