@@ -55,5 +55,10 @@ def transposed(stack: Floats) -> Floats:
     return stack.swapaxes(-1, -2)
 
 
+def at_steps(stack: Floats, steps: Ints | slice) -> Floats:
+    """From a stack that has an entry for each step, or one for all."""
+    return stack[steps] if len(stack) > 1 else stack
+
+
 def diagonals(stack: Floats) -> Floats:
     return np.diagonal(stack, axis1=-2, axis2=-1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.core.arrays import Bools, Floats, Ints, diagonals, transposed
+from gaussgm.core.arrays import Bools, Floats, Ints, at_steps, diagonals, transposed
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import small
@@ -25,10 +25,6 @@ def overflow() -> ModelError:
     )
 
 
-def _at(stack: Floats, steps: Ints) -> Floats:
-    return stack[steps] if len(stack) > 1 else stack
-
-
 class Undetermined(NamedTuple):
     """The free sources, at the steps that have any."""
 
@@ -40,7 +36,7 @@ class Undetermined(NamedTuple):
         """Of x, or of C x, on each source, with 0 for rounding. Where that cannot be told, any that may be real is."""
         values, terms = self.sources, np.abs(self.sources[:, :, 0])
         if C is not None:
-            C = transposed(_at(C, self.steps))
+            C = transposed(at_steps(C, self.steps))
             values, terms = values @ C[:, None], terms @ np.abs(C)
         own, noise = values[:, :, 0], np.abs(values[:, :, 1:]).max(2) + EPSILON * terms
         unclear = self.doubtful[:, None, None] * terms
@@ -107,7 +103,7 @@ class Moments:
         with np.errstate(invalid="ignore"):  # the steps that have inf are among those replaced
             cov = C @ self.cov @ transposed(C)
             terms = np.square(np.abs(C) @ np.sqrt(diagonals(self.cov))[..., None])[..., 0]
-        loadings = self._roots @ transposed(_at(C, self._rooted))
+        loadings = self._roots @ transposed(at_steps(C, self._rooted))
         cov[self._rooted], terms[self._rooted] = transposed(loadings) @ loadings, 0.0
         cov = small.symmetric_part(cov) + R
         terms[list(self.long_laws)] = terms[self._lost] = 0.0

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints, diagonals, pointers, ranges, transposed
+from gaussgm.core.arrays import Floats, Ints, at_steps, diagonals, pointers, ranges, transposed
 from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.kalman import sensors
 from gaussgm.kalman.moments import Moments
@@ -16,10 +16,6 @@ from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.system_parts import Parts
 
 Laws: TypeAlias = tuple[Floats, Floats]  # the means and the covariances, by step
-
-
-def _at(stack: Floats, steps: Ints | slice) -> Floats:
-    return stack[steps] if len(stack) > 1 else stack
 
 
 @dataclass
@@ -47,7 +43,7 @@ class Run:
     @cached_property
     def _view(self) -> tuple[Floats, Floats, Floats]:
         C, offset, R = self.passes.parts[3:]
-        return _at(C, self._steps), _at(offset, self._steps), _at(R, self._steps)
+        return at_steps(C, self._steps), at_steps(offset, self._steps), at_steps(R, self._steps)
 
     @cached_property
     def _predicted(self) -> Moments:
@@ -75,7 +71,7 @@ class Run:
         states, offset, _ = self.system._recipe.components[name]
         C = np.zeros_like(self._view[0])
         C[..., states] = self._view[0][..., states]
-        return self.smoothed.through(C, _at(np.atleast_2d(offset), self._steps), np.zeros((1, 1, 1)))
+        return self.smoothed.through(C, at_steps(np.atleast_2d(offset), self._steps), np.zeros((1, 1, 1)))
 
     def ahead(self, steps: int) -> "Ahead":
         lengths = np.array([len(self.values)]) if self.lengths is None else self.lengths
@@ -83,7 +79,7 @@ class Run:
         padded[ranges(pointers(lengths + steps)[:-1], lengths)] = self.values
         passes = Passes.of(self.system, padded, lengths + steps, self.progress)
         states, future = passes.filter(origin=lengths), (lengths[:, None] + np.arange(steps)).ravel()
-        observations = states.through(*(_at(part, future) for part in passes.parts[3:]))
+        observations = states.through(*(at_steps(part, future) for part in passes.parts[3:]))
         return Ahead(states, observations, passes.parts, lengths, steps)
 
 
@@ -100,7 +96,7 @@ class Ahead:
     def _parts_from(self, first: int) -> Parts:
         """Without offsets: departures from the mean lose no digits to its size."""
         moves, views = slice(first, first + self.steps - 1), slice(first, first + self.steps)
-        parts = Parts(*(_at(part, moves if k < 3 else views) for k, part in enumerate(self.parts)))
+        parts = Parts(*(at_steps(part, moves if k < 3 else views) for k, part in enumerate(self.parts)))
         return parts._replace(shift=np.zeros((1, 1)), offset=np.zeros((1, 1)))
 
     def sample(self, series: Ints, n: int, rng: np.random.Generator) -> Floats:

@@ -139,6 +139,7 @@ def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: 
             if wanted and not _smooth_covariance(work, smoothed, cov, probes):
                 return t
             precisions = entry(record.precisions, shared, 1, p)[0]
+            # The filter's covariances by step, but none of those that another thread is writing over.
             coming = parts.transition, record.cov[cursor["place"] : place if wanted else 0]
             _recall_covariance(work, gains, precisions, probes[d:], t, coming)
             if crossing:  # Cov(x[t], x[t+1]) = V A' - P A' N Q

@@ -93,11 +93,6 @@ def exact_product(x: Number, y: float) -> tuple[Number, Number]:
     return product, ((x_head * y_head - product) + x_head * y_tail + x_tail * y_head) + x_tail * y_tail
 
 
-def larger(sizes: Lanes, lanes: Lanes) -> Lanes:
-    """max(sizes, |lanes|), lane by lane."""
-    return np.maximum(sizes, np.abs(lanes))
-
-
 def unless_below(lanes: Lanes, sizes: Lanes, bounds: Lanes) -> Lanes:
     """Zero where |size| <= |bound|, and the lane elsewhere."""
     return np.where(np.abs(sizes) <= np.abs(bounds), 0.0, lanes)

@@ -18,8 +18,7 @@ from gaussgm.dense.pairs import (
     tidied,
     unless_cancelled,
 )
-from gaussgm.runtime import LANES, inline, kernel, splat
-from gaussgm.runtime.lanes import larger
+from gaussgm.runtime import LANES, inline, kernel, largest, magnitudes, splat
 from gaussgm.sparse.fronts import Fronts, front_column, front_shape
 from gaussgm.sparse.row_fronts import Store, panel_of, spare_rows, square_of
 
@@ -31,14 +30,14 @@ def _settle(x: Floats, lane: int, panel: Floats, k: int, stop: int, first: int, 
     The panel's own columns are the rows of x from `first` on, and its others are `rows`, unless `gathered` after them.
     """
     width, total = len(panel) // 2, load_pair(x, first + k, lane)
-    largest = splat(0.0)
+    sizes = splat(0.0)
     for j in range(k + 1, stop):
         if panel[2 * k, j] != 0.0:
             known = load_pair(x, first + j if gathered or j < width else int(rows[j - width]), lane)
             term = rough_product(known, negated(entry(panel, k, j)))
-            total, largest = rough_sum(total, term), larger(largest, term[0])
+            total, sizes = rough_sum(total, term), largest(sizes, magnitudes(term[0]))
     # A solve keeps what rounding leaves, because that is how its caller sees rounding grow.
-    store_pair(x, first + k, lane, unless_cancelled(tidied(total), largest) if gathered else tidied(total))
+    store_pair(x, first + k, lane, unless_cancelled(tidied(total), sizes) if gathered else tidied(total))
 
 
 @kernel

@@ -148,13 +148,8 @@ def _exact_product(builder: Any, x: Any, y: Any) -> Any:
     return cgutils.pack_array(builder, [product, _call(builder, name, x.type, x, y, builder.fneg(product))])
 
 
-def _larger(builder: Any, sizes: Any, vector: Any) -> Any:
-    vector = _call(builder, f"llvm.fabs.v{LANES}f64", _VECTOR, vector)
-    return builder.select(builder.fcmp_ordered(">", sizes, vector), sizes, vector)
-
-
 def _unless_below(builder: Any, vector: Any, sizes: Any, bounds: Any) -> Any:
-    sizes, bounds = (_call(builder, f"llvm.fabs.v{LANES}f64", _VECTOR, value) for value in (sizes, bounds))
+    sizes, bounds = _magnitudes(builder, sizes), _magnitudes(builder, bounds)
     return builder.select(builder.fcmp_ordered("<=", sizes, bounds), _VECTOR(None), vector)
 
 
@@ -186,7 +181,6 @@ def define_all() -> None:
     _define(lanes.prefetch, _prefetch, types.none, types.Array, types.Integer)
     _define(lanes.exact_product, _exact_product, types.UniTuple(_lanes, 2), LanesType, types.Float)
     _define(lanes.exact_product, _exact_product, types.UniTuple(types.float64, 2), types.Float, types.Float)
-    _define(lanes.larger, _larger, _lanes, LanesType, LanesType)
     _define(lanes.unless_below, _unless_below, _lanes, LanesType, LanesType, LanesType)
     for function, instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
         _define(function, _arithmetic(instruction), _lanes, LanesType, LanesType)
