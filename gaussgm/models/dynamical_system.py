@@ -98,6 +98,13 @@ class LinearDynamicalSystem:
         system._follow(recipe)
         return system
 
+    @classmethod
+    def _deferred(cls, recipe: Recipe) -> "LinearDynamicalSystem":
+        """For a recipe with one sensor that cannot be wrong. A fit may never need its matrices."""
+        system = object.__new__(cls)
+        vars(system).update(_recipe=recipe, observation_dim=1)
+        return system
+
     def _follow(self, recipe: Recipe) -> None:
         start, (p, d) = recipe.start, recipe.values["observation"].shape[-2:]
         values = recipe.values | {"initial_mean": start.mean}
@@ -136,6 +143,9 @@ class LinearDynamicalSystem:
         return A
 
     def __getattr__(self, name: str) -> Any:
+        if "_recipe" in vars(self) and "_values" not in vars(self):
+            self._follow(self._recipe)
+            return getattr(self, name)
         values = vars(self).get("_values", {})
         if name not in values:
             raise AttributeError(f"LinearDynamicalSystem has no attribute {name!r}")

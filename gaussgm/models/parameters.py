@@ -105,10 +105,9 @@ def _recipe_with(system: LinearDynamicalSystem, values: Mapping[str, Any]) -> Re
         if recipe.template is None or not named:
             return recipe
         arguments = recipe.arguments | {name: np.array(values[prefix + name], float) for name in named}
-        return replace(recipe, arguments=arguments, matrices=recipe.template.matrices(arguments))
+        return Recipe(recipe.keywords, recipe.template, arguments)
 
     recipe = rebuilt(system._recipe)
     if "observation_cov" in values:
-        noise = np.array(values["observation_cov"], float)
-        recipe = replace(recipe, keywords=recipe.keywords | {"observation_cov": noise})
+        return recipe.with_keywords({"observation_cov": np.array(values["observation_cov"], float)})
     return recipe

@@ -5,7 +5,7 @@ parameter or the dates change.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count
@@ -49,13 +49,6 @@ class Template(NamedTuple):
     by_step: tuple[str, ...] = ()
     settling: Callable[..., dict[str, Any]] | None = None
 
-    def matrices(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The formula's keywords. Those that vary with time are on the dates of the argument that does."""
-        made = self.formula(**{name: undated(value) for name, value in arguments.items()})
-        for dated in (value for value in arguments.values() if isinstance(value, Dated)):
-            made |= {name: Dated(made[name], dated.times) for name in self.by_step}
-        return made
-
 
 class Start(NamedTuple):
     """What is said of x[0], by state. The rest follows from the state equation."""
@@ -82,15 +75,31 @@ class Recipe:
         keywords: As `system_parts.converted` gives them.
         template: The template, if there is one.
         arguments: Its checked arguments.
-        matrices: What it made of them.
         terms: The recipes that are added, if this is a sum.
     """
 
     keywords: dict[str, Any]
     template: Template | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
-    matrices: dict[str, Any] = field(default_factory=dict)
     terms: tuple["Recipe", ...] = ()
+
+    @cached_property
+    def matrices(self) -> dict[str, Any]:
+        """The template's keywords. Those that vary with time are on the dates of the argument that does."""
+        if self.template is None:
+            return {}
+        if not self.template.by_step:
+            return self.template.formula(**self.arguments)
+        made = self.template.formula(**{name: undated(value) for name, value in self.arguments.items()})
+        for dated in (value for value in self.arguments.values() if isinstance(value, Dated)):
+            made |= {name: Dated(made[name], dated.times) for name in self.template.by_step}
+        return made
+
+    def with_keywords(self, keywords: dict[str, Any]) -> "Recipe":
+        """With these too, which are converted already. The template's work is not done again."""
+        recipe = Recipe(self.keywords | keywords, self.template, self.arguments, self.terms)
+        vars(recipe)["matrices"] = self.matrices
+        return recipe
 
     def replaced(self, keywords: dict[str, Any]) -> "Recipe":
         """With some of the user's keywords. A Series for a part with one entry has a number for each step."""
@@ -111,7 +120,7 @@ class Recipe:
             keywords = keywords | {
                 name: dated_like(checks.as_array(series[name], name), series[name]) for name in by_step
             }
-        return replace(self, keywords=self.keywords | system_parts.converted(keywords))
+        return self.with_keywords(system_parts.converted(keywords))
 
     def plus(self, other: "Recipe") -> "Recipe":
         """The sum, kept flat unless a side is a sum with keywords of its own."""
@@ -169,8 +178,7 @@ class Recipe:
         if not self.keywords.keys().isdisjoint(("transition", "process_cov", "noise_gain", "transition_offset")):
             return self
         if self.template and self.template.settling and (changes := self.template.settling(**self.arguments)):
-            arguments = self.arguments | changes
-            return replace(self, arguments=arguments, matrices=self.template.matrices(arguments))
+            return replace(self, arguments=self.arguments | changes)
         terms = tuple(term.for_settling() for term in self.terms)
         return self if terms == self.terms else replace(self, terms=terms)
 
@@ -253,7 +261,8 @@ class Recipe:
 
     def dated(self, hidden: Collection[str] = ()) -> Iterator[tuple[str, Dated]]:
         """The keywords that came on a pandas index, but for the `hidden` ones and those that were replaced."""
-        for name, value in (self.matrices | self.keywords).items():
+        timed = self.matrices if self.template and self.template.by_step else {}
+        for name, value in (timed | self.keywords).items():
             if isinstance(value, Dated) and name not in hidden:
                 yield name, value
         for term in self.terms:
@@ -274,11 +283,6 @@ class Recipe:
         covered = {*hidden, *self.keywords}
         made = [name for name in (self.template.by_step if self.template else ()) if name not in covered]
         moving = any(name in system_parts.MOVING for name in made)
+        terms = tuple(term.looked_up(rows, covered) for term in self.terms)
         arguments = plain(self.arguments, () if made else self.arguments)
-        return replace(
-            self,
-            arguments=arguments,
-            matrices=self.template.matrices(arguments) if self.template and made else self.matrices,
-            keywords=plain(self.keywords, hidden),
-            terms=tuple(term.looked_up(rows, covered) for term in self.terms),
-        )
+        return Recipe(plain(self.keywords, hidden), self.template, arguments, terms)

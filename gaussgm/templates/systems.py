@@ -6,6 +6,8 @@ that it has as a part of a sum. Each remembers its arguments, which `gaussgm.fit
 
 from typing import Any
 
+import numpy as np
+
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
@@ -17,6 +19,9 @@ from gaussgm.models.recipes import Recipe
 from gaussgm.templates.discretisation import Durations, as_durations
 from gaussgm.templates.formulas import TEMPLATES
 
+# AR coefficients whose sizes add up to less than this have every root well inside the unit circle.
+CLEARLY_STABLE = 0.99
+
 
 def _system(
     template: str,
@@ -25,21 +30,28 @@ def _system(
     initial_mean: ArrayLike | None,
     initial_cov: InitialCov | None,
     name: str | None,
+    sound: bool = False,
 ) -> LinearDynamicalSystem:
-    family = TEMPLATES[template]
-    matrices, optional = family.matrices(arguments), {"initial_mean": initial_mean, "name": name}
-    given: dict[str, Any] = {"observation_cov": observation_cov} | {
-        key: value for key, value in optional.items() if value is not None
-    }
-    if initial_cov is not None or "initial_cov" not in matrices:
+    """`sound` arguments make a valid system with one sensor, from a diffuse start or from the template's own."""
+    given: dict[str, Any] = {"observation_cov": observation_cov}
+    if initial_mean is not None:
+        given["initial_mean"] = initial_mean
+    if name is not None:
+        given["name"] = name
+    if initial_cov is not None or template != "arima":
         given["initial_cov"] = initial_cov
-    if any(map(checks.is_pandas, given.values())):  # its labels are matched to the template's
-        return LinearDynamicalSystem._of(Recipe({}, family, arguments, matrices).replaced(given))
-    return LinearDynamicalSystem._of(Recipe(system_parts.converted(given), family, arguments, matrices))
+    usual_start = initial_mean is None and isinstance(initial_cov, str | None) and initial_cov != "stationary"
+    if sound and usual_start and isinstance(observation_cov, float | int):
+        return LinearDynamicalSystem._deferred(Recipe(system_parts.converted(given), TEMPLATES[template], arguments))
+    return LinearDynamicalSystem._of(Recipe({}, TEMPLATES[template], arguments).replaced(given))
 
 
 def _variances(**values: float) -> dict[str, Any]:
     return {name: checks.as_number(value, name, 0) for name, value in values.items()}
+
+
+def _coefficients(value: ArrayLike, name: str) -> Floats:
+    return np.zeros(0) if isinstance(value, tuple) and not value else checks.as_vector(value, name)
 
 
 def _noise(value: MatrixLike, name: str, size: int) -> Floats:
@@ -76,7 +88,8 @@ def local_level(
         >>> local_level(1.0, observation_cov=4.0)
         LinearDynamicalSystem(local_level: 1 state, 1 observation, diffuse start)
     """
-    return _system("local_level", _variances(level_var=level_var), observation_cov, initial_mean, initial_cov, name)
+    arguments = _variances(level_var=level_var)
+    return _system("local_level", arguments, observation_cov, initial_mean, initial_cov, name, sound=True)
 
 
 def local_linear_trend(
@@ -94,7 +107,7 @@ def local_linear_trend(
         A system with the states "level" and "slope".
     """
     arguments = _variances(level_var=level_var, slope_var=slope_var)
-    return _system("local_linear_trend", arguments, observation_cov, initial_mean, initial_cov, name)
+    return _system("local_linear_trend", arguments, observation_cov, initial_mean, initial_cov, name, sound=True)
 
 
 def seasonal(
@@ -120,7 +133,7 @@ def seasonal(
     if 2 * harmonics > system_parts.LARGEST_EXPANSION:
         raise ModelError(f"{harmonics:,} harmonics make too many states; give a smaller number as harmonics")
     arguments = {"period": period, "harmonics": harmonics} | _variances(var=var)
-    return _system("seasonal", arguments, observation_cov, initial_mean, initial_cov, name)
+    return _system("seasonal", arguments, observation_cov, initial_mean, initial_cov, name, sound=True)
 
 
 def damped_cycle(
@@ -237,12 +250,13 @@ def arima(
         if type(order) is int and order:
             raise ModelError(f"{key} is {order}; expected coefficients, not an order, such as {key}=[0] * {order}")
     counts = {"differences": differences, "seasonal_differences": seasonal_differences}
-    arguments = _variances(var=var) | {key: checks.as_vector(value, key) for key, value in polynomials.items()}
+    arguments = _variances(var=var) | {key: _coefficients(value, key) for key, value in polynomials.items()}
     arguments |= {key: checks.as_count(value, key) for key, value in counts.items()}
     arguments["period"] = None if period is None else checks.as_count(period, "period", 2)
     if period is None and (seasonal_differences or len(arguments["seasonal_ar"]) or len(arguments["seasonal_ma"])):
         raise ModelError("a seasonal term needs period=, the number of steps in a season")
-    return _system("arima", arguments, observation_cov, initial_mean, initial_cov, name)
+    stable = sum(map(abs, arguments["ar"].tolist() + arguments["seasonal_ar"].tolist())) < CLEARLY_STABLE
+    return _system("arima", arguments, observation_cov, initial_mean, initial_cov, name, sound=stable)
 
 
 def constant_velocity(
