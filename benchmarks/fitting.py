@@ -60,17 +60,17 @@ def nile_rows():
     )
 
 
-def monthly_co2():
+def co2_by(step):
     from statsmodels.datasets import co2
 
-    return co2.load().data.co2.resample("MS").mean().interpolate().to_numpy()
+    return co2.load().data.co2.resample(step).mean().interpolate().to_numpy()
 
 
-def arima_row(work, order, seasonal_order):
+def arima_row(work, y, order, seasonal_order=(0, 0, 0, 0)):
     import rustima
     from statsmodels.tsa.statespace.sarimax import SARIMAX
 
-    y, (p, d, q), (P, D, Q, period) = monthly_co2(), order, seasonal_order
+    (p, d, q), (P, D, Q, period) = order, seasonal_order
 
     def system_of(parameters):
         ar, ma, seasonal_ar, seasonal_ma, var = np.split(parameters, np.cumsum([p, q, P, Q]))
@@ -88,7 +88,7 @@ def arima_row(work, order, seasonal_order):
 def structural_row():
     from statsmodels.tsa.statespace.structural import UnobservedComponents
 
-    y = monthly_co2()
+    y = co2_by("MS")
 
     def system_of(variances):
         return local_linear_trend(*variances[1:3], observation_cov=variances[0]) + seasonal(12, 5, variances[3])
@@ -153,8 +153,11 @@ def em_row():
 
 def fitting():
     yield from nile_rows()
-    yield arima_row("`fit`, ARIMA(2,1,2), 526 months of CO2", (2, 1, 2), (0, 0, 0, 0))
-    yield arima_row("`fit`, ARIMA(1,1,1)(0,1,1) with period 12, the same", (1, 1, 1), (0, 1, 1, 12))
+    months = co2_by("MS")
+    yield arima_row("`fit`, ARIMA(2,1,2), 526 months of CO2", months, (2, 1, 2))
+    yield arima_row("`fit`, ARIMA(1,1,1), the same", months, (1, 1, 1))
+    yield arima_row("`fit`, ARIMA(1,1,1)(0,1,1) with period 12, the same", months, (1, 1, 1), (0, 1, 1, 12))
+    yield arima_row("`fit`, ARIMA(3,1,3), 2,284 weeks of CO2", co2_by("W-SAT"), (3, 1, 3))
     yield structural_row()
     yield factor_row()
     yield em_row()
