@@ -12,8 +12,8 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.learning import polynomials, quasi_newton
 from gaussgm.learning.arma import CONDITION, SQUARES, Arma, log_likelihood, new_arma
-from gaussgm.learning.ascent import LEVEL_SLOPE, NEAR_A_PEAK, NEGLIGIBLE, ROUGHLY, has_settled
-from gaussgm.learning.lag_regression import long_order, regress_on_lags
+from gaussgm.learning.ascent import LEVEL_SLOPE, NEAR_A_PEAK, NEAR_ANYWHERE, NEGLIGIBLE, ROUGHLY, has_settled
+from gaussgm.learning.lag_regression import regress_on_lags
 from gaussgm.learning.lines import DEEP, MOST_STEPS, PROMISING, STRIDE
 from gaussgm.learning.quasi_newton import BEST, BEST_SLOPES, LEVEL, SLOPES, STEPS, TRIAL
 from gaussgm.runtime import Progress, helper, kernel, on_lanes
@@ -28,12 +28,17 @@ BATCH = 50
 CALLS_PER_COEFFICIENT = 20
 # A longer step in a coordinate may land where tanh is flat, or pass over a peak.
 LONGEST_STEP = 1.0
-# Most further peaks have an AR and an MA root that nearly cancel, to fit one narrow band of frequencies. So a search
-# also starts with the same factor in both polynomials, at each of these frequencies: 0, pi, and three between.
-RADIUS = 0.95
-COMMON_FACTORS = [[-RADIUS], [RADIUS], *([-2 * RADIUS * math.cos(k * math.pi / 8), RADIUS**2] for k in (1, 4, 7))]
-# With more coefficients than this, the regression on a short autoregression's errors often leads to another peak.
-FEW_COEFFICIENTS = 4
+
+
+def _band(radius: float, frequency: float) -> list[float]:
+    """The factor of a polynomial that has a pair of roots at this frequency, in half turns a step."""
+    return [-2 * radius * math.cos(math.pi * frequency), radius**2]
+
+
+# Most further peaks have AR and MA roots that nearly cancel, to fit one narrow band of frequencies. So a search also
+# starts with each of these factors in both polynomials; and with two broad ones, if there are more than a few lags.
+BANDS = [[-0.95], [0.95], _band(0.95, 1 / 8), _band(0.95, 1 / 2), _band(0.95, 7 / 8)]
+BROAD_BANDS, FEW_COEFFICIENTS = [[0.5], _band(0.7, 0.7)], 3
 
 # What the kernel does.
 VALUE, GRADIENT, REGRESS, BEGIN, CLIMB, CONFIRM = range(6)
@@ -77,26 +82,29 @@ def _climb(arma: Arma, coefficients: Floats, vectors: Floats, numbers: Floats, r
 
 
 @helper
-def _falls_away(arma: Arma, coefficients: Floats, i: int, level: float) -> bool:
-    """Whether the likelihood falls on both sides along one coefficient, deep or to a wall, with no promising rise."""
+def _falls_away(arma: Arma, coefficients: Floats, i: int, level: float, near: float) -> bool:
+    """Whether the likelihood falls on both sides along one coefficient, deep or to a wall, past no promising peak.
+
+    The first loss on each side is at most `near`.
+    """
     origin, none, first = coefficients[i], coefficients[:0], 2 / math.sqrt(arma.series.shape[1])
     for side in range(2):
-        reached, loss, step, walled = 0.0, 0.0, first, False
+        reached, loss, step, walled, rising = 0.0, 0.0, first, False, False
         for _ in range(MOST_STEPS):
             coefficients[i], fallen = origin + (1 - 2 * side) * (reached + step), math.nan
             if _each(CHECK, arma, coefficients, coefficients, coefficients):
                 fallen = level - log_likelihood(arma, coefficients, 0.0, none)
             coefficients[i] = origin
-            if fallen < min(loss, PROMISING) - NEGLIGIBLE:
+            if fallen < -NEGLIGIBLE or (rising and fallen > loss + NEGLIGIBLE):
                 return False
             if math.isnan(fallen):
                 step, walled = step / STRIDE, True
-            elif not reached and fallen > NEAR_A_PEAK:
-                first = step = step * math.sqrt(NEAR_A_PEAK / 1.5 / fallen)  # as on a parabola
+            elif not reached and fallen > near:
+                first = step = step * math.sqrt(near / 1.5 / fallen)  # as on a parabola
             elif fallen > DEEP or (walled and abs(fallen - loss) < NEGLIGIBLE):
                 break
             else:
-                reached, loss = reached + step, fallen
+                reached, loss, rising = reached + step, fallen, rising or fallen < min(loss, PROMISING) - NEGLIGIBLE
                 step = step if walled else (STRIDE - 1) * reached
     return True
 
@@ -115,9 +123,9 @@ def _run(
     """One kernel has every task, so that the likelihood is compiled once."""
     arma = Arma(*arrays)
     if task == REGRESS:
-        return 1.0 * regress_on_lags(arma, count, coefficients)
+        return 1.0 * regress_on_lags(arma, coefficients)
     if task == CONFIRM:
-        return 1.0 * _falls_away(arma, coefficients, count, given)
+        return 1.0 * _falls_away(arma, coefficients, count, numbers[LEVEL], given)
     if task <= GRADIENT:
         return log_likelihood(arma, coefficients, given, vectors[SLOPES][: len(coefficients) * task])
     if task == BEGIN:
@@ -141,10 +149,10 @@ class ArmaSearch:
     def __init__(self, y: Floats, counts: list[int], period: int) -> None:
         self._arma = new_arma(y, counts, period)
         self._arrays: Any = tuple(self._arma)
-        *self._edges, _, self._q, m = self._arma.orders.tolist()
+        *self._edges, _, q, m = self._arma.orders.tolist()
         self._size, self._count = sum(counts), len(y)
         self._vectors, self._numbers = quasi_newton.new_climb(self._size)
-        self._work = (len(y) * (self._q + 2) + 10 * m * m + 300) * CALLS_PER_COEFFICIENT * self._size
+        self._work = (len(y) * (q + 2) + 10 * m * m + 300) * CALLS_PER_COEFFICIENT * self._size
 
     def _call(self, task: int, coefficients: Floats, count: int = 0, given: float = 0.0) -> float:
         return _run.for_work(self._work)(task, self._arrays, coefficients, self._vectors, self._numbers, count, given)
@@ -163,15 +171,14 @@ class ArmaSearch:
             task, gain, level, steps = CLIMB, numbers[LEVEL] - level, numbers[LEVEL], int(numbers[STEPS])
             if settled or steps >= max_iter or gain < NEGLIGIBLE / 10:
                 slope = max(map(abs, self._vectors[BEST_SLOPES].tolist()), default=0) / math.sqrt(self._count)
-                return Peak(level, coefficients, steps, steps < max_iter and slope < LEVEL_SLOPE)
+                return Peak(level, coefficients, steps, slope < LEVEL_SLOPE)
             bar.advance(BATCH)
 
     def _starts(self) -> Iterator[Floats]:
-        for order in [long_order(self._arma), 2 * self._q][: (self._size > 0) + (self._size > FEW_COEFFICIENTS)]:
-            if self._call(REGRESS, regressed := np.empty(self._size), order):
-                yield regressed
+        if self._size and self._call(REGRESS, regressed := np.empty(self._size)):
+            yield regressed
         for ar, ma, end in self._edges[:3], self._edges[2:]:
-            for factor in COMMON_FACTORS:
+            for factor in BANDS + BROAD_BANDS * (self._size > FEW_COEFFICIENTS):
                 if len(factor) <= min(ma - ar, end - ma):
                     start = [0.0] * self._size
                     for k, coefficient in enumerate(factor):
@@ -188,4 +195,7 @@ class ArmaSearch:
         return peaks
 
     def confirms(self, peak: Peak) -> bool:
-        return peak.flat and all(self._call(CONFIRM, peak.coefficients, i, peak.level) for i in range(self._size))
+        """Whether no change of one coefficient gains. Where rounding may have stopped the climb, that is not enough."""
+        self._numbers[LEVEL], near = self._call(VALUE, peak.coefficients), NEAR_A_PEAK if peak.flat else NEAR_ANYWHERE
+        clear = self._arma.figures[CONDITION] < WORST_CONDITION / 2
+        return bool(clear) and all(self._call(CONFIRM, peak.coefficients, i, near) for i in range(self._size))

@@ -18,7 +18,7 @@ from gaussgm.core.errors import GaussGMError
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import small
 from gaussgm.learning import lines, quasi_newton, ridges
-from gaussgm.learning.charts import Chart, Piece
+from gaussgm.learning.charts import Chart, Plain
 from gaussgm.learning.quasi_newton import BEST, BEST_SLOPES, SLOPES, TRIAL
 from gaussgm.runtime import Progress, helper
 from gaussgm.runtime.blas import one_blas_thread
@@ -45,21 +45,23 @@ PATIENCE = 20
 IMPOSSIBLE = (GaussGMError, ArithmeticError, ValueError)
 
 
-@contextlib.contextmanager
-def searching(show: bool = False) -> Iterator[Progress]:
-    """A search tries wild values, and its matrices are so small that BLAS's threads would only spin."""
-    with Progress("likelihood evaluations", show=show) as bar, np.errstate(all="ignore"), one_blas_thread():
-        yield bar
-
-
 class Surface(ABC):
     """A log-likelihood. Its methods raise one of `IMPOSSIBLE` where the parameters are.
 
     Attributes:
         count: After a value or a slope, how many numbers it is the density of.
+        uses_blas: Whether holding BLAS to one thread is worth its cost.
+        opaque: Whether the parameters are the user's own, so that nothing is known of how they act.
     """
 
-    count = 0
+    count, uses_blas, opaque = 0, True, True
+
+    @contextlib.contextmanager
+    def searching(self, show: bool = False) -> Iterator[Progress]:
+        """A search tries wild values, and its matrices are so small that BLAS's threads would only spin."""
+        limit = one_blas_thread() if self.uses_blas else contextlib.nullcontext()
+        with Progress("likelihood evaluations", show=show) as bar, np.errstate(all="ignore"), limit:
+            yield bar
 
     @abstractmethod
     def value(self, parameters: Floats) -> float: ...
@@ -81,7 +83,7 @@ class Surface(ABC):
         return np.subtract(behind, ahead) / (2 * step)
 
     def chart(self, parameters: Floats) -> Chart:
-        return Chart([(list(range(len(parameters))), Piece(parameters.tolist()))])
+        return Plain(parameters)
 
 
 class Frame(NamedTuple):
@@ -149,11 +151,9 @@ class Ascent:
             return 0.0
         return self._value(moved) - self.level if chart.allows(moved, i) else -math.inf
 
-    def _along_coordinate(self, chart: Chart, i: int, distance: float) -> float:
-        x = chart.origin.copy()
-        x[i] += distance
+    def _along(self, chart: Chart, direction: Floats, distance: float) -> float:
         try:
-            return self._value(chart.parameters(x)) - self.level
+            return self._value(chart.parameters(chart.origin + distance * direction)) - self.level
         except OverflowError:
             return -math.inf
 
@@ -174,7 +174,7 @@ class Ascent:
         units = chart.units.copy()
         for i in (np.isnan(units) | measure_all).nonzero()[0].tolist():
             guess = units[i] if units[i] > 0 else self._units.get(i) or abs(chart.origin[i]) / 10 or 0.1
-            distance, *changes = self._bend(partial(self._along_coordinate, chart, i), guess)
+            distance, *changes = self._bend(partial(self._along, chart, np.eye(1, len(units), i)[0]), guess)
             units[i] = self._units[i] = distance and distance / math.sqrt(abs(sum(changes)))
         free = units > 0
         return Frame(chart, np.diag(units)[:, free], np.abs(chart.origin[free] / units[free]).max(initial=1))
@@ -257,8 +257,20 @@ class Ascent:
     def run(self, max_iter: int, others: Iterable[tuple[Floats, float]] = ()) -> bool:
         """Returns whether it reached a maximum within `max_iter` iterations.
 
-        `others` are further starts, with their levels. The search goes on from the highest peak that any leads to.
+        `others` are further starts, with their levels. The search goes on from the highest peak that any leads to, and
+        then from the end of any flat ridge that rises. No single parameter leads off a ridge, such as that of a process
+        which forgets all between two readings.
         """
+        converged = self._reach_peak(max_iter, others)
+        for _ in range(ROUNDS):
+            if not (converged and self._follow_ridges()):
+                return converged
+            history, self.history = self.history, []
+            converged = self._reach_peak(max_iter - len(history), ())
+            self.history = history + (self.history or [self.level])
+        return False
+
+    def _reach_peak(self, max_iter: int, others: Iterable[tuple[Floats, float]]) -> bool:
         start, frame = self.level, self._axes(measure_all=False)
         flat = self._climb(frame, max_iter)
         for parameters, level in others:
@@ -289,30 +301,17 @@ class Ascent:
             stalled = self.level < before + 10 * ROUGHLY and len(self.history) < max_iter
         return False
 
-    def leave_ridges(self, max_iter: int) -> bool:
-        """After a run that converged, search on from the end of any flat ridge that rises. Returns as `run` does.
-
-        No single parameter leads off a ridge, such as that of a process which forgets all between two readings.
-        """
-        for _ in range(ROUNDS):
-            frame, history = self._whitened(), self.history
-            flat = () if frame.unknown is None else ridges.directions(frame.basis, frame.unknown)
-            if not any(self._follow(frame.chart, direction) for direction in flat):
-                return True
-            self.history = []
-            converged = self.run(max_iter - len(history))
-            self.history = history + self.history
-            if not converged:
-                return False
-        return False
+    def _follow_ridges(self) -> bool:
+        """Returns whether one rose. It costs a Hessian, which a system is spared if each parameter is at a clear peak."""
+        if not self._surface.opaque and all(self._peaked.get(i) == self.level for i in range(len(self.parameters))):
+            return False
+        frame = self._whitened()
+        flat = () if frame.unknown is None else ridges.directions(frame.basis, frame.unknown)
+        return any(self._follow(frame.chart, direction) for direction in flat)
 
     def _follow(self, chart: Chart, direction: Floats) -> bool:
         """Move to the best point on a line, if that is clearly better."""
-
-        def line(distance: float) -> float:
-            return self._value(chart.parameters(chart.origin + distance * direction)) - self.level
-
-        noise = NEGLIGIBLE + RELATIVE_NOISE * abs(self.level)
+        line, noise = partial(self._along, chart, direction), NEGLIGIBLE + RELATIVE_NOISE * abs(self.level)
         gains = lines.explored(line, 1.0, [], noise, max(NEAR_ANYWHERE, 100 * noise))
         distance = max(gains, key=gains.__getitem__)
         if gains[distance] <= 10 * noise:
@@ -334,9 +333,12 @@ class Ascent:
         bounded[frame.chart.edges()] = True
         return bounded & ~idle, idle
 
-    @searching()
     def errors(self) -> tuple[Floats, Floats]:
         """Standard errors and the inverse of the observed information: NaN on a boundary, and inf if undetermined."""
+        with self._surface.searching():
+            return self._errors()
+
+    def _errors(self) -> tuple[Floats, Floats]:
         fresh = self._measured and self.level - self._measured[0] < 100 * SETTLED
         frame = self._measured[1] if self._measured and fresh else self._whitened()
         chart, (bounded, idle) = frame.chart, self._freedoms(frame)

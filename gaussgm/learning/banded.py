@@ -135,6 +135,8 @@ class BandedLikelihood:
 class Banded(FreeSystems):
     """For variances alone."""
 
+    uses_blas = False
+
     @staticmethod
     def suits(problem: Problem) -> bool:
         return len(problem.freedom.variances) == len(problem.freedom.names) and BandedLikelihood.suits(problem.groups)

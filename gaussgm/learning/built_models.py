@@ -23,6 +23,7 @@ from gaussgm.learning.series import Group, Reach, grouped
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.panels import Systems
+from gaussgm.models.system_parts import square
 from gaussgm.sparse import densities
 from gaussgm.sparse.problem import Problem
 
@@ -41,7 +42,7 @@ class _Reshaped(Exception):
 
 class _Model(NamedTuple):
     groups: list[Group]
-    banded: bool  # whether the banded likelihood suits the first model, and this one differs only in its noises
+    noises: tuple[Floats, Floats] | None  # if the banded likelihood suits the first model, and only they differ from it
 
 
 def _arrays(group: Group) -> list[Floats]:
@@ -49,21 +50,23 @@ def _arrays(group: Group) -> list[Floats]:
     return [*group.system._parts(group.steps), group.system.initial_mean, group.system._start[0]]
 
 
-def _noises(model: _Model) -> tuple[Floats, Floats]:
-    values = model.groups[0].system._values
-    return values["process_cov"], values["observation_cov"]
+def _noises(system: LinearDynamicalSystem, d: int) -> tuple[Floats, Floats]:
+    given = system._recipe.given
+    return square(given["process_cov"], "process_cov", d), given["observation_cov"]
 
 
 def _all_but_noises(system: LinearDynamicalSystem) -> list[object]:
+    """As they were given, which is much sooner than at full shape."""
+    recipe = system._recipe
     return [
-        None if value is None else (value.shape, name in NOISES or value.ndim > 2 or value.tobytes())
-        for name, value in (*system._values.items(), ("initial_cov", system._recipe.start.cov))
+        (name, value.shape, name in NOISES or value.tobytes()) if type(value) is np.ndarray else value
+        for name, value in (recipe.given | {"start": recipe.start.cov} if recipe.terms else recipe.given).items()
     ]
 
 
 def _change(after: _Model, before: _Model) -> Change:
-    if after.banded and before.banded:
-        return [(0, k, one - other) for k, one, other in zip((PROCESS, SENSOR), _noises(after), _noises(before))]
+    if after.noises and before.noises:
+        return [(0, k, one - other) for k, one, other in zip((PROCESS, SENSOR), after.noises, before.noises)]
     if len(after.groups) != len(before.groups):
         raise _Reshaped
     change = []
@@ -100,10 +103,11 @@ class BuiltSystems(Surface):
             raise ModelError("build returns a FactorGraph, which holds its own data; leave out y")
         self.groups = grouped(first, y)
         self._repeats = 2 * PASSES_PER_PARAMETER * len(start) * len(self.groups)
-        system, self._banded = self.groups[0].system, None
+        system, self._banded, noises = self.groups[0].system, None, None
         if BandedLikelihood.suits(self.groups) and system._values["noise_gain"] is None:
             self._banded, self._rest = BandedLikelihood(self.groups[0]), _all_but_noises(system)
-        self._first = start.tobytes(), _Model(self.groups, self._banded is not None)
+            noises, self.uses_blas = _noises(system, system.state_dim), False
+        self._first = start.tobytes(), _Model(self.groups, noises)
 
     @cached_property
     def _reach(self) -> Reach:
@@ -119,12 +123,13 @@ class BuiltSystems(Surface):
         if isinstance(system, LinearDynamicalSystem):
             if system.observation_dim != first.y.shape[1]:
                 raise TypeError("build must return systems with the same number of observations")
-            banded = self._banded is not None and _all_but_noises(system) == self._rest
-            if banded or (not system._dated and len(self.groups) == 1):
-                return _Model([Group(system, system, first.y, first.lengths)], banded)
+            if self._banded and _all_but_noises(system) == self._rest:
+                return _Model([Group(system, system, first.y, None)], _noises(system, first.system.state_dim))
+            if not system._dated and len(self.groups) == 1:
+                return _Model([Group(system, system, first.y, first.lengths)], None)
         elif not isinstance(system, Mapping):
             raise TypeError(f"build returned a {type(system).__name__}; expected a LinearDynamicalSystem")
-        return _Model(grouped(system, self._y), False)
+        return _Model(grouped(system, self._y), None)
 
     def _passes(self, groups: list[Group]) -> list[Passes]:
         runs = [Passes.of(group.system, group.y, group.lengths) for group in groups]
@@ -135,10 +140,10 @@ class BuiltSystems(Surface):
 
     def _by_band(self, model: _Model) -> float:
         """The log-likelihood, or NaN if it needs the filter."""
-        if not (self._banded and model.banded):
+        if not (self._banded and model.noises):
             return math.nan
         self.count = self._banded.count
-        return self._banded(self._banded.autocovariances(*_noises(model)))
+        return self._banded(self._banded.autocovariances(*model.noises))
 
     def value(self, parameters: Floats) -> float:
         model = self._built(parameters)

@@ -168,6 +168,17 @@ class Chart:
         return piece.allows(parameters[places].tolist())
 
 
+class Plain(Chart):
+    """The parameters as they are."""
+
+    def __init__(self, parameters: Floats) -> None:
+        self._pieces = [(list(range(len(parameters))), Piece([]))]
+        self.origin, self.units = parameters, parameters * math.nan
+
+    def parameters(self, x: Floats) -> Floats:
+        return x
+
+
 class Centred(Chart):
     """A chart in which offsets follow the matrices beside them, so that A x + offset stays put at the usual x.
 

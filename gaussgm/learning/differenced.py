@@ -61,7 +61,7 @@ def searched_alone(groups: list[Group], max_iter: int, progress: bool) -> Found 
     if not math.isfinite(level) or is_rounding(level, len(y), groups):
         return None
     parameters = np.array([*peak.coefficients.tolist(), squares / len(y)])
-    return Found(parameters, level, len(y), peak.iterations, search.confirms(peak))
+    return Found(parameters, level, len(y), peak.iterations, peak.iterations < max_iter and search.confirms(peak))
 
 
 class Differenced(FreeSystems):

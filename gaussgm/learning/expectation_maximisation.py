@@ -7,7 +7,7 @@ import numpy as np
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, read_only
 from gaussgm.core.errors import ModelError
-from gaussgm.learning.ascent import IMPOSSIBLE, Ascent, searching
+from gaussgm.learning.ascent import IMPOSSIBLE, Ascent
 from gaussgm.learning.em_step import Expectation
 from gaussgm.learning.free_systems import FreeSystems, Problem
 from gaussgm.learning.freedom import Learn
@@ -80,7 +80,7 @@ def fit_em(
     if learn is None:
         raise ModelError("learn is None; expected a list or a dict of keywords")
     surface = FreeSystems(problem := Problem(system, grouped(system, y), learn, (), templates=False))
-    with searching(progress) as bar:
+    with surface.searching(progress) as bar:
         start = Start(surface)
         history = [start.level]
         if max_iter and not 1 / WORST_MISFIT < start.misfit < WORST_MISFIT:

@@ -79,6 +79,8 @@ class Problem:
 class FreeSystems(Surface):
     """With its exact gradient. After any value, `squares` is the sum of the `count` squared whitened innovations."""
 
+    opaque = False
+
     def __init__(self, problem: Problem) -> None:
         self.problem, self.freedom = problem, problem.freedom
         self.squares, self._reach = 0.0, Reach(problem.groups) if self.freedom.of_kind("location") else None

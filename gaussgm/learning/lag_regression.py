@@ -16,12 +16,6 @@ MOST_STEPS = 5000
 RIDGE = math.sqrt(EPSILON)
 
 
-def long_order(arma: Arma) -> int:
-    *_, q, m = arma.orders.tolist()
-    steps = min(arma.series.shape[1], MOST_STEPS)
-    return min(max(2 * q + m, int(math.log(steps + 1) ** 2 / 2)), steps // 4) if q else 0
-
-
 @helper
 def _whiten(arma: Arma, n: int, order: int) -> None:
     """Leave in NOISE the errors of Burg's autoregression."""
@@ -47,9 +41,11 @@ def _regressor(arma: Arma, i: int) -> tuple[int, int]:
 
 
 @helper
-def regress_on_lags(arma: Arma, order: int, coefficients: Floats) -> bool:
-    """With an autoregression of this order. Returns whether the series allowed it. They may not be valid."""
-    n, size, first = min(arma.series.shape[1], MOST_STEPS), len(coefficients), order + arma.orders[7]
+def regress_on_lags(arma: Arma, coefficients: Floats) -> bool:
+    """Returns whether the series allowed it. The coefficients may not be valid."""
+    n, size, q, m = min(arma.series.shape[1], MOST_STEPS), len(coefficients), arma.orders[6], arma.orders[7]
+    order = min(max(2 * q + m, int(math.log(n + 1) ** 2 / 2)), n // 4) if q else 0
+    first = order + m
     if n < 2 * first + 4:
         return False
     _whiten(arma, n, order)

@@ -1,15 +1,16 @@
 """Fitting by maximum likelihood: a system's own parameters, or those of any function that builds a model."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.types import ArrayLike
-from gaussgm.learning.ascent import Ascent, searching
+from gaussgm.learning.ascent import Ascent
 from gaussgm.learning.banded import Banded
 from gaussgm.learning.built_models import BuiltGraphs, BuiltSystems
 from gaussgm.learning.differenced import Differenced, searched_alone
@@ -57,23 +58,20 @@ def fit(
         (['observation_cov'], array([4.6667]))
     """
     max_iter = checks.as_count(max_iter, "max_iter", 1)
-    groups, system = grouped(system, y), copy.copy(system) if isinstance(system, Mapping) else system
-    whole = learn is None and isinstance(fixed, tuple | list) and not fixed and not isinstance(system, Mapping)
-    found = searched_alone(groups, max_iter, progress) if whole else None
+    groups, given = grouped(system, y), dict(system) if isinstance(system, Mapping) else system
+    posed = partial(Problem, given, groups, learn, fixed, templates=True)
+    found = searched_alone(groups, max_iter, progress) if learn is None and type(fixed) is tuple and not fixed else None
     if found and found.converged:
-        parameters = found.parameters
-
-        def described() -> Any:
-            return Problem(system, groups, None, (), templates=True).described(parameters)
+        parameters, level, count = found[:3]
 
         def errors() -> tuple[Floats, Floats]:
-            surface = Differenced(Problem(system, groups, None, (), templates=True))
-            return Ascent(surface, parameters, found.level, found.seen, Progress("", show=False)).errors()
+            return Ascent(Differenced(posed()), parameters, level, count, Progress("", show=False)).errors()
 
-        return MLEFit(found.level, True, parameters, found.seen, described, errors)
-    problem = Problem(system, groups, learn, fixed, templates=True)
-    with searching(progress) as bar:
-        surface = next((kind for kind in (Differenced, Banded) if kind.suits(problem)), FreeSystems)(problem)
+        described: Any = lambda: posed().described(parameters)  # noqa: E731
+        return MLEFit(level, True, parameters, count, described, errors)
+    problem = posed()
+    surface = next((kind for kind in (Differenced, Banded) if kind.suits(problem)), FreeSystems)(problem)
+    with surface.searching(progress) as bar:
         start = Start(surface)
         start.adapt()
         if found and start.offer(found.parameters):
@@ -83,8 +81,8 @@ def fit(
         first, *others = sorted([start, *rivals], key=lambda start: -start.level)
         ascent = Ascent(surface, first.parameters, first.level, surface.count, bar)
         converged = ascent.run(max_iter, others=[(other.parameters, other.level) for other in others])
-    fitted: Any = partial(problem.described, ascent.parameters)
-    return MLEFit(ascent.level, converged, ascent.parameters, ascent.count, fitted, ascent.errors)
+    described = partial(problem.described, ascent.parameters)
+    return MLEFit(ascent.level, converged, ascent.parameters, ascent.count, described, ascent.errors)
 
 
 def fit_mle(
@@ -126,10 +124,11 @@ def fit_mle(
         raise ModelError("there is nothing to fit: start is empty")
     names = [str(name) for name in dict(given)] if named else [f"p[{i}]" for i in range(len(first))]
     max_iter, builder = checks.as_count(max_iter, "max_iter", 1), build
-    with searching(progress) as bar:
+    with np.errstate(all="ignore"):
         surface = BuiltGraphs(builder, first) if y is None else BuiltSystems(builder, first, y)  # type: ignore[arg-type]
+    with surface.searching(progress) as bar:
         ascent = Ascent(surface, first, surface.value(first), surface.count, bar)
-        converged = ascent.run(max_iter) and ascent.leave_ridges(max_iter)
+        converged = ascent.run(max_iter)
         if isinstance(surface, BuiltSystems) and is_rounding(ascent.level, ascent.count, surface.groups):
             converged = False  # only double precision ended the climb
         # Now, and not on first use: what `build` returns may change once this call has ended.

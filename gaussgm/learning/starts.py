@@ -10,7 +10,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
-from gaussgm.learning.arma_search import ArmaSearch
+from gaussgm.learning.arma_search import BANDS, ArmaSearch
 from gaussgm.learning.ascent import IMPOSSIBLE
 from gaussgm.learning.free_systems import FreeSystems
 from gaussgm.learning.freedom import HELD, Block, is_tied
@@ -26,6 +26,8 @@ LEAST_FALL = 1e-8
 APART, MOST_PEAKS, MOST_ITERATIONS = 0.1, 3, 50
 # A trend or a noise can take what an autoregression beside it would explain better, so it also starts this much lower.
 QUIETER = 1e-2, 1e-5
+# Or it may be best as a slow drift, a cycle or a zigzag. So it starts in each band too, with this share of its noise.
+NARROW, DAMPINGS = 0.1, [[0.5], [0.95], [0.995]]
 
 
 def _peaks(series: Floats, blocks: list[Block], period: int) -> list[Floats]:
@@ -77,20 +79,37 @@ class Start:
                 self.parameters, self.level, self.misfit = best
 
     def rivals(self) -> Iterator["Start"]:
-        """Other starts, with each part's AR and MA coefficients taken from its own share of the data."""
+        """Other starts, for AR and MA coefficients and for damping."""
+        for parameters in self._alternatives():
+            rival = copy.copy(self)
+            rival.level = -math.inf
+            with contextlib.suppress(*IMPOSSIBLE):
+                if (parameters != self.parameters).any() and rival.offer(parameters):
+                    rival._locate_and_scale()
+                    yield rival
+
+    def _alternatives(self) -> Iterator[Floats]:
         polynomials = [block for block in self._freedom.blocks if block.kind in ("stationary", "invertible")]
-        parts = {block.part for block in polynomials}
-        others = [k for b in self._freedom.blocks if b.kind == "variance" and b.part not in parts for k in b.places]
+        parts, noises = {block.part for block in polynomials}, [b for b in self._freedom.blocks if b.kind == "variance"]
+        others = [k for block in noises if block.part not in parts for k in block.places]
         for quiet in [1.0, *QUIETER * bool(others)] if polynomials else ():
             guess = self.parameters.copy()
             guess[others] *= quiet
             with contextlib.suppress(*IMPOSSIBLE):
-                for parameters in self._with_peaks(guess, polynomials)[: MOST_PEAKS if quiet == 1 else 1]:
-                    rival = copy.copy(self)
-                    rival.level = -math.inf
-                    if (parameters != self.parameters).any() and rival.offer(parameters):
-                        rival._locate_and_scale()
-                        yield rival
+                yield from self._with_peaks(guess, polynomials)[: MOST_PEAKS if quiet == 1 else 1]
+        for block in self._freedom.blocks:
+            own = [k for noise in noises if noise.part == block.part for k in noise.places]
+            if block.kind == "damping":
+                shapes = DAMPINGS
+            elif block.kind == "stationary" and others and HELD not in block.slots:
+                shapes = [[-a for a in band] + [0] * (block.value.size - len(band)) for band in BANDS]
+            else:
+                continue
+            for shape in (shape for shape in shapes if len(shape) == block.value.size):
+                guess = self.parameters.copy()
+                guess[block.places] = shape
+                guess[own] *= NARROW
+                yield guess
 
     def _with_peaks(self, guess: Floats, polynomials: list[Block]) -> list[Floats]:
         """The guess with every part at its highest peak, and then with one part at a time at its others."""

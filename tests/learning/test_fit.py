@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gaussgm as gm
-from gaussgm.templates import arima, autoregressive, local_level, local_linear_trend, regression, seasonal
+from gaussgm.templates import arima, autoregressive, damped_cycle, local_level, local_linear_trend, regression, seasonal
 
 LEVEL = local_level(1, observation_cov=1)
 SCALES = [1e-10, 1e3, 1e8, 1e9, 1e12]
@@ -241,6 +241,7 @@ def test_a_result_does_not_change_with_its_inputs_and_pickles(walk):
 
 def test_not_converged(walk):
     assert not gm.fit(LEVEL, walk, max_iter=1).converged
+    assert not gm.fit(arima([0], [0]), walk, max_iter=1).converged
     assert not gm.fit_mle(lambda p: local_level(0, observation_cov=np.exp(p[0])), [0], [2.0] * 9).converged
 
 
@@ -297,3 +298,37 @@ def test_a_search_leaves_the_ridge_where_a_process_forgets_all_between_readings(
     found = gm.fit_mle(build, np.zeros(3), y)
     assert found.converged
     assert found.log_likelihood == pytest.approx(best.log_likelihood, abs=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1e100])
+@pytest.mark.parametrize("hint", [LEVEL, arima(ma=[0], differences=1)])
+def test_the_error_of_a_variance_whose_own_variance_is_out_of_range(hint, scale, walk):
+    plain, fit = gm.fit(hint, walk), gm.fit(hint, scale * walk)
+    units = [1 if name == "ma[0]" else scale**2 for name in fit.names]
+    assert_allclose(fit.std_errors / units, plain.std_errors, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [13, 38, 54])
+def test_a_cycle_does_not_depend_on_its_hint(seed):
+    rng = np.random.default_rng(seed)
+    truth = damped_cycle(9, rng.uniform(0.5, 0.99), 10 ** rng.uniform(-3, 0)) + local_level(0.1, observation_cov=1)
+    y = truth.simulate(150, rng)[1]
+    found = [gm.fit(damped_cycle(9, *hint) + LEVEL, y).log_likelihood for hint in [(0, 1), (0.5, 1), (0.99, 0.01)]]
+    assert np.ptp(found) < 1e-3
+
+
+@pytest.mark.parametrize("hint", [arima(differences=1), arima([0, 0], [0], differences=1), arima([0], [0, 0])])
+def test_an_arima_in_one_kernel_and_by_the_general_search(hint, walk, mode):
+    quick, general = gm.fit(hint, walk), gm.fit(hint, walk, fixed=["observation_cov"])
+    assert quick.converged and quick.names == general.names and quick.count == general.count
+    assert quick.log_likelihood == pytest.approx(general.log_likelihood, abs=1e-6)
+    assert_allclose([quick.parameters, quick.std_errors], [general.parameters, general.std_errors], rtol=1e-3)
+    copy = pickle.loads(pickle.dumps(quick))
+    assert gm.kalman_filter(copy.system, walk).log_likelihood == pytest.approx(quick.log_likelihood, abs=1e-9)
+
+
+def test_an_autoregression_too_near_its_unit_roots_for_the_kernel(rng):
+    y = rng.standard_normal(3000).cumsum().cumsum()[1000:1200] + 1e6
+    fit = gm.fit(arima([0, 0]), y)
+    assert fit.log_likelihood == pytest.approx(gm.kalman_filter(fit.system, y).log_likelihood, abs=1e-6)
+    assert fit.converged and fit.parameters == pytest.approx([2, -1, 1], abs=0.3)

@@ -225,3 +225,43 @@ def test_a_stationary_start_in_continuous_time(dt, rng):
         )
 
     agree(FreeSystems(problem).gradient(problem.freedom.hint), differences(log_likelihood, problem.freedom.hint))
+
+
+def plain_arma(y, ar, ma, var):
+    d = max(len(ar), len(ma) + 1)
+    return reference(
+        y,
+        transition=[[*ar, *[0] * (d - len(ar))], *np.eye(d - 1, d).tolist()],
+        observation=[1, *ma, *[0] * (d - 1 - len(ma))],
+        process_cov=[var, *[0] * (d - 1)],
+        observation_cov=0,
+        initial_cov="stationary",
+    )
+
+
+@pytest.mark.parametrize(
+    ("ar", "ma", "steps"),
+    [
+        ([0.5, -0.3, 0.2], [], 9),
+        ([], [0.4, -0.3, 0.2], 7),
+        ([0.9, -0.5, 0.2], [0.05], 40),  # the response dies away before the end
+        ([1 - 1e-4], [-1.9, 0.95], 20),
+        ([0.5], [-0.5], 12),
+    ],
+)
+def test_arma_of_any_orders_needs_no_filter(ar, ma, steps, rng, mode):
+    y, p = rng.standard_normal(steps), len(ar)
+    problem = problem_of(templates.arima(ar, ma, 2), y)
+    surface, at = Differenced(problem), problem.freedom.hint
+    surface.arrays = None
+    agree(surface.gradient(at), differences(lambda x: plain_arma(y, x[:p], x[p:-1], x[-1]), at))
+
+
+@pytest.mark.parametrize("root", [0.99, 0.999, 0.9997, 0.9999, 0.99999])
+@pytest.mark.parametrize("ma", [[0.3], [-0.999]])
+def test_the_filter_stands_in_before_close_roots_cost_digits(root, ma, rng):
+    system = templates.arima([2 * root, -root * root], ma, 1)
+    y = system.simulate(15, rng)[1]
+    problem = problem_of(system, y)
+    expected = plain_arma(y, *np.split(numbers(problem.freedom.hint[:3]), [2]), 1)
+    assert Differenced(problem).value(problem.freedom.hint) == pytest.approx(float(expected), abs=1e-6)

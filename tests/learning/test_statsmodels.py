@@ -66,8 +66,18 @@ def test_an_arima_with_several_peaks(co2):
     fit = gm.fit(arima([0, 0], [0, 0], differences=1), co2)
     with warnings.catch_warnings(action="ignore"):
         model = sm.tsa.SARIMAX(np.diff(co2), order=(2, 0, 2))
-        assert fit.log_likelihood > model.loglike(model.fit(disp=False, return_params=True))
+        assert fit.log_likelihood > model.loglike(model.fit(disp=False, return_params=True)) + 33
     assert fit.log_likelihood == pytest.approx(model.loglike(fit.parameters), abs=1e-4)
+
+
+@pytest.mark.parametrize(("name", "p", "q"), [("cpi", 3, 3), ("realgdp", 4, 4), ("realgdp", 2, 1), ("infl", 2, 3)])
+def test_arimas_whose_roots_nearly_cancel(macro, name, p, q):
+    y = macro[name].to_numpy() if name == "infl" else 100 * np.log(macro[name].to_numpy())
+    fit, model = gm.fit(arima([0] * p, [0] * q, differences=1), y), sm.tsa.SARIMAX(np.diff(y), order=(p, 0, q))
+    with warnings.catch_warnings(action="ignore"):
+        theirs = model.fit(disp=False, maxiter=500, return_params=True)
+    assert fit.converged and fit.log_likelihood > model.loglike(theirs) - 1e-6
+    assert fit.log_likelihood == pytest.approx(gm.kalman_filter(fit.system, y).log_likelihood, abs=1e-6)
 
 
 def test_arima_with_regressors_as_states(macro):
@@ -96,8 +106,9 @@ def test_trend_and_seasonal(co2):
     compare(fit, y, model, [3, 0, 1, 2], 6, errors=0.02)
 
 
-def test_a_trend_does_not_take_what_an_autoregression_explains_better():
-    y = sm.datasets.elnino.load().data.iloc[:20, 1:].to_numpy().ravel()
+@pytest.mark.parametrize("name", ["elnino", "m1"])
+def test_a_trend_and_an_autoregression_each_take_what_they_explain_better(name, macro):
+    y = 100 * np.log(macro.m1) if name == "m1" else sm.datasets.elnino.load().data.iloc[:20, 1:].to_numpy().ravel()
 
     def build(p):
         return local_linear_trend(p[1], p[2], observation_cov=p[0]) + autoregressive(p[4:], p[3])
