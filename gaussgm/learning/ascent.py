@@ -302,7 +302,7 @@ class Ascent:
         return False
 
     def _follow_ridges(self) -> bool:
-        """Returns whether one rose. It costs a Hessian, which a system is spared if each parameter is at a clear peak."""
+        """Returns whether one rose. A system is spared the Hessian if each parameter is at a clear peak."""
         if not self._surface.opaque and all(self._peaked.get(i) == self.level for i in range(len(self.parameters))):
             return False
         frame = self._whitened()
