@@ -8,7 +8,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints, transposed
 from gaussgm.dense import small
 from gaussgm.kalman.beliefs import Belief, Stepper, start_of
-from gaussgm.kalman.long_precision import Law, LongPass
+from gaussgm.kalman.long_precision import Law, LongPass, is_affordable
 from gaussgm.kalman.passes import EMPTY, Passes
 from gaussgm.kalman.running import Rows
 from gaussgm.kalman.schedule import Move, View
@@ -60,16 +60,20 @@ def _as_series(steps: Sequence[Step]) -> tuple[Passes, Ints]:
     return Passes(Parts(A, shift, Q, C, offset, R), start, values, noise_roots=roots), rows
 
 
-def _in_long_precision(passes: Passes, first: Belief, now: Belief) -> list[Law] | None:
-    if not (isinstance(first, Rows) and isinstance(now, Rows) and now.sharp):
+def _in_long_precision(passes: Passes, steps: Sequence[Step], now: Belief) -> list[Law] | None:
+    """The smoothed laws, if any of these steps was taken in long precision."""
+    first, (_, p, d) = steps[0].predicted, passes.parts.observation.shape
+    beliefs = *(step.predicted for step in steps), now
+    margins = [belief.sharp.margin for belief in beliefs if isinstance(belief, Rows) and belief.sharp]
+    if not (margins and isinstance(first, Rows) and is_affordable(len(steps) - 2, d, p, max(margins))):
         return None
-    return LongPass(passes.parts, passes.noise_roots, first.long_law(now.sharp.margin), passes.y).smooth()
+    return LongPass(passes.parts, passes.noise_roots, first.long_law(max(margins)), passes.y).smooth()
 
 
 def smoothed(steps: Sequence[Step], now: Belief) -> tuple[Floats, Floats]:
     """The means and covs given every reading. `now` is the belief at their end."""
     passes, rows = _as_series(steps)
-    if laws := _in_long_precision(passes, steps[0].predicted, now):
+    if laws := _in_long_precision(passes, steps, now):
         means, covs = zip(*(laws[row].rounded() for row in rows))
         return np.array(means), np.array(covs)
     moments = passes.smooth()
@@ -79,7 +83,7 @@ def smoothed(steps: Sequence[Step], now: Belief) -> tuple[Floats, Floats]:
 def first_seen_through(steps: Sequence[Step], now: Belief, view: View) -> tuple[Floats, Floats]:
     """The mean and cov of an observation at the first step, given every reading."""
     passes, _ = _as_series(steps)
-    if laws := _in_long_precision(passes, steps[0].predicted, now):
+    if laws := _in_long_precision(passes, steps, now):
         return laws[0].mapped(*view).rounded()
     mean, cov = passes.smooth().through(*(part[None] for part in view))
     return mean[0], cov[0]

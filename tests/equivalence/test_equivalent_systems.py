@@ -60,6 +60,7 @@ def test_many_series(change):
     built, y, x, z, log_scale = system(change, "diffuse")
     many = {"as given": y, "backwards": np.asarray(y)[::-1]}
     filtered, smoothed = gm.kalman_filter(built, many), gm.kalman_smoother(built, many)
+    ahead = gm.forecast(built, many, 3)
     with np.errstate(invalid="ignore"):
         return {
             "log_likelihood": smoothed.log_likelihood + log_scale,
@@ -73,7 +74,8 @@ def test_many_series(change):
             "innovations": z.step_back(filtered.innovations)[:, 4:],
             "innovation_cov": z.cov_back(filtered.innovation_cov)[:, 4:],
             "surprise": np.nansum(filtered.whitened_innovations[:, 4:] ** 2, -1),
-            "forecast": z.point_back(gm.forecast(built, many, 3).mean),
+            "forecast": z.point_back(ahead.mean),
+            "paths fit": np.abs(z.point_back(ahead.sample(1000, rng=0)).std(1) / z.step_back(ahead.std) - 1) < 0.15,
         }
 
 

@@ -132,7 +132,7 @@ def reference(keywords, y):
     ):
         return precise.system(y, **keywords)
     ten = precise.mp.mpf(10)
-    with precise.mp.workdps(2000), mock.patch.multiple(precise, VAGUE=ten**700, UNBOUNDED=ten**300):
+    with precise.mp.workdps(2000), mock.patch.multiple(precise, VAGUE=ten**700, UNBOUNDED=ten**309):
         return precise.system(y, **keywords)
 
 
