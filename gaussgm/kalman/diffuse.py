@@ -14,24 +14,10 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON, ROUNDING
 from gaussgm.kalman import volume
 from gaussgm.kalman.rounding import Rounding, take_rounding
-from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, multiply, part, set_part, stride
-from gaussgm.kalman.weighted import (
-    Stack,
-    length,
-    normalise,
-    rotate,
-    swap,
-    swap_rows,
-    take_stack,
-)
+from gaussgm.kalman.vectors import add_scaled, assign, dot, dot_sizes, fill, multiply, part, set_part, stride
+from gaussgm.kalman.weighted import Stack, normalise, rotate, swap, swap_rows, take_stack
 from gaussgm.kalman.workspace import Fields, Memory, jitter, take, take_indices
-from gaussgm.runtime import (
-    helper,
-    inline,
-    magnitudes,
-    matrix_at,
-    zero_within,
-)
+from gaussgm.runtime import helper, inline, magnitudes, matrix_at, zero_within
 
 # One shadow can be small by chance. That two are, by a factor of CLEAR, has a chance of about one in 100,000.
 SHADOWS = 2
@@ -150,8 +136,8 @@ def subtract(belief: Belief, j: int, a: float, vector: Floats) -> None:
 def shorten_shadows(belief: Belief, free: int) -> None:
     units = belief.sources.units
     for row in range(SHADOWS * free):
-        longest = LONGEST_SHADOW * length(belief.sources.vectors[row // SHADOWS], units)
-        size = length(belief.shadows[row], units)
+        longest = LONGEST_SHADOW * dot_sizes(belief.sources.vectors[row // SHADOWS], units)
+        size = dot_sizes(belief.shadows[row], units)
         if size > longest:
             for i in range(len(units)):
                 belief.shadows[row, i] *= longest / size

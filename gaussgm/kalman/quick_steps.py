@@ -11,7 +11,7 @@ import math
 from typing import NamedTuple
 
 from gaussgm.core.arrays import LOG_2PI, Floats, Ints
-from gaussgm.dense.blocks import cholesky, symmetrise
+from gaussgm.dense.blocks import failed_pivot, symmetrise
 from gaussgm.dense.whitening import is_plain_covariance
 from gaussgm.kalman import steps
 from gaussgm.kalman.maps import Map, set_map, take_map
@@ -69,7 +69,7 @@ def _is_sound(law: Floats, sizes: Floats, spare: Floats) -> bool:
     for i in range(d):
         sound &= margin[i, i] > SMALLEST
         margin[i, i] -= sizes[i] * sizes[i] / TRUSTED
-    return sound and cholesky(margin) < 0
+    return sound and failed_pivot(margin) < 0
 
 
 @kernel

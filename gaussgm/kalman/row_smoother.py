@@ -20,17 +20,11 @@ from gaussgm.kalman.records import DONE, SMOOTHING_ROWS, Free, Record, retreat
 from gaussgm.kalman.row_filter import write_free, write_law
 from gaussgm.kalman.row_steps import Motion, take_motion
 from gaussgm.kalman.steps import TRUSTED
-from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, multiply
-from gaussgm.kalman.weighted import Factor, Stack, compress, decorrelate, factorise, length, put, take_stack, transform
+from gaussgm.kalman.vectors import add_scaled, assign, dot, dot_sizes, fill, multiply
+from gaussgm.kalman.weighted import Factor, Stack, compress, decorrelate, factorise, put, take_stack, transform
 from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import (
-    helper,
-    inline,
-    kernel,
-    matrix_at,
-    on_lanes,
-)
+from gaussgm.runtime import helper, inline, kernel, matrix_at, on_lanes
 
 # The relative precision of a row that has been passed back over many steps.
 PASSED_PRECISION = 64 * CANCELLED
@@ -211,7 +205,7 @@ def _doubt(sources: Stack, rows: Stack, cursor: Fields, root: Floats, probe: Flo
         probe[i] = math.sqrt(variance)
     for j in range(cursor["rows"]):
         if 0.0 < rows.weights[j] < math.inf:
-            rows.sides[j, side] += PROBE * jitter(cursor["at"], j) * length(rows.vectors[j], probe)
+            rows.sides[j, side] += PROBE * jitter(cursor["at"], j) * dot_sizes(rows.vectors[j], probe)
     return worst
 
 

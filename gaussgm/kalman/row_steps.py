@@ -17,7 +17,7 @@ from gaussgm.core.tolerances import CANCELLED, EPSILON
 from gaussgm.kalman import diffuse, rounding
 from gaussgm.kalman.diffuse import BLURRED, CLEAR, SHADOWS, Belief
 from gaussgm.kalman.readings import Readings, aim, read
-from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, transpose
+from gaussgm.kalman.vectors import add_scaled, assign, dot, dot_sizes, fill, transpose
 from gaussgm.kalman.weighted import (
     EXACT_CANCELLED,
     NOISY_CANCELLED,
@@ -26,7 +26,6 @@ from gaussgm.kalman.weighted import (
     compress,
     factorise,
     gather,
-    length,
     product,
     put,
     take_factor,
@@ -34,10 +33,7 @@ from gaussgm.kalman.weighted import (
 )
 from gaussgm.kalman.workspace import Fields, Memory, entry, jitter, take, take_vector
 from gaussgm.models.system_parts import Parts
-from gaussgm.runtime import (
-    helper,
-    inline,
-)
+from gaussgm.runtime import helper, inline
 
 FINE, IMPOSSIBLE, OVERFLOW = range(3)
 
@@ -75,7 +71,7 @@ def split_noise(noise: Factor, covs: Floats, roots: Floats, t: int, units: Float
     assign(noise.vectors, entry(roots if len(roots) else covs, t, d, d))
     for i in range(d):
         noise.priority[i] = units[i] * units[i]
-        noise.variances[i] = length(noise.vectors[i], units) > 0.0
+        noise.variances[i] = dot_sizes(noise.vectors[i], units) > 0.0
     if not len(roots):
         factorise(noise, d)
 
@@ -167,7 +163,7 @@ def _find_leads(stack: Stack, count: int, other: Floats, tolerance: float) -> No
         lead, terms = product(stack.vectors[j], other)
         real = abs(lead) > tolerance * terms
         stack.leads[j], stack.keys[j] = (
-            (lead, abs(lead) / length(stack.vectors[j], stack.units)) if real else (0.0, 0.0)
+            (lead, abs(lead) / dot_sizes(stack.vectors[j], stack.units)) if real else (0.0, 0.0)
         )
 
 

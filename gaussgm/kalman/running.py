@@ -1,8 +1,10 @@
 """One step of the tracker in row form, which is right whatever the variances."""
 
+from typing import TypeAlias
+
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.arrays import Floats
 from gaussgm.kalman import row_steps
 from gaussgm.kalman.diffuse import SHADOWS, TALLY, is_lost, take_belief
 from gaussgm.kalman.faults import undecided
@@ -11,7 +13,7 @@ from gaussgm.kalman.moments import Moments, Undetermined, overflow
 from gaussgm.kalman.passes import EMPTY, log_likelihoods_of
 from gaussgm.kalman.readings import UNSET
 from gaussgm.kalman.row_filter import take_row_work, write_cov
-from gaussgm.kalman.row_steps import FINE
+from gaussgm.kalman.row_steps import FINE, OVERFLOW
 from gaussgm.kalman.schedule import Move, View
 from gaussgm.kalman.start import UNSEEN, Start, load_start, measure_units
 from gaussgm.kalman.trail import Reading, Trail
@@ -20,6 +22,11 @@ from gaussgm.kalman.weighted import Stack
 from gaussgm.kalman.workspace import Fields, Memory, new_memory, size_for
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import inline, kernel, matrix_at, on_lanes
+
+# A belief's numbers, its tally and its law.
+Held: TypeAlias = tuple[Floats, Fields, Floats]
+
+NO_VIEW, NO_Y = (EMPTY, np.zeros((0, 0)), EMPTY), np.zeros(0)
 
 
 @inline
@@ -31,18 +38,10 @@ def _write(sources: Stack, law: Floats) -> None:
 
 @kernel
 @on_lanes
-def begin(
-    belief_floats: Floats,
-    tallies: Fields,
-    law: Floats,
-    start: tuple[Floats, Floats, Floats],
-    typical: tuple[Floats, ...],
-    floats: Floats,
-    indices: Ints,
-) -> None:
-    d = law.shape[1]
-    (_, motion), end = take_row_work((floats, indices), 0, d, 1, 0, 1)
-    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, len(start[2]), 1)
+def begin(held: Held, start: tuple[Floats, Floats, Floats], typical: tuple[Floats, ...], memory: Memory) -> None:
+    floats, tallies, law = held
+    (_, motion), end = take_row_work(memory, 0, law.shape[1], 1, 0, 1)
+    belief, _ = take_belief((floats, memory[1][end:]), 0, law.shape[1], len(start[2]), 1)
     fill(belief.sources.units, UNSEEN)
     measure_units(belief.sources.units, Parts(*typical), motion.matrix)
     load_start(belief, tallies[0], start, motion.shift)
@@ -51,56 +50,26 @@ def begin(
 
 @kernel
 @on_lanes
-def predict(
-    belief_floats: Floats,
-    before: Fields,
-    after: Fields,
-    law: Floats,
-    A: Floats,
-    shift: Floats,
-    Q: Floats,
-    roots: Floats,
-    floats: Floats,
-    indices: Ints,
-    diffuse: int,
-) -> bool:
-    """Move a belief on in place, from the tally `before` to `after`. Returns whether it is still finite."""
-    d, after[0] = law.shape[1], before[0]
-    (_, motion), end = take_row_work((floats, indices), 0, d, 1, 0, 1)
-    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1)
-    measure_units(belief.sources.units, Parts(A, shift, Q, A[:0], shift[:0], Q[:0]), motion.matrix)
-    row_steps.split_noise(motion.noise, Q, roots, 0, belief.sources.units)
-    row_steps.predict(belief, after[0], matrix_at(A, 0, d, d), shift, motion)
-    _write(belief.sources, law)
-    return row_steps.is_finite(belief.sources, after[0]["free"])
-
-
-@kernel
-@on_lanes
-def update(
-    belief_floats: Floats,
-    before: Fields,
-    after: Fields,
-    law: Floats,
-    A: Floats,
-    Q: Floats,
-    C: Floats,
-    offset: Floats,
-    R: Floats,
-    y: Floats,
-    floats: Floats,
-    indices: Ints,
-    diffuse: int,
-    t: int,
+def step(
+    held: Held, before: Fields, arrays: tuple[Floats, ...], y: Floats, memory: Memory, diffuse: int, t: int
 ) -> tuple[int, int, float]:
-    """As `predict`, where A and Q are the latest move's. Returns the fault, and y's own count and squares."""
-    d, p, after[0] = law.shape[1], len(y), before[0]
-    (readings, motion), end = take_row_work((floats, indices), 0, d, p, p * (p > 1), 1)
-    belief, _ = take_belief((belief_floats, indices[end:]), 0, d, diffuse, 1)
-    parts, tally, precisions = Parts(A, offset[:0], Q, C, offset, R), after[0], matrix_at(floats, end, 1, p)[0]
+    """Update a belief in place, from the tally `before`, or predict if y is empty.
+
+    `arrays` are the parts, with the latest move, and its noise's root. Returns the fault, and y's count and squares.
+    """
+    (floats, tallies, law), parts = held, Parts(*arrays[:6])
+    d, p, tallies[0] = law.shape[1], len(y), before[0]
+    (readings, motion), end = take_row_work(memory, 0, d, p, p * (p > 1), 1)
+    (belief, _), tally = take_belief((floats, memory[1][end:]), 0, d, diffuse, 1), tallies[0]
     measure_units(belief.sources.units, parts, motion.matrix)
-    readings.seen[0], tally["squares"] = UNSET, 0.0
-    fault = row_steps.update(belief, tally, readings, parts, t, matrix_at(y, 0, 1, p), precisions, motion.mean)
+    tally["squares"] = 0.0
+    if p:
+        readings.seen[0], precisions = UNSET, matrix_at(memory[0], end, 1, p)[0]
+        fault = row_steps.update(belief, tally, readings, parts, t, matrix_at(y, 0, 1, p), precisions, motion.mean)
+    else:
+        row_steps.split_noise(motion.noise, parts.process_cov, arrays[6], 0, belief.sources.units)
+        row_steps.predict(belief, tally, matrix_at(parts.transition, 0, d, d), parts.shift, motion)
+        fault = FINE if row_steps.is_finite(belief.sources, tally["free"]) else OVERFLOW
     squares = tally["squares"]
     tally["squares"] += before[0]["squares"]
     _write(belief.sources, law)
@@ -125,7 +94,7 @@ class Rows:
     __slots__ = ("_diffuse", "_floats", "_law", "_move", "_tallies", "_trail", "age", "earlier", "sharp")
 
     def __init__(
-        self, floats: Floats, d: int, diffuse: int, move: tuple[Floats, Floats], earlier: float, age: int
+        self, floats: Floats, d: int, diffuse: int, move: tuple[Floats, ...], earlier: float, age: int
     ) -> None:
         """A kernel must then fill its tally and its law."""
         self._floats, self._tallies, self._law = floats, np.empty(1, TALLY), np.empty((2 * d + 1, d))
@@ -138,9 +107,9 @@ class Rows:
         """`typical` parts set the scales on which pivots are chosen."""
         d, arrays = len(start.mean), start.for_kernels()
         floats = np.zeros(size_for(take_belief, d, len(arrays[2]), 1))
-        rows = cls(floats, d, len(arrays[2]), (typical.transition, typical.process_cov), earlier, 0)
+        rows = cls(floats, d, len(arrays[2]), typical[:3], earlier, 0)
         rows._tallies, rows._trail = np.zeros(1, TALLY), Trail(start) if rows._diffuse else None
-        begin.for_work(_cost(d, 0))(floats, rows._tallies, rows._law, arrays, typical[:], *memory)
+        begin.for_work(_cost(d, 0))((floats, rows._tallies, rows._law), arrays, typical[:], memory)
         return rows
 
     def _follow(self, trail: Trail, call: Move | Reading, sensors: int) -> None:
@@ -160,12 +129,18 @@ class Rows:
         assert law
         return law
 
+    def _stepped(self, arrays: tuple[Floats, ...], y: Floats, memory: Memory) -> "tuple[Rows | None, int, float]":
+        d = self._law.shape[1]
+        new = Rows(self._floats.copy(), d, self._diffuse, arrays[:3], self.earlier, self.age + 1)
+        fault, count, squares = step.for_work(_cost(d, len(y)))(
+            (new._floats, new._tallies, new._law), self._tallies, arrays, y, memory, self._diffuse, self.age
+        )
+        return new if fault == FINE else None, int(count), float(squares)
+
     def predicted(self, move: Move, memory: Memory) -> "Rows":
-        d, A, Q = len(move.shift), move.transition[None], move.cov[None]
-        new = Rows(self._floats.copy(), d, self._diffuse, (A, Q), self.earlier, self.age + 1)
-        parts = A, move.shift[None], Q, EMPTY if move.root is None else move.root[None]
-        run = predict.for_work(_cost(d, 0))
-        if not run(new._floats, self._tallies, new._tallies, new._law, *parts, *memory, self._diffuse):
+        parts, root = (move.transition[None], move.shift[None], move.cov[None]), move.root
+        new = self._stepped((*parts, *NO_VIEW, EMPTY if root is None else root[None]), NO_Y, memory)[0]
+        if new is None:
             raise overflow()
         if self._trail:
             new._follow(self._trail, move, 1)
@@ -173,20 +148,15 @@ class Rows:
 
     def updated(self, view: View, y: Floats, memory: Memory) -> "tuple[Rows | None, int, float]":
         """None if y is impossible. Also how many readings had a finite variance above 0, and their squared distance."""
-        (p, d), parts = view[0].shape, (*self._move, view[0][None], view[1][None], view[2][None])
-        new = Rows(self._floats.copy(), d, self._diffuse, self._move, self.earlier, self.age + 1)
-        fault, count, squares = update.for_work(_cost(d, p))(
-            new._floats, self._tallies, new._tallies, new._law, *parts, y, *memory, self._diffuse, self.age
-        )
-        if fault != FINE:
-            return None, 0, 0.0
-        if self._trail:
-            new._follow(self._trail, (view, y), p)
-        if new.sharp:
+        C, offset, R = view
+        new, count, squares = self._stepped((*self._move, C[None], offset[None], R[None], EMPTY), y, memory)
+        if new and self._trail:
+            new._follow(self._trail, (view, y), len(y))
+        if new and new.sharp:
             before = self.long_law(new.sharp.margin)
             with before.arithmetic():
                 count, squares = new.sharp.readings - before.readings, float(new.sharp.squares - before.squares)
-        return new, int(count), float(squares)
+        return new, count, squares
 
     def _free(self) -> Floats:
         """The free sources, each with its shadows, and then zeros for the other diffuse states."""

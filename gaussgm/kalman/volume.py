@@ -10,8 +10,8 @@ first, and a term's deviation is held as its logarithm, in `keys`.
 import math
 
 from gaussgm.core.arrays import Floats, Ints
-from gaussgm.kalman.vectors import assign, fill, transpose
-from gaussgm.kalman.weighted import EXACT_CANCELLED, Stack, largest_entry, length, product, rotate, swap, transform
+from gaussgm.kalman.vectors import assign, dot_sizes, fill, transpose
+from gaussgm.kalman.weighted import EXACT_CANCELLED, Stack, largest_entry, product, rotate, swap, transform
 from gaussgm.runtime import helper
 
 # The logarithm of a ratio of variances that float64 can hold.
@@ -63,7 +63,7 @@ def move(prior: Stack, first: int, A: Floats, free: Floats, pivots: Ints, matrix
     transform(prior, first, end, matrix, before)
     for p in range(first, end):
         for j in range(p, end):
-            prior.leads[j] = length(vectors[j], prior.units)
+            prior.leads[j] = dot_sizes(vectors[j], prior.units)
         heaviest = _heaviest(prior, p, end)
         if heaviest < 0:
             break

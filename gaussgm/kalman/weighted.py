@@ -13,7 +13,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, ROUNDING
 from gaussgm.dense.rows import shares
-from gaussgm.kalman.vectors import add_scaled, assign, dot, fill, multiply, part, set_part, stride
+from gaussgm.kalman.vectors import add_scaled, assign, dot, dot_sizes, fill, multiply, part, set_part, stride
 from gaussgm.kalman.workspace import Memory, take, take_indices, take_vector
 from gaussgm.runtime import (
     LANES,
@@ -63,16 +63,6 @@ def take_stack(memory: Memory, at: int, capacity: int, d: int, sides: int) -> tu
     keys, at = take_vector(memory, at, capacity + 1)
     units, at = take_vector(memory, at, d)
     return Stack(vectors, own_sides, weights, sizes, leads, keys, units), at
-
-
-@inline
-def length(vector: Floats, units: Floats) -> float:
-    if interpreted():
-        return dot(np.abs(vector), units)
-    row, scales, total = matrix_at(vector, 0, 1, len(units)), matrix_at(units, 0, 1, len(units)), splat(0.0)
-    for i in range(0, len(units), LANES):
-        total = total + magnitudes(load(row, 0, i)) * load(scales, 0, i)
-    return sum_of(total)
 
 
 @inline
@@ -187,7 +177,7 @@ def largest_entry(stack: Stack, j: int) -> int:
 
 @inline
 def _key(stack: Stack, j: int) -> float:
-    return math.sqrt(min(max(stack.weights[j], LIGHTEST), HEAVIEST)) * length(stack.vectors[j], stack.units)
+    return math.sqrt(min(max(stack.weights[j], LIGHTEST), HEAVIEST)) * dot_sizes(stack.vectors[j], stack.units)
 
 
 @helper
