@@ -112,17 +112,21 @@ def is_plain_covariance(matrix: Floats, spare: Floats) -> bool:
 
 
 @kernel
-def decorrelate_rows(packed: Floats, is_precision: bool, rows: Floats, variances: Floats, order: Ints) -> bool:
-    """Write T [A z] of one measurement into `rows`. Returns whether it is finite, with a plainly definite noise.
+def decorrelate_rows(packed: Floats, size: int, is_precision: bool, out: Floats, order: Ints) -> bool:
+    """Write one measurement's T [A z] and variances. Returns whether it is finite, with a plainly definite noise.
 
-    `packed` holds the columns of [A z], then the noise, then twice as much as that of scratch space.
+    `packed` holds each block of [A z] after its width, then the noise, then twice as much as that of scratch space.
     """
-    size, start = len(rows), rows.size
-    for j in range(rows.shape[1]):
+    rows, variances = matrix_at(out, 0, size, len(out) // size - 1), out[len(out) - size :]
+    start = column = 0
+    while column < rows.shape[1]:
+        width, start = int(packed[start]), start + 1
         for i in range(size):
-            rows[i, j] = packed[j * size + i]
-            if not math.isfinite(rows[i, j]):
-                return False
+            for j in range(column, column + width):
+                rows[i, j], start = packed[start], start + 1
+                if not math.isfinite(rows[i, j]):
+                    return False
+        column += width
     spare = matrix_at(packed, start, 3 * size, size)
     matrix, transform, rest = spare[:size], spare[size : 2 * size], spare[2 * size :]
     if not (_averaged(matrix) and _eliminate(matrix, is_precision, False, transform, variances, rest, order[:size])):

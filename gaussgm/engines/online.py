@@ -5,16 +5,14 @@ back when it is whole again. So after Ctrl-C there is no tree, rather than a bro
 """
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gaussgm.core import checks
-from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
-from gaussgm.core.labels import as_labels
 from gaussgm.core.types import Label, Labels
 from gaussgm.engines.exact import ExactMarginals, exact
 from gaussgm.engines.online_tree import FactorTree
@@ -24,7 +22,6 @@ from gaussgm.models.batches import Batch, Single
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.graphs import FactorGraph, GaussianGraph
-from gaussgm.models.validity import require_in_range
 from gaussgm.sparse.cliques.tree import InDoubt
 
 R = TypeVar("R")
@@ -105,26 +102,23 @@ class OnlineFactorGraph(FactorGraph):
             self._store.add_variable(label, dim)
             self._tree = tree
 
-    def add_variables(self, labels: Labels, dim: int = 1) -> None:
-        """Add many variables of one dimension."""
-        labels, dim = as_labels(labels, "labels"), checks.as_count(dim, "dim", 1)
+    def _add_variables(self, labels: Sequence[Hashable], dim: int) -> None:
         with self._lock:
-            positions = self._store.new_positions(labels)
             tree, self._tree = self._tree, None
             if tree:
                 tree.add_variables(labels, np.full(len(labels), dim))
-            self._store.add_variables(positions, dim)
+            self._store.add_variables(labels, dim)
             self._tree = tree
 
-    def _append(self, name: Hashable, labels: Iterable[Hashable], factor: Single) -> None:
+    def _append(self, name: Hashable, factor: Single) -> None:
         with self._lock:
             tree, self._tree = self._tree, None
             try:
                 self._store.append(name, factor)
                 if tree:
-                    tree.append(name, labels, factor)
+                    tree.append(name, factor)
                 self._tree = tree
-                if 0.0 in factor.variances.tolist():
+                if factor.is_exact:
                     self._require_consistent([name])
             except BaseException as error:
                 self._take_back([name], name, error)
@@ -200,10 +194,10 @@ class OnlineFactorGraph(FactorGraph):
         (names, leftovers), made, constant = forgotten, {}, store.constant
         for scope, leftover in leftovers:
             constant += leftover.constant
-            for factor in factor_operations.factors_left(leftover, [store.positions[label] for label in scope]):
+            for factor in factor_operations.factors_left(leftover, scope):
                 made[name := store.marginal_name()] = factor
-                tree.append(name, scope, factor)
-                if leftover.lows is not None and factor.rows is leftover.rows:
+                tree.append(name, factor)
+                if leftover.lows is not None and not factor.is_potential:
                     tree.set_lows(name, leftover.lows)
         store.replace(labels, names, made, constant)
         return True
@@ -233,9 +227,7 @@ class OnlineFactorGraph(FactorGraph):
     def _read(self, tree: FactorTree, labels: list[Hashable], size: int) -> Gaussian:
         if tree.wide:
             return self._solved_around(labels).joint(labels)
-        moments: Floats = tree.read(labels, size)
-        if not checks.all_finite(moments):
-            require_in_range(moments, "the means and variances")
+        moments = tree.read(labels, size)
         return Gaussian._of((moments[size], moments[:size]))
 
     def __getitem__(self, label: Label) -> Gaussian:

@@ -7,11 +7,12 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints, gather_runs, pointers
 from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.models import pieces
-from gaussgm.models.batches import MEASUREMENT, Batch, Single, are_priors
+from gaussgm.models.batches import Batch, Single, are_priors
 from gaussgm.models.factor_operations import not_definite
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.nodes import Nodes
+from gaussgm.models.validity import out_of_range
 from gaussgm.sparse.cliques.tree import CliqueTree, Indefinite, Leftover, Undetermined
 
 
@@ -54,15 +55,13 @@ class FactorTree:
         self._numbers.update(zip(labels, numbers))
         self._labels.update(zip(numbers, labels))
 
-    def append(self, name: Hashable, labels: Iterable[Hashable], factor: Single) -> None:
-        kind, _, rows, extra, constant, centre = factor
-        if rows.size > pieces.WIDE and pieces.is_wide(len(rows), rows.shape[1] - 1):
-            self.wide[name] = set(labels)
+    def append(self, name: Hashable, factor: Single) -> None:
+        height, given = factor.height, factor.numbers
+        if len(given) > pieces.WIDE and pieces.is_wide(height, len(given) // height - 2):
+            self.wide[name] = set(factor.labels)
             return
-        if is_potential := kind is not MEASUREMENT:
-            extra = np.zeros(len(rows)) if centre is None else centre
-        scope = [self._numbers[label] for label in labels]
-        piece = self._pieces[name] = self.cliques.add_piece(scope, rows, extra, is_potential, constant)
+        scope = map(self._numbers.__getitem__, factor.labels)
+        piece = self._pieces[name] = self.cliques.add_piece(scope, height, given, factor.is_potential, factor.constant)
         self._names[piece] = name
 
     def extend(self, nodes: Nodes, names: Sequence[Hashable], batch: Batch) -> None:
@@ -116,6 +115,8 @@ class FactorTree:
         """The joint covariance, with the mean as a further row."""
         try:
             return self.cliques.read([self._numbers[label] for label in labels], size)
+        except OverflowError:
+            raise out_of_range("the means and variances") from None
         except (Undetermined, Indefinite) as error:
             raise self._failure(labels, indefinite=isinstance(error, Indefinite)) from None
 
@@ -130,16 +131,15 @@ class FactorTree:
         pruned = None if self.wide or self._has_split else self.cliques.prune(self._numbers[label])
         if pruned is None:
             return False
-        piece, gone, scope, rows, variances, constant = pruned
+        piece, gone, scope, height, numbers, constant = pruned
         names, name = [], store.marginal_name()
         for old in gone:
             names.append(old_name := self._names.pop(old))
             del self._pieces[old_name]
         del self._labels[self._numbers.pop(label)]
         self._pieces[name], self._names[piece] = piece, name
-        for k, v in enumerate(scope):
-            scope[k] = store.positions[self._labels[v]]
-        store.replace((label,), names, {name: Single(MEASUREMENT, scope, rows, variances, constant)}, store.constant)
+        factor = Single(tuple(map(self._labels.__getitem__, scope)), height, numbers, constant)
+        store.replace((label,), names, {name: factor}, store.constant)
         return True
 
     def forget(self, labels: Sequence[Hashable]) -> tuple[list[Hashable], list[tuple[list[Hashable], Leftover]]] | None:

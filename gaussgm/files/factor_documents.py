@@ -135,7 +135,7 @@ class _Reader:
             constant = checks.as_number(factor[noise], noise) + len(z) * LOG_2PI / 2
         variances = read.variances(factor.get("variances", np.ones(len(z))), len(z))
         rows = measurements.measurement_rows(terms, z, self.graph.dim, "terms")
-        self.graph._add_single(Kind.MEASUREMENT, terms, rows, variances, constant, name)
+        self.graph._add_single(batches.Single.of_rows(terms, rows, variances, constant), name)
 
 
 def _groups(listed: Any) -> dict[Hashable, int]:

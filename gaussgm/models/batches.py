@@ -7,14 +7,15 @@ A potential is exp(constant - (x - c)' J (x - c) / 2 + h'(x - c)). It has the ro
 scope in turn, with h as their targets and c as their centres. Their variances are inf.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, run_numbers
+from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, ranges, run_numbers
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Potential, Problem
@@ -23,9 +24,6 @@ from gaussgm.sparse.problem import Potential, Problem
 class Kind(IntEnum):
     MEASUREMENT = 0
     POTENTIAL = 1
-
-
-MEASUREMENT = Kind.MEASUREMENT  # for loops, in which looking it up on the class would show
 
 
 class Batch(NamedTuple):
@@ -66,23 +64,39 @@ class Batch(NamedTuple):
         positions[kept], columns[nodes.rows(kept)] = np.arange(len(kept)), np.arange(nodes.dims[kept].sum())
         return self._replace(scopes=positions[self.scopes], columns=columns[self.columns])
 
+    def relabelled(self, old: Nodes, new: Nodes) -> "Batch":
+        """Over other nodes, which must hold the label of every variable that is named."""
+        used, positions = np.unique(self.scopes), np.zeros(len(old), np.int64)
+        positions[used] = list(map(new.position, old.labels_at(used)))
+        shifts = (new.offsets[positions] - old.offsets[:-1])[old.owner[self.columns]]
+        return self._replace(scopes=positions[self.scopes], columns=self.columns + shifts)
+
 
 _INTS, _FLOATS = np.zeros(0, np.int64), np.zeros(0)
 EMPTY = Batch(_INTS, _INTS, _FLOATS, _INTS, _INTS, _INTS, _FLOATS, _FLOATS, _FLOATS, _INTS, _FLOATS)
 
 
-class Single(NamedTuple):
-    """One factor, which is quicker to make than a batch of one. `rows` is the dense [A z] or [J h] over its scope.
+@dataclass(slots=True)
+class Single:
+    """One factor, which is quicker to make than a batch of one.
 
-    A store also takes them flattened.
+    `numbers` holds the dense [A z] over its variables and then the variances, or [J h] and then the centre.
     """
 
-    kind: Kind
-    scope: list[int]
-    rows: Floats
-    variances: Floats
-    constant: float
-    centre: Floats | None = None
+    labels: Sequence[Hashable]
+    height: int
+    numbers: Floats
+    constant: float = 0.0
+    is_exact: bool = False
+    is_potential: bool = False
+
+    @classmethod
+    def of_rows(cls, labels: Iterable[Hashable], rows: Floats, variances: Floats, constant: float) -> "Single":
+        return cls(tuple(labels), len(rows), np.concatenate((rows, variances), None), constant, 0 in variances.tolist())
+
+    @classmethod
+    def of_potential(cls, labels: Iterable[Hashable], rows: Floats, centre: Floats) -> "Single":
+        return cls(tuple(labels), len(rows), np.concatenate((rows, centre), None), is_potential=True)
 
 
 def dense_batch(
@@ -108,16 +122,16 @@ def dense_batch(
 
 
 def batch_of_singles(nodes: Nodes, singles: Sequence[Single]) -> Batch:
-    kinds, scopes, rows, variances, constants, centres = zip(*singles)
-    heights, sizes = np.array(list(map(len, variances))), np.array(list(map(len, scopes)))
-    members, flat = np.fromiter(chain.from_iterable(scopes), np.int64), np.concatenate(rows, axis=None)
-    batch = dense_batch(
-        nodes, np.array(kinds, np.int64), heights, np.array(constants), sizes, members, flat, np.concatenate(variances)
-    )
-    for start, centre in zip(pointers(heights).tolist(), centres) if Kind.POTENTIAL in kinds else ():
-        if centre is not None:
-            batch.centres[start : start + len(centre)] = centre
-    return batch
+    scopes, heights = [single.labels for single in singles], np.array([single.height for single in singles])
+    members = nodes.positions(list(chain.from_iterable(scopes)), "variables", distinct=False) if any(scopes) else _INTS
+    numbers, constants = [single.numbers for single in singles], np.array([single.constant for single in singles])
+    sizes, lengths = (np.fromiter(map(len, parts), np.int64) for parts in (scopes, numbers))
+    flat, last = np.concatenate(numbers), ranges(lengths.cumsum() - heights, heights)
+    kinds = np.array([single.is_potential for single in singles]) * np.int64(Kind.POTENTIAL)
+    centred = np.repeat(kinds == Kind.POTENTIAL, heights)
+    rows, variances = np.delete(flat, last), np.where(centred, np.inf, flat[last])
+    batch = dense_batch(nodes, kinds, heights, constants, sizes, members, rows, variances)
+    return batch._replace(centres=np.where(centred, flat[last], 0.0))
 
 
 def sparse_batch(nodes: Nodes, A: Sparse, z: Floats, variances: Floats, heights: Ints, constants: Floats) -> Batch:

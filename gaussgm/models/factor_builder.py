@@ -13,7 +13,7 @@ from gaussgm.core.labels import align, align_measurements, align_to, as_labels, 
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import measurements, priors
-from gaussgm.models.batches import EMPTY, MEASUREMENT, Batch, Kind, Single, one_factor, sparse_batch
+from gaussgm.models.batches import EMPTY, Batch, Single, one_factor, sparse_batch
 from gaussgm.models.factor_rows import FactorRows, Residuals, addressed
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.information import Information
@@ -76,20 +76,23 @@ class FactorBuilder:
 
     def add_variables(self, labels: Labels, dim: int = 1) -> None:
         """Add many variables of one dimension."""
-        self._store.add_variables(
-            self._store.new_positions(as_labels(labels, "labels")), checks.as_count(dim, "dim", 1)
-        )
+        labels, dim = as_labels(labels, "labels"), checks.as_count(dim, "dim", 1)
+        self._store.require_unused(index_labels(labels, "labels").keys())
+        self._add_variables(labels, dim)
+
+    def _add_variables(self, labels: Sequence[Hashable], dim: int) -> None:
+        self._store.add_variables(labels, dim)
 
     def dim(self, label: Hashable) -> int:
         """The dimension of a variable."""
         try:
-            return self._store.dims[self._store.positions[label]]
+            return self._store.dims[label]
         except (KeyError, TypeError):
             raise KeyError(f"no variable is labelled {label!r}; add it with add_variable") from None
 
     # Factors
 
-    def _append(self, name: Hashable, labels: Iterable[Hashable], factor: Single) -> None:
+    def _append(self, name: Hashable, factor: Single) -> None:
         self._store.append(name, factor)
 
     def _extend(self, names: Sequence[Hashable], batch: Batch, groups: Mapping[Hashable, int]) -> None:
@@ -98,17 +101,13 @@ class FactorBuilder:
     def _remove(self, names: Sequence[Hashable], group: Hashable) -> None:
         self._store.remove(names, group)
 
-    def _add_single(
-        self, kind: Kind, labels: Iterable[Hashable], rows: Floats, variances: Floats, constant: float, name: Hashable
-    ) -> Hashable:
-        store, positions, unnamed = self._store, self._store.positions, name is None
-        if unnamed:
-            name = store.default_name()
+    def _add_single(self, factor: Single, name: Hashable) -> Hashable:
+        if name is None:
+            self._append(name := self._store.default_name(), factor)
+            self._store.use_default_name()
         else:
-            store.require_new(name)
-        self._append(name, labels, Single(kind, [positions[label] for label in labels], rows, variances, constant))
-        if unnamed:
-            store.use_default_name()
+            self._store.require_new(name)
+            self._append(name, factor)
         return name
 
     def _add_batch(self, batch: Batch, name: Hashable, *, grouped: bool) -> list[Hashable]:
@@ -141,8 +140,11 @@ class FactorBuilder:
         Returns:
             The factor's name.
         """
-        rows, variances, constant = measurements.independent_rows(terms, z, cov, precision, self.dim, "z")
-        return self._add_single(MEASUREMENT, terms, rows, variances, constant, name)
+        noise = cov if precision is None else precision if cov is None else None
+        factor = measurements.plain_measurement(terms, z, noise, cov is None, self._store.dims) or Single.of_rows(
+            terms, *measurements.independent_rows(terms, z, cov, precision, self.dim, "z")
+        )
+        return self._add_single(factor, name)
 
     def _listed(self, labels: Any, name: str) -> tuple[list[Hashable], int]:
         """One label or a list of them as a list, and their total dimension."""
@@ -160,7 +162,7 @@ class FactorBuilder:
     def _add_sparse(self, labels: list[Hashable], problem: Problem, name: Hashable) -> Hashable:
         """Add a factor whose rows, or whose potential, are over these variables."""
         nodes = self._store.nodes()
-        scope = np.fromiter(map(self._store.positions.__getitem__, labels), np.int64, len(labels))
+        scope = np.fromiter(map(nodes.position, labels), np.int64, len(labels))
         return self._add_batch(one_factor(scope, nodes.rows(scope), problem), name, grouped=False)[0]
 
     def add_prior(
@@ -191,7 +193,7 @@ class FactorBuilder:
         if isinstance(mean, Gaussian):
             if any(given is not None for given in (cov, precision, null_space)):
                 raise ModelError("a Gaussian brings its own covariance; give no cov=, precision= or null_space=")
-            return self._add_single(Kind.MEASUREMENT, labels, *priors.of_gaussian(mean, size), name)
+            return self._add_single(Single.of_rows(labels, *priors.of_gaussian(mean, size)), name)
         noise, kind = measurements.noise_argument(cov, precision)
         if size == len(labels) > 1:
             mean, noise = align_to(labels, mean, noise, ("mean", kind))
@@ -200,7 +202,7 @@ class FactorBuilder:
         if problem is not None:
             return self._add_sparse(labels, problem, name)
         rows = measurements.decorrelated(np.column_stack([np.eye(size), mean]), noise, kind)
-        return self._add_single(Kind.MEASUREMENT, labels, *rows, name)
+        return self._add_single(Single.of_rows(labels, *rows), name)
 
     def add_conditional(
         self,
@@ -237,7 +239,7 @@ class FactorBuilder:
         if matrix is not None:
             return self._add_sparse(labels, densities.of_potential(h, matrix), name)
         rows = np.column_stack([checks.as_symmetric(J, "J", size), h])
-        return self._add_single(Kind.POTENTIAL, labels, rows, np.full(size, np.inf), 0.0, name)
+        return self._add_single(Single.of_potential(labels, rows, np.zeros(size)), name)
 
     def add_measurements(
         self,
@@ -296,18 +298,18 @@ class FactorBuilder:
     # Reading
 
     def __len__(self) -> int:
-        return len(self._store.positions)
+        return len(self._store.dims)
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self.variables)
 
     def __contains__(self, label: Hashable) -> bool:
-        return label in self._store.positions
+        return label in self._store.dims
 
     @property
     def variables(self) -> list[Hashable]:
         """The variables' labels, in order."""
-        return list(self._store.positions)
+        return list(self._store.dims)
 
     @property
     def factors(self) -> list[Hashable]:

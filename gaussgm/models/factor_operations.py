@@ -15,7 +15,7 @@ from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.core.labels import index_labels
 from gaussgm.core.tolerances import CANCELLED, MAGNIFICATION
 from gaussgm.models import pieces, schur
-from gaussgm.models.batches import EMPTY, Batch, Kind, Single, are_priors, batch_of_singles, of_problem
+from gaussgm.models.batches import EMPTY, Batch, Single, are_priors, batch_of_singles, of_problem
 from gaussgm.models.factor_rows import MARGINAL, FactorRows, addressed
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import contradiction, solved_if_valid
@@ -100,14 +100,11 @@ def require_agreement(factors: FactorRows) -> None:
         raise contradiction(factors.names_of_rows(exact[failure.rows])) from None
 
 
-def factors_left(leftover: Leftover, scope: list[int]) -> list[Single]:
+def factors_left(leftover: Leftover, labels: list[Hashable]) -> list[Single]:
     """The leftover's rows and its potential, if it has them, as factors. Its constant is left to the caller."""
-    singles, potential = [], leftover.potential
-    if len(leftover.rows):
-        singles.append(Single(Kind.MEASUREMENT, scope, leftover.rows, leftover.variances, 0.0))
-    if potential is not None:
-        rows, centre = potential[:, :-1].copy(), potential[:, -1].copy()
-        singles.append(Single(Kind.POTENTIAL, scope, rows, np.full(len(rows), np.inf), 0.0, centre))
+    singles = [Single.of_rows(labels, leftover.rows, leftover.variances, 0.0)] if len(leftover.rows) else []
+    if (potential := leftover.potential) is not None:
+        singles.append(Single.of_potential(labels, potential[:, :-1], potential[:, -1]))
     return singles
 
 
@@ -133,7 +130,8 @@ def _eliminated(
     if indefinite or (proper and sum(leftover.determined for leftover in leftovers) < nodes.dims[gone].sum()):
         failed = np.intersect1d(tree.failed_variables() - first, gone)
         raise not_definite(nodes.labels_at(failed), indefinite=indefinite)
-    singles = [single for left in leftovers for single in factors_left(left, [v - first for v in left.scope])]
+    labels = nodes.labels
+    singles = [one for left in leftovers for one in factors_left(left, [labels[v - first] for v in left.scope])]
     return batch_of_singles(nodes, singles) if singles else EMPTY, sum(leftover.constant for leftover in leftovers)
 
 

@@ -1,6 +1,6 @@
 """An immutable set of factors, and the views of it that engines read."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
@@ -23,7 +23,7 @@ JOINT_MESSAGE_LIMIT = 32
 MARGINAL = "marginal"
 
 
-def addressed(name: Hashable, names: Mapping[Hashable, int], groups: Mapping[Hashable, int]) -> list[Hashable]:
+def addressed(name: Hashable, names: Container[Hashable], groups: Mapping[Hashable, int]) -> list[Hashable]:
     """The factor with this name, or else what is left of those that were added under it together."""
     if name in names:
         return [name]

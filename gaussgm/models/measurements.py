@@ -5,20 +5,22 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import ndarray  # `np.ndarray` takes longer to look up than most of the checks that use it
+from numpy import empty, frombuffer, ndarray  # `np.ndarray` takes longer to look up than most of the checks that use it
 from scipy import sparse
 
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, Sparse, diagonals
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
-from gaussgm.dense import whitening
+from gaussgm.dense.whitening import decorrelate, decorrelate_rows
+from gaussgm.models.batches import Single
 
 _PLAIN = {float, int, np.float64}
 FLOAT64 = np.dtype(np.float64)
 # Up to this many rows, checking a measurement costs more than its arithmetic, so the usual forms have short cuts.
 SMALL = 16
 _IN_ORDER = np.arange(SMALL, dtype=np.int64)  # threads can share it, as nothing is reordered without pivoting
+_WIDTHS = [np.float64(width).tobytes() for width in range(SMALL + 1)]
 _joined = bytearray().join
 
 
@@ -70,7 +72,7 @@ def independent(stack: Floats, name: str) -> Noise:
     transforms, pivots, constants = None, diagonals(stack).copy(), np.zeros(count)
     if np.count_nonzero(stack) > np.count_nonzero(pivots) or (pivots < 0).any():
         transforms = np.empty(stack.shape)
-        failed = whitening.decorrelate.for_work(stack.size * (size + 4))(
+        failed = decorrelate.for_work(stack.size * (size + 4))(
             stack.copy(), name == "precision", transforms, pivots, np.empty((size, size)), np.empty(size, np.int64)
         )
         if failed >= 0:
@@ -144,43 +146,43 @@ def independent_rows(
     """One measurement's independent rows [A z], their variances, and its log constant."""
     if not (type(z) is ndarray and z.ndim == 1 and z.dtype is FLOAT64 and z_name == "z"):
         z = np.array([z]) if type(z) in (float, np.float64) and -1e308 < z < 1e308 else checks.as_vector(z, z_name)
-    noise = cov if precision is None else precision if cov is None else None
-    if type(noise) is ndarray and noise.ndim == 2 and type(terms) is dict and terms:
-        columns, height, total = [], len(z), 1
-        for label, A in terms.items():
-            width = dim_of(label)
-            if type(A) is not ndarray or A.dtype is not FLOAT64 or A.shape != (height, width):
-                break
-            columns.append(A.tobytes("F"))
-            total += width
-        else:
-            columns.append(z.tobytes())
-            if plain := _plainly_decorrelated(columns, height, total, noise, cov is None):
-                return plain
     rows = measurement_rows(terms, z, dim_of, "terms")
     if not terms or not len(rows):
         raise ModelError(f"a measurement needs at least one variable, and at least one number in {z_name}")
     return decorrelated(rows, *noise_argument(cov, precision))
 
 
-def _plainly_decorrelated(
-    columns: list[bytes], height: int, width: int, noise: Floats, is_precision: bool
-) -> tuple[Floats, Floats, float] | None:
-    """From the columns of [A z], as bytes, which join quicker than arrays. None if anything needs a closer look."""
+def plain_measurement(terms: Any, z: Any, noise: Any, is_precision: bool, dims: Mapping[Any, int]) -> Single | None:
+    """The short cut for small arrays of floats, which join quickest as bytes. None if anything needs a closer look."""
+    if not (type(noise) is type(z) is ndarray and type(terms) is dict and z.dtype is FLOAT64 and z.ndim == 1):
+        return None
+    blocks, height, total = [], len(z), 1
+    for label, A in terms.items():
+        width = dims.get(label, SMALL + 1)
+        if type(A) is not ndarray or A.dtype is not FLOAT64 or A.shape != (height, width) or width > SMALL:
+            return None
+        blocks += _WIDTHS[width], A.tobytes()
+        total += width
+    blocks += _WIDTHS[1], z.tobytes()
+    numbers = _plainly_decorrelated(blocks, height, total, noise, is_precision) if terms else None
+    return None if numbers is None else Single(tuple(terms), height, numbers)
+
+
+def _plainly_decorrelated(blocks: list[bytes], height: int, width: int, noise: Floats, inverse: bool) -> Floats | None:
+    """The rows and then their variances, from the blocks of [A z] as `decorrelate_rows` takes them."""
     if noise.dtype is not FLOAT64 or noise.shape != (height, height) or not 0 < height <= SMALL:
         return None
-    columns.append(noise.tobytes() * 3)
-    rows, variances = np.empty((height, width)), np.empty(height)
-    decorrelate = whitening.decorrelate_rows.for_work(height * height * width)
-    done = decorrelate(np.frombuffer(_joined(columns)), is_precision, rows, variances, _IN_ORDER)
-    return (rows, variances, 0.0) if done else None
+    blocks.append(noise.tobytes() * 3)
+    whiten, out = decorrelate_rows.for_work(height * height * width), empty(height * (width + 1))
+    return out if whiten(frombuffer(_joined(blocks)), height, inverse, out, _IN_ORDER) else None
 
 
 def decorrelated(rows: Floats, given: Any, name: str) -> tuple[Floats, Floats, float]:
     size, width = rows.shape
     if type(given) is ndarray and given.ndim == 2:
-        if plain := _plainly_decorrelated([rows.tobytes("F")], size, width, given, name == "precision"):
-            return plain
+        blocks = [np.float64(width).tobytes(), rows.tobytes()]
+        if (numbers := _plainly_decorrelated(blocks, size, width, given, name == "precision")) is not None:
+            return numbers[:-size].reshape(size, width), numbers[-size:], 0.0
     elif (variances := diagonal_variances(given, name, size)) is not None:
         return rows, variances, 0.0
     noise = independent(checks.as_square(given, name, size)[None], name)

@@ -41,9 +41,13 @@ def contradiction(names: Sequence[Hashable]) -> ModelError:
     )
 
 
+def out_of_range(what: str) -> ModelError:
+    return ModelError(f"{what} overflow float64; rescale the model")
+
+
 def require_in_range(values: Floats, what: str) -> Floats:
     if not np.isfinite(values).all():
-        raise ModelError(f"{what} overflow float64; rescale the model")
+        raise out_of_range(what)
     return values
 
 

@@ -49,7 +49,7 @@ DIM, FRONT, TIER, FIRST_USE, USES, SEEN, COLUMN, RANK, KEY, PLACE, HEAP, LIST, V
 GONE, ORDINARY, RECENT = -1, 0, 1  # tiers, in the order of elimination
 
 # What a kernel returns.
-DONE, PAUSED, NO_ROOM, CROWDED, IN_DOUBT, UNDETERMINED, NOT_DEFINITE = range(0, -7, -1)
+DONE, PAUSED, NO_ROOM, CROWDED, IN_DOUBT, UNDETERMINED, NOT_DEFINITE, OVERFLOWED = range(0, -8, -1)
 
 
 @inline
@@ -140,17 +140,17 @@ def touch(cells: Ints, variables: Ints, chosen: Ints, tier: int) -> None:
 
 @helper
 def _add_piece(
-    cells: Ints, numbers: Floats, variables: Ints, scope: Ints, rows: Floats, extra: Floats, is_potential: bool
+    cells: Ints, numbers: Floats, variables: Ints, count: int, rows: Floats, extra: Floats, is_potential: bool
 ) -> int:
     height, size = rows.shape[0], rows.shape[1] - 1
     stride = 2 * (size + 1) if cells[LAYERS] else size + 1
-    piece = allocate(cells, len(scope), height * (stride + 1))
+    piece = allocate(cells, count, height * (stride + 1))
     if not piece:
         return 0
-    for k in range(len(scope)):
-        cells[member(piece, k) + VARIABLE] = scope[k]
-        loosen(cells, variables, scope[k])
-        variables[scope[k], TIER] = RECENT
+    for k in range(count):
+        v = cells[member(piece, k) + VARIABLE] = variables[k, LIST]
+        loosen(cells, variables, v)
+        variables[v, TIER] = RECENT
     start = cells[piece + ROWS]
     for i in range(height):
         for j in range(stride):
@@ -166,10 +166,11 @@ def _add_piece(
 
 @kernel
 def add_piece(
-    cells: Ints, numbers: Floats, variables: Ints, scope: Ints, rows: Floats, extra: Floats, is_potential: bool
+    cells: Ints, numbers: Floats, variables: Ints, count: int, height: int, given: Floats, is_potential: bool
 ) -> int:
-    """Add [A z] with `extra` as its variances, or [J h] with that as its centre. Returns it, or 0 for want of room."""
-    return _add_piece(cells, numbers, variables, scope, rows, extra, is_potential)
+    """Add [A z] and its variances, or [J h] and its centre, over the first `count` of LIST. Returns 0 if full."""
+    rows = matrix_at(given, 0, height, len(given) // height - 1)
+    return _add_piece(cells, numbers, variables, count, rows, given[rows.size :], is_potential)
 
 
 @kernel
@@ -184,8 +185,10 @@ def add_pieces(
         if pieces[k] <= 0:
             height = starts[k + 1, 2] - starts[k, 2]
             own = matrix_at(rows, starts[k, 1], height, (starts[k + 1, 1] - starts[k, 1]) // height)
-            scope = scopes[starts[k, 0] : starts[k + 1, 0]]
-            piece = _add_piece(cells, numbers, variables, scope, own, extra[starts[k, 2] :], pieces[k] < 0)
+            count = starts[k + 1, 0] - starts[k, 0]
+            for m in range(count):
+                variables[m, LIST] = scopes[starts[k, 0] + m]
+            piece = _add_piece(cells, numbers, variables, count, own, extra[starts[k, 2] :], pieces[k] < 0)
             if not piece:
                 return
             pieces[k] = piece

@@ -136,7 +136,7 @@ def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, gone: Ints) -> 
     """Forget v, if it is the one pivot of a front of `eliminate` that has only pieces under it.
 
     The front turns into a piece that holds the rows which it passed up, so nothing above it changes. Returns that piece
-    or 0, how many it replaces (see `gone`), where its rows start, its variances start and end, and its log constant.
+    or 0, how many it replaces (see `gone`), its height, where its numbers start and end, and its log constant.
     """
     front, count, refused = variables[v, b.FRONT], 0, (0, 0, 0, 0, 0, 0.0)
     if not front or cells[front + b.STATE] != b.LIVE or cells[front + b.PIVOTS] > 1 or cells[front + b.COUNT] < 2:
@@ -168,4 +168,4 @@ def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, gone: Ints) -> 
     cells[front + b.SERIAL], variables[v, b.FRONT], variables[v, b.DIM] = cells[b.CLOCK] + 1, 0, 0
     cells[b.CLOCK] += height
     cells[b.FORGOTTEN] += width
-    return int(front), count, int(start), int(end - height), int(end), float(numbers[front + b.EVIDENCE])
+    return int(front), count, int(height), int(start), int(end), float(numbers[front + b.EVIDENCE])

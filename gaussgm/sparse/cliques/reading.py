@@ -18,12 +18,12 @@ ACCURACY = 1e-9
 
 
 @inline
-def _list_paths(cells: Ints, variables: Ints, wanted: Ints) -> tuple[int, int, int]:
+def _list_paths(cells: Ints, variables: Ints, wanted: int) -> tuple[int, int, int]:
     """List the fronts, children first, and give each pivot a COLUMN. Returns the first, and the counts of both."""
     cells[b.CLOCK] += 1
     first = fronts = columns = 0
-    for v in wanted:
-        front, head, last = variables[v, b.FRONT], first, 0
+    for m in range(wanted):
+        front, head, last = variables[variables[m, b.LIST], b.FRONT], first, 0
         while front > 0 and cells[front + b.MARK] != cells[b.CLOCK]:
             cells[front + b.MARK], cells[front + b.NEXT] = cells[b.CLOCK], first
             if last:
@@ -39,8 +39,8 @@ def _list_paths(cells: Ints, variables: Ints, wanted: Ints) -> tuple[int, int, i
 
 
 @kernel
-def read(cells: Ints, numbers: Floats, variables: Ints, wanted: Ints, out: Floats, trusting: bool) -> int:
-    """Write the covariance into `out`, and the mean as its last row. Returns the number of fronts, or a status."""
+def read(cells: Ints, numbers: Floats, variables: Ints, wanted: int, out: Floats, trusting: bool) -> int:
+    """Write the covariance of the first `wanted` of LIST, then their mean. Returns how many fronts, or a status."""
     front, fronts, columns = _list_paths(cells, variables, wanted)
     count, spare = out.shape[1], cells[b.END]
     area, means = (columns + 2) * count, columns + 1
@@ -54,7 +54,8 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: Ints, out: Float
     for k in range(3 * area):
         numbers[spare + k] = 0.0
     q = 0
-    for v in wanted:
+    for m in range(wanted):
+        v = variables[m, b.LIST]
         if not variables[v, b.FRONT]:
             return b.UNDETERMINED
         for d in range(variables[v, b.DIM]):
@@ -95,6 +96,8 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: Ints, out: Float
         sure = EPSILON * math.sqrt(sizes[columns, q]) <= allowed
         if not (trusting or (sure and EPSILON * W[columns, q] <= allowed + CANCELLED * abs(out[count, q]))):
             return b.IN_DOUBT
+        if not (math.isfinite(out[count, q]) and math.isfinite(out[q, q])):
+            return b.OVERFLOWED
         for r in range(q):
             out[r, q] = out[q, r]
     return fronts

@@ -1,6 +1,6 @@
 """The clique tree's arrays, and the calls that drive its kernels. Variables and pieces are known by number."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +83,7 @@ class CliqueTree:
         self.layers, self.size, self._limit = layers, 0, limit
         self._hold(np.zeros(4 * b.FIRST_BLOCK, np.int64))
         self._cells[b.END], self._cells[b.LAYERS] = b.FIRST_BLOCK, layers
-        self._variables = np.zeros((64, b.VARIABLE_FIELDS), np.int64)
+        self._hold_variables(np.zeros((64, b.VARIABLE_FIELDS), np.int64))
         self._unused, self._free = NOTHING + 1, list[int]()
         self._changes = self._walked = 0
         self._gone = np.zeros(PRUNED_PIECES, np.int64)
@@ -92,6 +92,9 @@ class CliqueTree:
     def _hold(self, cells: Ints) -> None:
         self._cells, self._numbers = cells, cells.view(np.float64)
         self._cell = cells.data  # gives Python's own integers, and is quicker
+
+    def _hold_variables(self, variables: Ints) -> None:
+        self._variables, self._variable = variables, variables.data
 
     def _grow(self) -> None:
         if len(self._cells) > self._limit:
@@ -103,12 +106,12 @@ class CliqueTree:
     def _claim(self, count: int) -> int:
         first, self._unused = self._unused, self._unused + count
         if self._unused >= len(self._variables):
-            self._variables = np.pad(self._variables, ((0, self._unused), (0, 0)))
+            self._hold_variables(np.pad(self._variables, ((0, self._unused), (0, 0))))
         return first
 
     def add_variable(self, dim: int) -> int:
         v = self._free.pop() if self._free else self._claim(1)
-        self._variables[v, b.DIM] = dim
+        self._variable[v, b.DIM] = dim
         self.size += dim
         return v
 
@@ -120,10 +123,18 @@ class CliqueTree:
         self.size += int(dims.sum())
         return numbers
 
-    def add_piece(self, scope: list[int], rows: Floats, extra: Floats, is_potential: bool, constant: float) -> int:
-        """Add [A z] with `extra` as its variances, or [J h] with that as its centre."""
-        add, chosen = b.add_piece.for_work(rows.size), np.array(scope)
-        while not (piece := add(self._cells, self._numbers, self._variables, chosen, rows, extra, is_potential)):
+    def _list(self, chosen: Iterable[int]) -> int:
+        """Hand variables to a kernel, which is quicker than making an array of them. Returns their count."""
+        count = 0
+        for v in chosen:
+            self._variable[count, b.LIST] = v
+            count += 1
+        return count
+
+    def add_piece(self, scope: Iterable[int], height: int, given: Floats, is_potential: bool, constant: float) -> int:
+        """Add [A z] and then its variances, or [J h] and then its centre."""
+        add, count = b.add_piece.for_work(len(given)), self._list(scope)
+        while not (piece := add(self._cells, self._numbers, self._variables, count, height, given, is_potential)):
             self._grow()
         if constant:
             self._numbers[piece + b.EVIDENCE] = constant
@@ -183,22 +194,24 @@ class CliqueTree:
     def read(self, wanted: list[int], size: int) -> Floats:
         """The covariance of these variables, which have `size` components, with their mean as a further row."""
         self.update()
-        chosen, out, trusting = np.array(wanted), np.empty((size + 1, size)), False
+        out, trusting = np.empty((size + 1, size)), False
         while True:
             read = reading.read.for_work(STEPS_A_CHANGE * size)
-            fronts = read(self._cells, self._numbers, self._variables, chosen, out, trusting)
+            fronts = read(self._cells, self._numbers, self._variables, self._list(wanted), out, trusting)
             if 0 <= fronts <= SHORT_PATH:
                 return out
             if fronts == b.NO_ROOM:
                 self._grow()
                 continue
+            if fronts == b.OVERFLOWED:
+                raise OverflowError
             if fronts in (b.UNDETERMINED, b.NOT_DEFINITE):
                 raise Undetermined if fronts == b.UNDETERMINED else Indefinite
             self._walked += max(fronts - SHORT_PATH, 0)
             if fronts != b.IN_DOUBT and (trusting or len(wanted) > 2 or self._walked < WALKS_BEFORE_MOVING * fronts):
                 return out
             # At the root, nothing has to cancel for a variable to be read.
-            self._touch(chosen, b.RECENT)
+            self._touch(np.array(wanted), b.RECENT)
             self.update()
             trusting = True
 
@@ -239,23 +252,22 @@ class CliqueTree:
             if b.is_leftover(self._cells, front)
         ]
 
-    def prune(self, v: int) -> tuple[int, list[int], list[int], Floats, Floats, float] | None:
+    def prune(self, v: int) -> tuple[int, list[int], list[int], int, Floats, float] | None:
         """Forget a variable at a leaf, as the oldest of a sliding window is, with no elimination. None if it is not.
 
         Returns:
-            The new piece, the pieces that it replaces, and its scope, flattened rows, variances and log constant.
+            The new piece, the pieces that it replaces, and then what `add_piece` would take for it.
         """
         if self.layers:
             return None
-        numbers, dim = self._numbers, self._variables.item(v, b.DIM)
+        numbers, dim = self._numbers, self._variable[v, b.DIM]
         prune = elimination.prune.for_work(STEPS_A_CHANGE)
-        piece, count, start, middle, end, constant = prune(self._cells, numbers, self._variables, v, self._gone)
+        piece, count, height, start, end, constant = prune(self._cells, numbers, self._variables, v, self._gone)
         if not piece:
             return None
         self.size -= dim
         self._free.append(v)
-        rows, variances = numbers[start:middle].copy(), numbers[middle:end].copy()
-        return piece, self._gone.tolist()[:count], self._members(piece), rows, variances, constant
+        return piece, self._gone.tolist()[:count], self._members(piece), height, numbers[start:end].copy(), constant
 
     def lows(self, piece: int) -> Floats:
         """A view of the low parts of its rows, in a tree that has layers."""
