@@ -153,7 +153,7 @@ class OnlineFactorGraph(FactorGraph):
 
     def _require_consistent(self, names: Sequence[Hashable]) -> None:
         """Of the latest factors, some of whose rows are exact."""
-        if self._tree and not self._tree.cliques.layers:
+        if self._tree and not self._tree.layers:
             self._tree = None
         if self._ask(FactorTree.contradicts, names) or (self._tree and self._tree.wide):
             self._require_agreement()
@@ -227,8 +227,7 @@ class OnlineFactorGraph(FactorGraph):
     def _read(self, tree: FactorTree, labels: list[Hashable], size: int) -> Gaussian:
         if tree.wide:
             return self._solved_around(labels).joint(labels)
-        moments = tree.read(labels, size)
-        return Gaussian._of((moments[size], moments[:size]))
+        return tree.read(labels, size)
 
     def __getitem__(self, label: Label) -> Gaussian:
         """The marginal of a variable.

@@ -3,9 +3,11 @@
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
+from numpy import empty
 
 from gaussgm.core.arrays import Floats, Ints, gather_runs, pointers
 from gaussgm.core.errors import NotPositiveDefiniteError
+from gaussgm.gaussian import Gaussian
 from gaussgm.models import pieces
 from gaussgm.models.batches import Batch, Single, are_priors
 from gaussgm.models.factor_operations import not_definite
@@ -13,10 +15,12 @@ from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import out_of_range
-from gaussgm.sparse.cliques.tree import CliqueTree, Indefinite, Leftover, Undetermined
+from gaussgm.sparse.cliques import blocks as b
+from gaussgm.sparse.cliques import elimination, reading
+from gaussgm.sparse.cliques.tree import SHORT_PATH, STEPS_A_CHANGE, CliqueTree, Leftover
 
 
-class FactorTree:
+class FactorTree(CliqueTree):
     """The tree of some factors, which is told of each change to them.
 
     Attributes:
@@ -25,10 +29,10 @@ class FactorTree:
     """
 
     def __init__(self, factors: FactorRows, layers: int) -> None:
-        self.cliques = CliqueTree(layers=max(layers, pieces.least_layers(factors.batch)))
+        super().__init__(layers=max(layers, pieces.least_layers(factors.batch)))
         self.wide: dict[Hashable, set[Hashable]] = {}
         self.priors: set[Hashable] = set()
-        self._numbers: dict[Hashable, int] = {}
+        self._number_of: dict[Hashable, int] = {}
         self._labels: dict[int, Hashable] = {}
         self._pieces: dict[Hashable, int | list[int]] = {}
         self._names: dict[int, Hashable] = {}
@@ -38,21 +42,22 @@ class FactorTree:
 
     def take_lows(self, earlier: "FactorTree") -> None:
         """Of the factors that forgetting made, which the store has only as floats."""
-        for name, piece in earlier._pieces.items() if earlier.cliques.layers else ():
-            if isinstance(piece, int) and (lows := earlier.cliques.lows(piece)).any():
+        for name, piece in earlier._pieces.items() if earlier.layers else ():
+            if isinstance(piece, int) and (lows := earlier._lows(piece)).any():
                 self.set_lows(name, lows)
 
     def set_lows(self, name: Hashable, lows: Floats) -> None:
         if isinstance(piece := self._pieces.get(name), int):
-            self.cliques.lows(piece)[:] = lows
+            self._lows(piece)[:] = lows
 
     def add_variable(self, label: Hashable, dim: int) -> None:
-        number = self._numbers[label] = self.cliques.add_variable(dim)
-        self._labels[number] = label
+        v = self._number_of[label] = self._free.pop() if self._free else self._claim(1)
+        self._labels[v], self._variable[v, b.DIM] = label, dim
+        self._size += dim
 
     def add_variables(self, labels: Sequence[Hashable], dims: Ints) -> None:
-        numbers = self.cliques.add_variables(dims).tolist()
-        self._numbers.update(zip(labels, numbers))
+        numbers = self.number_variables(dims).tolist()
+        self._number_of.update(zip(labels, numbers))
         self._labels.update(zip(numbers, labels))
 
     def append(self, name: Hashable, factor: Single) -> None:
@@ -60,9 +65,21 @@ class FactorTree:
         if len(given) > pieces.WIDE and pieces.is_wide(height, len(given) // height - 2):
             self.wide[name] = set(factor.labels)
             return
-        scope = map(self._numbers.__getitem__, factor.labels)
-        piece = self._pieces[name] = self.cliques.add_piece(scope, height, given, factor.is_potential, factor.constant)
-        self._names[piece] = name
+        add, count, flag = b.add_piece.for_work(len(given)), self._ask_for(factor.labels), factor.is_potential
+        while not (piece := add(self._cells, self._numbers, self._variables, count, height, given, flag)):
+            self._grow()
+        if factor.constant or flag:
+            self._numbers[piece + b.EVIDENCE] = factor.constant
+            self._has_potentials |= flag
+        self._pieces[name], self._names[piece] = piece, name
+
+    def _ask_for(self, labels: Iterable[Hashable]) -> int:
+        """Hand variables to a kernel, which is quicker than making an array of them. Returns their count."""
+        count = 0
+        for label in labels:
+            self._variable[count, b.ASKED] = self._number_of[label]
+            count += 1
+        return count
 
     def extend(self, nodes: Nodes, names: Sequence[Hashable], batch: Batch) -> None:
         if not names:
@@ -76,8 +93,8 @@ class FactorTree:
                 self.wide[names[k]] = set(nodes.labels_at(batch.scopes[gather_runs(starts, np.array([k]))]))
             parts, owners = parts.take(kept), owners[kept]
         numbers, used = np.zeros(len(nodes), np.int64), np.unique(parts.scopes)
-        numbers[used] = list(map(self._numbers.__getitem__, nodes.labels_at(used)))
-        planted = pieces.plant(self.cliques, nodes, numbers, parts).tolist()
+        numbers[used] = list(map(self._number_of.__getitem__, nodes.labels_at(used)))
+        planted = pieces.plant(self, nodes, numbers, parts).tolist()
         named = list(map(names.__getitem__, owners.tolist()))
         self._names.update(zip(planted, named))
         self._pieces.update(zip(named, planted))
@@ -100,45 +117,57 @@ class FactorTree:
         return blocks
 
     def remove(self, names: Sequence[Hashable]) -> None:
-        self.cliques.withdraw(self._unname(names))
+        self._withdraw(self._unname(names))
 
     def contradicts(self, names: Sequence[Hashable]) -> bool:
         """Whether the exact rows of the earlier factors rule out these, which are the latest."""
-        return any(self.cliques.contradicts(piece) for piece in self._pieces_of(names)[:1])
+        self._cell[b.CONTRADICTED] = 0
+        self._solve()
+        return any(self._cell[b.CONTRADICTED] >= self._cell[piece + b.SERIAL] for piece in self._pieces_of(names)[:1])
 
     def _failure(self, labels: Sequence[Hashable], *, indefinite: bool) -> NotPositiveDefiniteError:
         if indefinite or not labels:
-            labels = [self._labels[v] for v in self.cliques.failed_variables().tolist()]
+            labels = [self._labels[v] for v in self.failed_variables().tolist()]
         return not_definite(list(labels), indefinite=indefinite)
 
-    def read(self, labels: Sequence[Hashable], size: int) -> Floats:
-        """The joint covariance, with the mean as a further row."""
-        try:
-            return self.cliques.read([self._numbers[label] for label in labels], size)
-        except OverflowError:
-            raise out_of_range("the means and variances") from None
-        except (Undetermined, Indefinite) as error:
-            raise self._failure(labels, indefinite=isinstance(error, Indefinite)) from None
+    def read(self, labels: Sequence[Hashable], size: int) -> Gaussian:
+        out, count = empty((size + 1, size)), self._ask_for(labels)
+        fronts = self._solve(count, out)
+        if not 0 <= fronts <= SHORT_PATH and (status := self._read_again(count, out, fronts)) < 0:
+            if status == b.OVERFLOWED:
+                raise out_of_range("the means and variances")
+            raise self._failure(labels, indefinite=status == b.NOT_DEFINITE)
+        return Gaussian._of((out[size], out[:size]))
 
     def log_evidence(self) -> float:
-        try:
-            return self.cliques.log_evidence()
-        except (Undetermined, Indefinite) as error:
-            raise self._failure((), indefinite=isinstance(error, Indefinite)) from None
+        self._solve()
+        evidence, determined, indefinite = reading.totals.for_work(10)(self._cells, self._numbers)
+        if indefinite or determined < self._size:
+            raise self._failure((), indefinite=indefinite > 0)
+        return float(evidence)
 
     def prune(self, label: Hashable, store: FactorStore) -> bool:
-        """Forget one variable here and in the store, if that takes no elimination."""
-        pruned = None if self.wide or self._has_split else self.cliques.prune(self._numbers[label])
-        if pruned is None:
+        """Forget one variable here and in the store, if it is at a leaf, as the oldest of a sliding window is."""
+        if self.layers or self.wide or self._has_split:
             return False
-        piece, gone, scope, height, numbers, constant = pruned
-        names, name = [], store.marginal_name()
-        for old in gone:
-            names.append(old_name := self._names.pop(old))
-            del self._pieces[old_name]
-        del self._labels[self._numbers.pop(label)]
+        v, numbers, cell = self._number_of[label], self._numbers, self._cell
+        prune = elimination.prune.for_work(STEPS_A_CHANGE)
+        piece, replaced, kept, height, start, end, constant = prune(self._cells, numbers, self._variables, v)
+        if not piece:
+            return False
+        names, labels, name, k = [], [], store.marginal_name(), b.PRUNED
+        while k < b.PRUNED + replaced:
+            names.append(old := self._names.pop(cell[k]))
+            del self._pieces[old]
+            k += 1
+        while k < b.PRUNED + replaced + kept:
+            labels.append(self._labels[cell[k]])
+            k += 1
+        del self._number_of[label], self._labels[v]
         self._pieces[name], self._names[piece] = piece, name
-        factor = Single(tuple(map(self._labels.__getitem__, scope)), height, numbers, constant)
+        self._size -= store.dims[label]
+        self._free.append(v)
+        factor = Single(labels, height, numbers[start:end].copy(), constant)
         store.replace((label,), names, {name: factor}, store.constant)
         return True
 
@@ -149,15 +178,15 @@ class FactorTree:
         """
         if self.wide and any(not scope.isdisjoint(labels) for scope in self.wide.values()):
             return None
-        gone, cliques = [self._numbers[label] for label in labels], self.cliques
-        leftovers = cliques.eliminate_first(gone)
+        gone = [self._number_of[label] for label in labels]
+        leftovers = self.eliminate_first(gone)
         if any(leftover.indefinite for leftover in leftovers):
             raise self._failure((), indefinite=True)
-        names = [self._names[piece] for leftover in leftovers for piece in cliques.pieces_under(leftover.front)]
+        names = [self._names[piece] for leftover in leftovers for piece in self._pieces_under(leftover.front)]
         if any(isinstance(self._pieces[name], list) or name in self.priors for name in names):
             return None
         self._unname(names)
-        cliques.drop(gone, leftovers)
+        self._drop(gone, leftovers)
         for label, number in zip(labels, gone):
-            del self._numbers[label], self._labels[number]
+            del self._number_of[label], self._labels[number]
         return names, [([self._labels[v] for v in leftover.scope], leftover) for leftover in leftovers]

@@ -120,7 +120,7 @@ def _eliminated(
     nodes: Nodes, touched: Batch, gone: Ints, layers: int, proper: bool, limit: float
 ) -> tuple[Batch, float]:
     tree, first = CliqueTree(layers=layers, limit=limit), NOTHING + 1
-    numbers = tree.add_variables(nodes.dims)
+    numbers = tree.number_variables(nodes.dims)
     pieces.plant(tree, nodes, numbers, touched)
     try:
         leftovers = tree.eliminate_first(numbers[gone].tolist(), only=True)

@@ -152,10 +152,23 @@ def independent_rows(
     return decorrelated(rows, *noise_argument(cov, precision))
 
 
+def _scalar_measurement(terms: Any, z: Any, noise: Any, is_precision: bool, dims: Mapping[Any, int]) -> Single | None:
+    numbers = [*terms.values(), z, noise]
+    for value in numbers:
+        if type(value) not in _PLAIN or not -1e308 < value < 1e308:
+            return None
+    if noise <= 0 or set(map(dims.get, terms)) != {1}:
+        return None
+    numbers[-1] = 1 / float(noise) if is_precision else noise
+    return Single(tuple(terms), 1, np.array(numbers, FLOAT64))
+
+
 def plain_measurement(terms: Any, z: Any, noise: Any, is_precision: bool, dims: Mapping[Any, int]) -> Single | None:
     """The short cut for small arrays of floats, which join quickest as bytes. None if anything needs a closer look."""
-    if not (type(noise) is type(z) is ndarray and type(terms) is dict and z.dtype is FLOAT64 and z.ndim == 1):
+    if type(terms) is not dict or not terms:
         return None
+    if not (type(noise) is type(z) is ndarray and z.dtype is FLOAT64 and z.ndim == 1):
+        return _scalar_measurement(terms, z, noise, is_precision, dims)
     blocks, height, total = [], len(z), 1
     for label, A in terms.items():
         width = dims.get(label, SMALL + 1)
@@ -164,7 +177,7 @@ def plain_measurement(terms: Any, z: Any, noise: Any, is_precision: bool, dims: 
         blocks += _WIDTHS[width], A.tobytes()
         total += width
     blocks += _WIDTHS[1], z.tobytes()
-    numbers = _plainly_decorrelated(blocks, height, total, noise, is_precision) if terms else None
+    numbers = _plainly_decorrelated(blocks, height, total, noise, is_precision)
     return None if numbers is None else Single(tuple(terms), height, numbers)
 
 

@@ -152,7 +152,7 @@ def walk(count, graph=None, *, prior=1.0, step=1.0, transition=1.0):
 def work_of(live, label):
     """The size of what the next read eliminates, which no clock measures."""
     live[label]
-    return live._tree.cliques._cells[blocks.WORK]
+    return live._tree._cells[blocks.WORK]
 
 
 def test_a_lattice_with_long_loops(compiled, rng):
@@ -232,8 +232,8 @@ def test_a_variable_in_every_factor(compiled, star, rng):
         if k % 3 == 2:
             live.remove_factor((k // 3,))
         live["bias"]
-    assert len(list(live._tree.cliques.pieces_under(live._tree.cliques._cell[blocks.ROOTS]))) >= 800
-    cell, children = live._tree.cliques._cell, 0
+    assert len(list(live._tree._pieces_under(live._tree._cell[blocks.ROOTS]))) >= 800
+    cell, children = live._tree._cell, 0
     child = cell[cell[blocks.ROOTS] + blocks.CHILD]
     while child:
         child, children = cell[child + blocks.SIBLING], children + 1
@@ -295,7 +295,7 @@ def test_a_window_with_skips_costs_far_less_than_its_length(compiled):
                 for lag in (1, 3)[: (t + 1) // 2]:
                     graph.add_conditional(t, {t - lag: 1}, cov=0.1)
             live.forget([t - window] if t >= window else [])
-            work.append((live._tree.cliques._cells[blocks.WORK] if t else 0) + work_of(live, t))
+            work.append((live._tree._cells[blocks.WORK] if t else 0) + work_of(live, t))
         assert_solved(live, [400, t], reference)
         return np.mean(work[-300:])
 

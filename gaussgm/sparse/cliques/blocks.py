@@ -23,7 +23,8 @@ FORGETTING = 11  # whether any variable is GONE
 CONTRADICTED = 12  # the SERIAL of the latest exact row that earlier ones rule out
 WORK = 13  # the steps that the planned fronts will take
 FORGOTTEN = 14  # how many of the DETERMINED pivots live on only in pieces
-FREE = 16  # a list of free blocks for each class of size
+PRUNED, PRUNED_MOST = 16, 32  # what `prune` replaced, and the variables of what it made
+FREE = 48  # a list of free blocks for each class of size
 BINS, BIN_COUNT = 256, 256  # for sorting blocks by their variables
 FIRST_BLOCK = BINS + 3 * BIN_COUNT
 
@@ -44,12 +45,13 @@ VARIABLE, BLOCK, NEXT_USE, MEMBER = range(4)
 LIVE, OPEN, DEAD = range(3)  # a block's STATE. The next plan takes an open front apart, and frees a dead subtree.
 ROOT = -1  # as a PARENT
 
-# The columns of the table of variables, whose row 0 is no variable. HEAP and LIST are arrays in their own right.
-DIM, FRONT, TIER, FIRST_USE, USES, SEEN, COLUMN, RANK, KEY, PLACE, HEAP, LIST, VARIABLE_FIELDS = range(13)
+# The columns of the table of variables, whose row 0 is no variable. HEAP, LIST and ASKED are arrays in their own right.
+DIM, FRONT, TIER, FIRST_USE, USES, SEEN, COLUMN, RANK, KEY, PLACE, HEAP, LIST, ASKED, VARIABLE_FIELDS = range(14)
 GONE, ORDINARY, RECENT = -1, 0, 1  # tiers, in the order of elimination
 
 # What a kernel returns.
-DONE, PAUSED, NO_ROOM, CROWDED, IN_DOUBT, UNDETERMINED, NOT_DEFINITE, OVERFLOWED = range(0, -8, -1)
+DONE, PAUSED, NO_ROOM, CROWDED, UNFILLED, IN_DOUBT = range(0, -6, -1)
+UNSURE, UNDETERMINED, NOT_DEFINITE, OVERFLOWED = range(-6, -10, -1)  # of a reading
 
 
 @inline
@@ -148,7 +150,7 @@ def _add_piece(
     if not piece:
         return 0
     for k in range(count):
-        v = cells[member(piece, k) + VARIABLE] = variables[k, LIST]
+        v = cells[member(piece, k) + VARIABLE] = variables[k, ASKED]
         loosen(cells, variables, v)
         variables[v, TIER] = RECENT
     start = cells[piece + ROWS]
@@ -168,7 +170,7 @@ def _add_piece(
 def add_piece(
     cells: Ints, numbers: Floats, variables: Ints, count: int, height: int, given: Floats, is_potential: bool
 ) -> int:
-    """Add [A z] and its variances, or [J h] and its centre, over the first `count` of LIST. Returns 0 if full."""
+    """Add [A z] and its variances, or [J h] and its centre, over the first `count` ASKED. Returns 0 if full."""
     rows = matrix_at(given, 0, height, len(given) // height - 1)
     return _add_piece(cells, numbers, variables, count, rows, given[rows.size :], is_potential)
 
@@ -187,7 +189,7 @@ def add_pieces(
             own = matrix_at(rows, starts[k, 1], height, (starts[k + 1, 1] - starts[k, 1]) // height)
             count = starts[k + 1, 0] - starts[k, 0]
             for m in range(count):
-                variables[m, LIST] = scopes[starts[k, 0] + m]
+                variables[m, ASKED] = scopes[starts[k, 0] + m]
             piece = _add_piece(cells, numbers, variables, count, own, extra[starts[k, 2] :], pieces[k] < 0)
             if not piece:
                 return

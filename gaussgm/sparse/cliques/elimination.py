@@ -96,7 +96,7 @@ def is_vague(variance: float, weight: float) -> bool:
     return variance < math.inf and variance * weight * DOUBTFUL_SHARE > 1.0
 
 
-@kernel
+@helper
 def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
     """For a tree with no exact rows."""
     budget, spare = BUDGET, cells[b.END]
@@ -132,13 +132,14 @@ def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
 
 
 @kernel
-def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, gone: Ints) -> tuple[int, int, int, int, int, float]:
+def prune(cells: Ints, numbers: Floats, variables: Ints, v: int) -> tuple[int, int, int, int, int, int, float]:
     """Forget v, if it is the one pivot of a front of `eliminate` that has only pieces under it.
 
     The front turns into a piece that holds the rows which it passed up, so nothing above it changes. Returns that piece
-    or 0, how many it replaces (see `gone`), its height, where its numbers start and end, and its log constant.
+    or 0; how many it replaces, which are listed at PRUNED, and how many variables follow them there; its height, where
+    its numbers start and end, and its log constant.
     """
-    front, count, refused = variables[v, b.FRONT], 0, (0, 0, 0, 0, 0, 0.0)
+    front, count, refused = variables[v, b.FRONT], 0, (0, 0, 0, 0, 0, 0, 0.0)
     if not front or cells[front + b.STATE] != b.LIVE or cells[front + b.PIVOTS] > 1 or cells[front + b.COUNT] < 2:
         return refused
     size, width, stride = cells[front + b.SIZE], cells[front + b.WIDTH], cells[front + b.STRIDE]
@@ -147,15 +148,15 @@ def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, gone: Ints) -> 
         if is_vague(numbers[old + i], numbers[old + size + i]) or (i < width and numbers[old + i] == math.inf):
             return refused
         height += i >= width and numbers[old + i] < math.inf
-    while child and cells[child + b.SERIAL] and count < len(gone):
-        gone[count], count, child = child, count + 1, cells[child + b.SIBLING]
+    while child and cells[child + b.SERIAL] and count + cells[front + b.COUNT] < b.PRUNED_MOST:
+        cells[b.PRUNED + count], count, child = child, count + 1, cells[child + b.SIBLING]
     if child or not height:
         return refused
     end = start
-    for piece in gone[:count]:
+    for piece in cells[b.PRUNED : b.PRUNED + count]:
         b.push(cells, b.FREE + cells[piece + b.CLASS], piece, b.NEXT)
     for k in range(1, cells[front + b.COUNT]):
-        cells[member(front, k - 1)] = cells[member(front, k)]
+        cells[member(front, k - 1)] = cells[b.PRUNED + count + k - 1] = cells[member(front, k)]
     for i in range(width, size):
         for j in range(width, size + 1 if numbers[old + i] < math.inf else 0):
             numbers[end], end = numbers[start + i * stride + j], end + 1
@@ -168,4 +169,12 @@ def prune(cells: Ints, numbers: Floats, variables: Ints, v: int, gone: Ints) -> 
     cells[front + b.SERIAL], variables[v, b.FRONT], variables[v, b.DIM] = cells[b.CLOCK] + 1, 0, 0
     cells[b.CLOCK] += height
     cells[b.FORGOTTEN] += width
-    return int(front), count, int(height), int(start), int(end), float(numbers[front + b.EVIDENCE])
+    return (
+        int(front),
+        count,
+        int(cells[front + b.COUNT]),
+        int(height),
+        int(start),
+        int(end),
+        float(numbers[front + b.EVIDENCE]),
+    )

@@ -254,7 +254,7 @@ def _eliminate_next(cells: Ints, variables: Ints) -> int:
     return count
 
 
-@kernel
+@helper
 def plan(cells: Ints, variables: Ints, last_tier: int) -> int:
     """Queue fronts for the loose variables up to this tier. On CROWDED, `bundle` may be called before going on."""
     if cells[b.STAGE] == FRESH:

@@ -9,10 +9,14 @@ import math
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON
 from gaussgm.dense.pairs import plus_product
-from gaussgm.runtime import inline, kernel, matrix_at
+from gaussgm.runtime import helper, inline, kernel, matrix_at
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import map_columns, member, rows_of, variances_start
+from gaussgm.sparse.cliques.elimination import eliminate
+from gaussgm.sparse.cliques.planning import FRESH, plan
 
+# Before this many steps, the caller gets the chance to compile.
+MUCH_WORK = 20_000
 # A reading is in doubt if rounding in W may be more than this share of its standard deviation.
 ACCURACY = 1e-9
 
@@ -23,7 +27,7 @@ def _list_paths(cells: Ints, variables: Ints, wanted: int) -> tuple[int, int, in
     cells[b.CLOCK] += 1
     first = fronts = columns = 0
     for m in range(wanted):
-        front, head, last = variables[variables[m, b.LIST], b.FRONT], first, 0
+        front, head, last = variables[variables[m, b.ASKED], b.FRONT], first, 0
         while front > 0 and cells[front + b.MARK] != cells[b.CLOCK]:
             cells[front + b.MARK], cells[front + b.NEXT] = cells[b.CLOCK], first
             if last:
@@ -38,9 +42,9 @@ def _list_paths(cells: Ints, variables: Ints, wanted: int) -> tuple[int, int, in
     return first, fronts, columns
 
 
-@kernel
+@helper
 def read(cells: Ints, numbers: Floats, variables: Ints, wanted: int, out: Floats, trusting: bool) -> int:
-    """Write the covariance of the first `wanted` of LIST, then their mean. Returns how many fronts, or a status."""
+    """Write the covariance of the first `wanted` ASKED, then their mean. Returns how many fronts, or a status."""
     front, fronts, columns = _list_paths(cells, variables, wanted)
     count, spare = out.shape[1], cells[b.END]
     area, means = (columns + 2) * count, columns + 1
@@ -55,7 +59,7 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: int, out: Floats
         numbers[spare + k] = 0.0
     q = 0
     for m in range(wanted):
-        v = variables[m, b.LIST]
+        v = variables[m, b.ASKED]
         if not variables[v, b.FRONT]:
             return b.UNDETERMINED
         for d in range(variables[v, b.DIM]):
@@ -76,7 +80,7 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: int, out: Floats
                 if largest == 0.0:
                     continue
                 if variance == math.inf:
-                    return b.UNDETERMINED if trusting else b.IN_DOUBT
+                    return b.UNDETERMINED if trusting else b.UNSURE
                 W[columns, q] += largest * abs(triangle[i, size])
                 sizes[columns, q] += largest * largest * variance
                 for r in range(q + 1):
@@ -95,12 +99,28 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: int, out: Floats
         allowed = ACCURACY * math.sqrt(out[q, q])
         sure = EPSILON * math.sqrt(sizes[columns, q]) <= allowed
         if not (trusting or (sure and EPSILON * W[columns, q] <= allowed + CANCELLED * abs(out[count, q]))):
-            return b.IN_DOUBT
+            return b.UNSURE
         if not (math.isfinite(out[count, q]) and math.isfinite(out[q, q])):
             return b.OVERFLOWED
         for r in range(q):
             out[r, q] = out[q, r]
     return fronts
+
+
+@kernel
+def solve(
+    cells: Ints, numbers: Floats, variables: Ints, last_tier: int, wanted: int, out: Floats, trusting: bool
+) -> int:
+    """Plan, eliminate and `read`, going on from where it last stopped. It leaves long numbers UNFILLED."""
+    if not cells[b.FIRST_PLANNED] or cells[b.STAGE] != FRESH:
+        status = plan(cells, variables, last_tier)
+        if status or cells[b.WORK] > MUCH_WORK:
+            return status or b.PAUSED
+    if cells[b.FIRST_PLANNED]:
+        status = b.UNFILLED if cells[b.LAYERS] else eliminate(cells, numbers, variables)
+        if status:
+            return status
+    return read(cells, numbers, variables, wanted, out, trusting)
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The clique tree's arrays, and the calls that drive its kernels. Variables and pieces are known by number."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, ROUNDING
 from gaussgm.dense import pairs
 from gaussgm.sparse.cliques import blocks as b
-from gaussgm.sparse.cliques import careful, elimination, planning, potentials, reading
+from gaussgm.sparse.cliques import careful, planning, potentials, reading
 
 # A variable with no components, for rows that have no entries.
 NOTHING = 1
@@ -18,8 +18,7 @@ STEPS_A_CHANGE = 300
 # Reading through this many fronts is quick. Once longer paths have been walked several times over, for about what
 # eliminating one costs, the variables that were read move to the root.
 SHORT_PATH, WALKS_BEFORE_MOVING = 32, 8
-# A leaf with more pieces than this is forgotten in the general way.
-PRUNED_PIECES = 15
+_NO_READING = np.empty((1, 0))
 
 
 class InDoubt(Exception):
@@ -31,14 +30,6 @@ class InDoubt(Exception):
 
 class TooLarge(Exception):
     """The tree would outgrow its limit."""
-
-
-class Undetermined(Exception):
-    """Nothing determines a variable that was read."""
-
-
-class Indefinite(Exception):
-    """The potentials make the model no distribution."""
 
 
 class Leftover(NamedTuple):
@@ -72,7 +63,7 @@ def _without_rounding(J: Floats, W: Floats) -> Floats:
 
 
 class CliqueTree:
-    """Changes only mark the tree. `update` eliminates afresh what they touched.
+    """Changes only mark the tree. `_solve` eliminates afresh what they touched.
 
     Args:
         layers: 0 to work in floats, which serve mild models. See `careful` for the others.
@@ -80,14 +71,11 @@ class CliqueTree:
     """
 
     def __init__(self, *, layers: int, limit: float = np.inf) -> None:
-        self.layers, self.size, self._limit = layers, 0, limit
+        self.layers, self._limit, self._walked, self._has_potentials = layers, limit, 0, False
         self._hold(np.zeros(4 * b.FIRST_BLOCK, np.int64))
         self._cells[b.END], self._cells[b.LAYERS] = b.FIRST_BLOCK, layers
         self._hold_variables(np.zeros((64, b.VARIABLE_FIELDS), np.int64))
-        self._unused, self._free = NOTHING + 1, list[int]()
-        self._changes = self._walked = 0
-        self._gone = np.zeros(PRUNED_PIECES, np.int64)
-        self._eliminate = careful.eliminate_carefully if layers else elimination.eliminate
+        self._unused, self._free, self._size = NOTHING + 1, list[int](), 0
 
     def _hold(self, cells: Ints) -> None:
         self._cells, self._numbers = cells, cells.view(np.float64)
@@ -109,118 +97,66 @@ class CliqueTree:
             self._hold_variables(np.pad(self._variables, ((0, self._unused), (0, 0))))
         return first
 
-    def add_variable(self, dim: int) -> int:
-        v = self._free.pop() if self._free else self._claim(1)
-        self._variable[v, b.DIM] = dim
-        self.size += dim
-        return v
-
-    def add_variables(self, dims: Ints) -> Ints:
+    def number_variables(self, dims: Ints) -> Ints:
         reused = [self._free.pop() for _ in range(min(len(dims), len(self._free)))]
         first = self._claim(len(dims) - len(reused))
         numbers = np.append(np.array(reused, np.int64), np.arange(first, self._unused))
         self._variables[numbers, b.DIM] = dims
-        self.size += int(dims.sum())
+        self._size += int(dims.sum())
         return numbers
-
-    def _list(self, chosen: Iterable[int]) -> int:
-        """Hand variables to a kernel, which is quicker than making an array of them. Returns their count."""
-        count = 0
-        for v in chosen:
-            self._variable[count, b.LIST] = v
-            count += 1
-        return count
-
-    def add_piece(self, scope: Iterable[int], height: int, given: Floats, is_potential: bool, constant: float) -> int:
-        """Add [A z] and then its variances, or [J h] and then its centre."""
-        add, count = b.add_piece.for_work(len(given)), self._list(scope)
-        while not (piece := add(self._cells, self._numbers, self._variables, count, height, given, is_potential)):
-            self._grow()
-        if constant:
-            self._numbers[piece + b.EVIDENCE] = constant
-        if is_potential:
-            self._eliminate = potentials.eliminate_with_potentials
-        self._changes += 1
-        return piece
 
     def add_pieces(
         self, scopes: Ints, rows: Floats, extra: Floats, starts: Ints, is_potential: Ints, constants: Floats
     ) -> Ints:
-        """As `add_piece`, from flat arrays. `starts[k]` says where the k-th begins in the first three."""
+        """From flat arrays of [A z] and variances, or of [J h] and centres. `starts[k]` says where the k-th begins."""
         add, pieces = b.add_pieces.for_work(len(rows) + 30 * len(constants)), -is_potential.astype(np.int64)
         while len(pieces) and pieces[-1] <= 0:
             add(self._cells, self._numbers, self._variables, scopes, rows, extra, starts, pieces)
             if pieces[-1] <= 0:
                 self._grow()
         self._numbers[pieces + b.EVIDENCE] = constants
-        if is_potential.any():
-            self._eliminate = potentials.eliminate_with_potentials
-        self._changes += len(pieces)
+        self._has_potentials |= bool(is_potential.any())
         return pieces
 
-    def withdraw(self, blocks: list[int]) -> None:
+    def _withdraw(self, blocks: list[int]) -> None:
         b.withdraw.for_work(len(blocks))(self._cells, np.array(blocks, np.int64))
-        self._changes += len(blocks)
 
     def _touch(self, chosen: Ints, tier: int) -> None:
         b.touch.for_work(5 * len(chosen))(self._cells, self._variables, chosen, tier)
-        self._changes += len(chosen)
 
-    def update(self, last_tier: int = b.RECENT) -> None:
-        steps, variables = STEPS_A_CHANGE * self._changes, self._variables
-        if not steps:
-            return
-        if not self.layers and self._eliminate is not elimination.eliminate:
+    def _solve(self, wanted: int = 0, out: Floats = _NO_READING, trusting: bool = False, tier: int = b.RECENT) -> int:
+        """Eliminate what has changed, and read the first `wanted` ASKED. Returns what `reading.read` does."""
+        if self._has_potentials and not self.layers:
             raise InDoubt(1)
-        while status := planning.plan.for_work(steps)(self._cells, variables, last_tier):
-            if status == b.NO_ROOM:
-                self._grow()
-            while status == b.CROWDED and planning.bundle.for_work(steps)(self._cells, variables):
-                self._grow()
-        steps = self._cell[b.WORK]
-        while status := self._eliminate.for_work(steps)(self._cells, self._numbers, variables):
-            if status == b.IN_DOUBT:
-                raise InDoubt(careful.WITNESSED if self.layers else 1)
-            if status == b.NO_ROOM:
-                self._grow()
-        self._changes = self._walked = 0
-
-    def contradicts(self, piece: int) -> bool:
-        """Update, and say whether the exact rows before this piece rule out any from it on."""
-        self._cells[b.CONTRADICTED] = 0
-        self.update()
-        return self._cell[b.CONTRADICTED] >= self._cell[piece + b.SERIAL]
-
-    def read(self, wanted: list[int], size: int) -> Floats:
-        """The covariance of these variables, which have `size` components, with their mean as a further row."""
-        self.update()
-        out, trusting = np.empty((size + 1, size)), False
         while True:
-            read = reading.read.for_work(STEPS_A_CHANGE * size)
-            fronts = read(self._cells, self._numbers, self._variables, self._list(wanted), out, trusting)
-            if 0 <= fronts <= SHORT_PATH:
-                return out
-            if fronts == b.NO_ROOM:
-                self._grow()
-                continue
-            if fronts == b.OVERFLOWED:
-                raise OverflowError
-            if fronts in (b.UNDETERMINED, b.NOT_DEFINITE):
-                raise Undetermined if fronts == b.UNDETERMINED else Indefinite
-            self._walked += max(fronts - SHORT_PATH, 0)
-            if fronts != b.IN_DOUBT and (trusting or len(wanted) > 2 or self._walked < WALKS_BEFORE_MOVING * fronts):
-                return out
-            # At the root, nothing has to cancel for a variable to be read.
-            self._touch(np.array(wanted), b.RECENT)
-            self.update()
-            trusting = True
+            steps = STEPS_A_CHANGE * (self._cell[b.LOOSE_VARIABLES] + 1 + wanted) + self._cell[b.WORK] + out.size
+            solve = reading.solve.for_work(steps)
+            status = solve(self._cells, self._numbers, self._variables, tier, wanted, out, trusting)
+            if not b.IN_DOUBT <= status < 0:
+                return status
+            self._resolve(status, steps)
 
-    def log_evidence(self) -> float:
-        self.update()
-        evidence, determined, indefinite = reading.totals.for_work(10)(self._cells, self._numbers)
-        if indefinite or determined < self.size:
-            raise Indefinite if indefinite else Undetermined
-        return float(evidence)
+    def _resolve(self, status: int, steps: int) -> None:
+        """Do what `reading.solve` stopped for."""
+        if status == b.UNFILLED:
+            fill = potentials.eliminate_with_potentials if self._has_potentials else careful.eliminate_carefully
+            status = fill.for_work(self._cell[b.WORK])(self._cells, self._numbers, self._variables)
+        if status == b.IN_DOUBT:
+            raise InDoubt(careful.WITNESSED if self.layers else 1)
+        if status == b.NO_ROOM:
+            self._grow()
+        while status == b.CROWDED and planning.bundle.for_work(steps)(self._cells, self._variables):
+            self._grow()
+
+    def _read_again(self, wanted: int, out: Floats, fronts: int) -> int:
+        """After a reading that was unsure, or that went through many fronts. Returns the status that then holds."""
+        self._walked += max(fronts - SHORT_PATH, 0)
+        if fronts != b.UNSURE and (fronts < 0 or wanted > 2 or self._walked < WALKS_BEFORE_MOVING * fronts):
+            return fronts
+        # At the root, nothing has to cancel for a variable to be read.
+        self._touch(self._variables[:wanted, b.ASKED].copy(), b.RECENT)
+        self._walked = 0
+        return self._solve(wanted, out, trusting=True)
 
     def failed_variables(self) -> Ints:
         """Those with a pivot that is not definite, or else those with one that is not determined."""
@@ -245,31 +181,14 @@ class CliqueTree:
         chosen = np.array(gone)
         self._touch(chosen, b.GONE)
         self._cells[b.FORGETTING] = 1
-        self.update(b.GONE if only else b.RECENT)
+        self._solve(tier=b.GONE if only else b.RECENT)
         return [
             self._leftover(front)
             for front in dict.fromkeys(self._variables[chosen, b.FRONT].tolist())
             if b.is_leftover(self._cells, front)
         ]
 
-    def prune(self, v: int) -> tuple[int, list[int], list[int], int, Floats, float] | None:
-        """Forget a variable at a leaf, as the oldest of a sliding window is, with no elimination. None if it is not.
-
-        Returns:
-            The new piece, the pieces that it replaces, and then what `add_piece` would take for it.
-        """
-        if self.layers:
-            return None
-        numbers, dim = self._numbers, self._variable[v, b.DIM]
-        prune = elimination.prune.for_work(STEPS_A_CHANGE)
-        piece, count, height, start, end, constant = prune(self._cells, numbers, self._variables, v, self._gone)
-        if not piece:
-            return None
-        self.size -= dim
-        self._free.append(v)
-        return piece, self._gone.tolist()[:count], self._members(piece), height, numbers[start:end].copy(), constant
-
-    def lows(self, piece: int) -> Floats:
+    def _lows(self, piece: int) -> Floats:
         """A view of the low parts of its rows, in a tree that has layers."""
         return b.rows_of(self._cells, self._numbers, piece)[:, self._cell[piece + b.SIZE] + 1 :]
 
@@ -302,7 +221,7 @@ class CliqueTree:
         counts = cell[front + b.DETERMINED], cell[front + b.INDEFINITE] > 0
         return Leftover(front, scope, *self._rows_left(front), potential, evidence, *counts)
 
-    def pieces_under(self, front: int) -> Iterator[int]:
+    def _pieces_under(self, front: int) -> Iterator[int]:
         cell, waiting = self._cell, [front]
         while waiting:
             child = cell[waiting.pop() + b.CHILD]
@@ -313,10 +232,10 @@ class CliqueTree:
                     waiting.append(child)
                 child = cell[child + b.SIBLING]
 
-    def drop(self, gone: list[int], leftovers: list[Leftover]) -> None:
+    def _drop(self, gone: list[int], leftovers: list[Leftover]) -> None:
         """Remove variables that have just been eliminated first, with their pieces."""
-        self.withdraw([leftover.front for leftover in leftovers])
+        self._withdraw([leftover.front for leftover in leftovers])
         for v in gone:
-            self.size -= int(self._variables[v, b.DIM])
+            self._size -= int(self._variables[v, b.DIM])
             self._variables[v, b.DIM] = self._variables[v, b.FRONT] = 0
         self._free += gone
