@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, ROUNDING, SEMIDEFINITE_TOLERANCE
 from gaussgm.dense.blocks import copy, failed_pivot
-from gaussgm.runtime import helper, inline, kernel, matrix_at
+from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
 
 # Rows are eliminated in their own order, as in a Cholesky factor, unless a pivot is this small against its diagonal
 # entry. It might then be a zero that rounding has amplified, which only taking the largest pivots first can tell.
@@ -111,32 +113,46 @@ def is_plain_covariance(matrix: Floats, spare: Floats) -> bool:
     return failed_pivot(spare) < 0
 
 
-@kernel
-def decorrelate_rows(packed: Floats, size: int, is_precision: bool, out: Floats, order: Ints) -> bool:
-    """Write one measurement's T [A z] and variances. Returns whether it is finite, with a plainly definite noise.
+@viewer
+def floats_in(memory: bytearray) -> Floats:
+    return np.frombuffer(memory, np.float64)
 
-    `packed` holds each block of [A z] after its width, then the noise, then twice as much as that of scratch space.
+
+@kernel
+def decorrelate_rows(memory: bytearray, size: int, columns: int, is_precision: bool) -> bool:
+    """Make one measurement's rows independent. Returns whether it is finite, with a plainly definite noise.
+
+    `memory` has room for T [A z] and the variances. Each block of A follows, after its width; then z, and the noise.
     """
-    rows, variances = matrix_at(out, 0, size, len(out) // size - 1), out[len(out) - size :]
-    start = column = 0
-    while column < rows.shape[1]:
-        width, start = int(packed[start]), start + 1
+    packed, start, column = floats_in(memory), size * (columns + 1), 0
+    rows, variances = matrix_at(packed, 0, size, columns), packed[size * columns : start]
+    while column < columns:
+        width, start = (int(packed[start]), start + 1) if column < columns - 1 else (1, start)
         for i in range(size):
             for j in range(column, column + width):
                 rows[i, j], start = packed[start], start + 1
                 if not math.isfinite(rows[i, j]):
                     return False
         column += width
-    spare = matrix_at(packed, start, 3 * size, size)
-    matrix, transform, rest = spare[:size], spare[size : 2 * size], spare[2 * size :]
-    if not (_averaged(matrix) and _eliminate(matrix, is_precision, False, transform, variances, rest, order[:size])):
+    noise = matrix_at(packed, start, size, size)
+    if not _averaged(noise):
         return False
-    for step in range(size):
-        i = step if is_precision else size - 1 - step  # T is triangular, so the rows that this one needs are unchanged
-        variances[i] = 1 / variances[i] if is_precision else variances[i]
-        for k in range(i + 1, size) if is_precision else range(i):
-            for j in range(rows.shape[1]):
-                rows[i, j] += transform[i, k] * rows[k, j]
+    for k in range(size):
+        variances[k] = noise[k, k]
+    # With noise = L D L', T is inv(L), or L' for a precision.
+    for k in range(size):
+        if not (variances[k] > 0.0 and noise[k, k] > PIVOT_BELOW * variances[k]):
+            return False
+        variances[k] = 1 / noise[k, k] if is_precision else noise[k, k]
+        for i in range(k + 1, size):
+            multiplier = noise[k, i] / noise[k, k]
+            for j in range(i, size):
+                noise[i, j] -= multiplier * noise[k, j]
+            for j in range(columns):
+                if is_precision:
+                    rows[k, j] += multiplier * rows[i, j]
+                else:
+                    rows[i, j] -= multiplier * rows[k, j]
     return True
 
 

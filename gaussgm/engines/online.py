@@ -18,10 +18,11 @@ from gaussgm.engines.exact import ExactMarginals, exact
 from gaussgm.engines.online_tree import FactorTree
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import factor_operations
-from gaussgm.models.batches import Batch, Single
+from gaussgm.models.batches import Batch
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.graphs import FactorGraph, GaussianGraph
+from gaussgm.models.singles import EXACT, FORM, POTENTIAL, Single
 from gaussgm.sparse.cliques.tree import InDoubt
 
 R = TypeVar("R")
@@ -118,7 +119,7 @@ class OnlineFactorGraph(FactorGraph):
                 if tree:
                     tree.append(name, factor)
                 self._tree = tree
-                if factor.is_exact:
+                if factor[FORM] == EXACT:
                     self._require_consistent([name])
             except BaseException as error:
                 self._take_back([name], name, error)
@@ -175,13 +176,15 @@ class OnlineFactorGraph(FactorGraph):
             labels: A label, or a list of labels.
         """
         with self._lock:
-            labels, store, tree = self._listed(labels, "labels")[0], self._store, self._tree
-            if tree and len(labels) == 1:
+            store, tree = self._store, self._tree
+            label = labels[0] if type(labels) is list and len(labels) == 1 else labels
+            if tree and (type(label) is int or isinstance(label, Hashable)):
                 self._tree = None
-                pruned = tree.prune(labels[0], store)
+                pruned = tree.prune(label, store)
                 self._tree = tree
                 if pruned:
                     return
+            labels = self._listed(labels, "labels")[0]
             if labels and not self._ask(self._forget_in_tree, labels):
                 factors = self._rows()
                 kept = factors.nodes.others(factors.nodes.positions(labels, "labels"))
@@ -197,7 +200,7 @@ class OnlineFactorGraph(FactorGraph):
             for factor in factor_operations.factors_left(leftover, scope):
                 made[name := store.marginal_name()] = factor
                 tree.append(name, factor)
-                if leftover.lows is not None and not factor.is_potential:
+                if leftover.lows is not None and factor[FORM] != POTENTIAL:
                     tree.set_lows(name, leftover.lows)
         store.replace(labels, names, made, constant)
         return True
@@ -225,9 +228,7 @@ class OnlineFactorGraph(FactorGraph):
             solve = partial(exact, FactorGraph._of(factors), progress=False)
 
     def _read(self, tree: FactorTree, labels: list[Hashable], size: int) -> Gaussian:
-        if tree.wide:
-            return self._solved_around(labels).joint(labels)
-        return tree.read(labels, size)
+        return self._solved_around(labels).joint(labels) if tree.wide else tree.read(labels, size)
 
     def __getitem__(self, label: Label) -> Gaussian:
         """The marginal of a variable.
@@ -236,7 +237,14 @@ class OnlineFactorGraph(FactorGraph):
             NotPositiveDefiniteError: If nothing determines it yet.
         """
         with self._lock:
-            return self._ask(self._read, [label], self.dim(label))
+            size, tree = self.dim(label), self._tree
+            if tree and not tree.wide:
+                self._tree = None
+                law = tree.read_quickly(label, size)
+                self._tree = tree
+                if law:
+                    return law
+            return self._ask(self._read, [label], size)
 
     def joint(self, labels: Labels) -> Gaussian:
         """The joint law of these variables, stacked in the order given.

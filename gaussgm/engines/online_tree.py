@@ -9,11 +9,12 @@ from gaussgm.core.arrays import Floats, Ints, gather_runs, pointers
 from gaussgm.core.errors import NotPositiveDefiniteError
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import pieces
-from gaussgm.models.batches import Batch, Single, are_priors
+from gaussgm.models.batches import Batch, are_priors
 from gaussgm.models.factor_operations import not_definite
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.nodes import Nodes
+from gaussgm.models.singles import FLOAT_BYTES, NOISY, POTENTIAL, Single
 from gaussgm.models.validity import out_of_range
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques import elimination, reading
@@ -61,16 +62,15 @@ class FactorTree(CliqueTree):
         self._labels.update(zip(numbers, labels))
 
     def append(self, name: Hashable, factor: Single) -> None:
-        height, given = factor.height, factor.numbers
-        if len(given) > pieces.WIDE and pieces.is_wide(height, len(given) // height - 2):
-            self.wide[name] = set(factor.labels)
+        labels, height, given, constant, form = factor
+        if len(given) > pieces.WIDE and pieces.is_wide(height, len(given) // FLOAT_BYTES // height - 2):
+            self.wide[name] = set(labels)
             return
-        add, count, flag = b.add_piece.for_work(len(given)), self._ask_for(factor.labels), factor.is_potential
-        while not (piece := add(self._cells, self._numbers, self._variables, count, height, given, flag)):
+        add, count, is_potential = b.add_piece.for_work(height * height), self._ask_for(labels), form == POTENTIAL
+        while not (piece := add(self._cells, self._numbers, self._variables, count, height, given, is_potential)):
             self._grow()
-        if factor.constant or flag:
-            self._numbers[piece + b.EVIDENCE] = factor.constant
-            self._has_potentials |= flag
+        if constant:
+            self._numbers[piece + b.EVIDENCE] = constant
         self._pieces[name], self._names[piece] = piece, name
 
     def _ask_for(self, labels: Iterable[Hashable]) -> int:
@@ -130,6 +130,18 @@ class FactorTree(CliqueTree):
             labels = [self._labels[v] for v in self.failed_variables().tolist()]
         return not_definite(list(labels), indefinite=indefinite)
 
+    def read_quickly(self, label: Hashable, size: int) -> Gaussian | None:
+        """If one call of the kernel is all that it takes, as it mostly is. Otherwise `read` goes on from here."""
+        out, loose = empty((size + 1, size)), self._cell[b.LOOSE_VARIABLES]
+        self._variable[0, b.ASKED] = self._number_of[label]
+        solve = reading.solve.for_work(STEPS_A_CHANGE * (loose + 1))
+        fronts = solve(self._cells, self._numbers, self._variables, b.RECENT, 1, out, False)
+        if 0 <= fronts <= SHORT_PATH:
+            return Gaussian._of((out[size], out[:size]))
+        if fronts == b.CROWDED:
+            self._resolve(fronts, STEPS_A_CHANGE * loose)
+        return None
+
     def read(self, labels: Sequence[Hashable], size: int) -> Gaussian:
         out, count = empty((size + 1, size)), self._ask_for(labels)
         fronts = self._solve(count, out)
@@ -150,7 +162,7 @@ class FactorTree(CliqueTree):
         """Forget one variable here and in the store, if it is at a leaf, as the oldest of a sliding window is."""
         if self.layers or self.wide or self._has_split:
             return False
-        v, numbers, cell = self._number_of[label], self._numbers, self._cell
+        v, numbers, cell = self._number_of.get(label, 0), self._numbers, self._cell  # 0 is no variable
         prune = elimination.prune.for_work(STEPS_A_CHANGE)
         piece, replaced, kept, height, start, end, constant = prune(self._cells, numbers, self._variables, v)
         if not piece:
@@ -167,8 +179,8 @@ class FactorTree(CliqueTree):
         self._pieces[name], self._names[piece] = piece, name
         self._size -= store.dims[label]
         self._free.append(v)
-        factor = Single(labels, height, numbers[start:end].copy(), constant)
-        store.replace((label,), names, {name: factor}, store.constant)
+        factor = labels, height, bytearray(self._number[start:end]), constant, NOISY
+        store.fold(label, names, name, factor)
         return True
 
     def forget(self, labels: Sequence[Hashable]) -> tuple[list[Hashable], list[tuple[list[Hashable], Leftover]]] | None:

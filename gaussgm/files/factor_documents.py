@@ -14,7 +14,7 @@ from gaussgm.files import factor_arrays, label_codec
 from gaussgm.files import fields as read
 from gaussgm.files.fields import entries, fields
 from gaussgm.files.source import FREE_ENTRIES, FREE_ROWS
-from gaussgm.models import batches, measurements
+from gaussgm.models import batches, measurements, singles
 from gaussgm.models.batches import Kind
 from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.graphs import FactorGraph
@@ -135,7 +135,7 @@ class _Reader:
             constant = checks.as_number(factor[noise], noise) + len(z) * LOG_2PI / 2
         variances = read.variances(factor.get("variances", np.ones(len(z))), len(z))
         rows = measurements.measurement_rows(terms, z, self.graph.dim, "terms")
-        self.graph._add_single(batches.Single.of_rows(terms, rows, variances, constant), name)
+        self.graph._add_single(singles.of_rows(terms, rows, variances, constant), name)
 
 
 def _groups(listed: Any) -> dict[Hashable, int]:

@@ -7,15 +7,13 @@ A potential is exp(constant - (x - c)' J (x - c) / 2 + h'(x - c)). It has the ro
 scope in turn, with h as their targets and c as their centres. Their variances are inf.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from enum import IntEnum
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, ranges, run_numbers
+from gaussgm.core.arrays import Bools, Floats, Ints, Sparse, gather_runs, pointers, run_numbers
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import densities, patterns
 from gaussgm.sparse.problem import Potential, Problem
@@ -76,29 +74,6 @@ _INTS, _FLOATS = np.zeros(0, np.int64), np.zeros(0)
 EMPTY = Batch(_INTS, _INTS, _FLOATS, _INTS, _INTS, _INTS, _FLOATS, _FLOATS, _FLOATS, _INTS, _FLOATS)
 
 
-@dataclass(slots=True)
-class Single:
-    """One factor, which is quicker to make than a batch of one.
-
-    `numbers` holds the dense [A z] over its variables and then the variances, or [J h] and then the centre.
-    """
-
-    labels: Sequence[Hashable]
-    height: int
-    numbers: Floats
-    constant: float = 0.0
-    is_exact: bool = False
-    is_potential: bool = False
-
-    @classmethod
-    def of_rows(cls, labels: Iterable[Hashable], rows: Floats, variances: Floats, constant: float) -> "Single":
-        return cls(tuple(labels), len(rows), np.concatenate((rows, variances), None), constant, 0 in variances.tolist())
-
-    @classmethod
-    def of_potential(cls, labels: Iterable[Hashable], rows: Floats, centre: Floats) -> "Single":
-        return cls(tuple(labels), len(rows), np.concatenate((rows, centre), None), is_potential=True)
-
-
 def dense_batch(
     nodes: Nodes,
     kinds: Ints,
@@ -119,19 +94,6 @@ def dense_batch(
         kinds, heights, constants, sizes, scopes,
         widths, rows[ends], variances, np.zeros(len(widths)), columns, np.delete(rows, ends),
     )  # fmt: skip
-
-
-def batch_of_singles(nodes: Nodes, singles: Sequence[Single]) -> Batch:
-    scopes, heights = [single.labels for single in singles], np.array([single.height for single in singles])
-    members = nodes.positions(list(chain.from_iterable(scopes)), "variables", distinct=False) if any(scopes) else _INTS
-    numbers, constants = [single.numbers for single in singles], np.array([single.constant for single in singles])
-    sizes, lengths = (np.fromiter(map(len, parts), np.int64) for parts in (scopes, numbers))
-    flat, last = np.concatenate(numbers), ranges(lengths.cumsum() - heights, heights)
-    kinds = np.array([single.is_potential for single in singles]) * np.int64(Kind.POTENTIAL)
-    centred = np.repeat(kinds == Kind.POTENTIAL, heights)
-    rows, variances = np.delete(flat, last), np.where(centred, np.inf, flat[last])
-    batch = dense_batch(nodes, kinds, heights, constants, sizes, members, rows, variances)
-    return batch._replace(centres=np.where(centred, flat[last], 0.0))
 
 
 def sparse_batch(nodes: Nodes, A: Sparse, z: Floats, variances: Floats, heights: Ints, constants: Floats) -> Batch:

@@ -12,12 +12,13 @@ from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import align, align_measurements, align_to, as_labels, index_labels, require_hashable
 from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
 from gaussgm.gaussian import Gaussian
-from gaussgm.models import measurements, priors
-from gaussgm.models.batches import EMPTY, Batch, Single, one_factor, sparse_batch
+from gaussgm.models import measurements, priors, singles
+from gaussgm.models.batches import EMPTY, Batch, one_factor, sparse_batch
 from gaussgm.models.factor_rows import FactorRows, Residuals, addressed
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
+from gaussgm.models.singles import Single
 from gaussgm.sparse import densities
 from gaussgm.sparse.problem import Problem
 
@@ -141,7 +142,7 @@ class FactorBuilder:
             The factor's name.
         """
         noise = cov if precision is None else precision if cov is None else None
-        factor = measurements.plain_measurement(terms, z, noise, cov is None, self._store.dims) or Single.of_rows(
+        factor = measurements.plain_measurement(terms, z, noise, cov is None, self._store.dims) or singles.of_rows(
             terms, *measurements.independent_rows(terms, z, cov, precision, self.dim, "z")
         )
         return self._add_single(factor, name)
@@ -193,7 +194,7 @@ class FactorBuilder:
         if isinstance(mean, Gaussian):
             if any(given is not None for given in (cov, precision, null_space)):
                 raise ModelError("a Gaussian brings its own covariance; give no cov=, precision= or null_space=")
-            return self._add_single(Single.of_rows(labels, *priors.of_gaussian(mean, size)), name)
+            return self._add_single(singles.of_rows(labels, *priors.of_gaussian(mean, size)), name)
         noise, kind = measurements.noise_argument(cov, precision)
         if size == len(labels) > 1:
             mean, noise = align_to(labels, mean, noise, ("mean", kind))
@@ -202,7 +203,7 @@ class FactorBuilder:
         if problem is not None:
             return self._add_sparse(labels, problem, name)
         rows = measurements.decorrelated(np.column_stack([np.eye(size), mean]), noise, kind)
-        return self._add_single(Single.of_rows(labels, *rows), name)
+        return self._add_single(singles.of_rows(labels, *rows), name)
 
     def add_conditional(
         self,
@@ -239,7 +240,7 @@ class FactorBuilder:
         if matrix is not None:
             return self._add_sparse(labels, densities.of_potential(h, matrix), name)
         rows = np.column_stack([checks.as_symmetric(J, "J", size), h])
-        return self._add_single(Single.of_potential(labels, rows, np.zeros(size)), name)
+        return self._add_single(singles.of_potential(labels, rows, np.zeros(size)), name)
 
     def add_measurements(
         self,

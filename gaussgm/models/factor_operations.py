@@ -14,8 +14,8 @@ from gaussgm.core.arrays import Bools, Floats, Ints, pointers, run_numbers
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
 from gaussgm.core.labels import index_labels
 from gaussgm.core.tolerances import CANCELLED, MAGNIFICATION
-from gaussgm.models import pieces, schur
-from gaussgm.models.batches import EMPTY, Batch, Single, are_priors, batch_of_singles, of_problem
+from gaussgm.models import pieces, schur, singles
+from gaussgm.models.batches import EMPTY, Batch, are_priors, of_problem
 from gaussgm.models.factor_rows import MARGINAL, FactorRows, addressed
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.validity import contradiction, solved_if_valid
@@ -100,12 +100,12 @@ def require_agreement(factors: FactorRows) -> None:
         raise contradiction(factors.names_of_rows(exact[failure.rows])) from None
 
 
-def factors_left(leftover: Leftover, labels: list[Hashable]) -> list[Single]:
+def factors_left(leftover: Leftover, labels: list[Hashable]) -> list[singles.Single]:
     """The leftover's rows and its potential, if it has them, as factors. Its constant is left to the caller."""
-    singles = [Single.of_rows(labels, leftover.rows, leftover.variances, 0.0)] if len(leftover.rows) else []
+    made = [singles.of_rows(labels, leftover.rows, leftover.variances, 0.0)] if len(leftover.rows) else []
     if (potential := leftover.potential) is not None:
-        singles.append(Single.of_potential(labels, potential[:, :-1], potential[:, -1]))
-    return singles
+        made.append(singles.of_potential(labels, potential[:, :-1], potential[:, -1]))
+    return made
 
 
 def not_definite(labels: list[Hashable], *, indefinite: bool) -> NotPositiveDefiniteError:
@@ -131,8 +131,8 @@ def _eliminated(
         failed = np.intersect1d(tree.failed_variables() - first, gone)
         raise not_definite(nodes.labels_at(failed), indefinite=indefinite)
     labels = nodes.labels
-    singles = [one for left in leftovers for one in factors_left(left, [labels[v - first] for v in left.scope])]
-    return batch_of_singles(nodes, singles) if singles else EMPTY, sum(leftover.constant for leftover in leftovers)
+    made = [one for left in leftovers for one in factors_left(left, [labels[v - first] for v in left.scope])]
+    return singles.as_batch(nodes, made) if made else EMPTY, sum(leftover.constant for leftover in leftovers)
 
 
 def _through_J(nodes: Nodes, touched: Batch, gone: Ints) -> tuple[Batch, float] | None:

@@ -8,10 +8,11 @@ import numpy as np
 
 from gaussgm.core.errors import ModelError
 from gaussgm.core.labels import index_labels, require_hashable
-from gaussgm.models.batches import Batch, Single, batch_of_singles
+from gaussgm.models.batches import Batch
 from gaussgm.models.factor_rows import MARGINAL, FactorRows
 from gaussgm.models.information import SNAPSHOT_LOCK
 from gaussgm.models.nodes import Nodes
+from gaussgm.models.singles import Single, as_batch
 
 # Logged factors that nothing names may outnumber the others by this many before they are cleared out.
 SLACK = 4000
@@ -64,7 +65,7 @@ class FactorStore:
 
     def _gathered(self, nodes: Nodes) -> Batch:
         held = self.names.values()
-        batch, singles = Batch.joined(self._log), [factor for factor in held if type(factor) is Single]
+        batch, singles = Batch.joined(self._log), [factor for factor in held if type(factor) is tuple]
         numbers = np.fromiter((k for k in held if type(k) is int) if singles else held, np.int64)
         if len(numbers) < len(batch.kinds):
             batch = batch.take(numbers)
@@ -72,8 +73,8 @@ class FactorStore:
             batch = batch.relabelled(self._log_nodes, nodes)
         if not singles:
             return batch
-        batch, logged, added = Batch.joined([batch, batch_of_singles(nodes, singles)]), count(), count(len(numbers))
-        if len(numbers) and any(type(factor) is Single for factor in list(held)[: len(numbers)]):
+        batch, logged, added = Batch.joined([batch, as_batch(nodes, singles)]), count(), count(len(numbers))
+        if len(numbers) and any(type(factor) is tuple for factor in list(held)[: len(numbers)]):
             return batch.take(np.array([next(logged if type(k) is int else added) for k in held]))
         return batch
 
@@ -145,6 +146,19 @@ class FactorStore:
 
     def remove(self, names: Sequence[Hashable], group: Hashable) -> None:
         self.replace((), names, {}, self.constant, () if group in names else (group,))
+
+    def fold(self, label: Hashable, names: Sequence[Hashable], name: Hashable, factor: Single) -> None:
+        """A quicker `replace` of one variable, whose factors give way to one."""
+        if self._log_nodes is None:
+            self._log_nodes = self._present_nodes()
+        try:
+            self._rows, self.names[name] = None, factor
+            del self.dims[label]
+            for old in names:
+                del self.names[old]
+        except BaseException:
+            self.replace((label,), names, {name: factor}, self.constant)
+            raise
 
     def replace(
         self,

@@ -1,11 +1,12 @@
 """Linear measurements z = A x + noise. Every way of adding one ends in independent rows with their variances."""
 
 import functools
+from array import array
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import empty, frombuffer, ndarray  # `np.ndarray` takes longer to look up than most of the checks that use it
+from numpy import ndarray  # `np.ndarray` takes longer to look up than most of the checks that use it
 from scipy import sparse
 
 from gaussgm.core import checks
@@ -13,15 +14,13 @@ from gaussgm.core.arrays import Floats, Sparse, diagonals
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
 from gaussgm.dense.whitening import decorrelate, decorrelate_rows
-from gaussgm.models.batches import Single
+from gaussgm.models.singles import FLOAT_BYTES, NOISY, NUMBERS, Single, joined
 
 _PLAIN = {float, int, np.float64}
 FLOAT64 = np.dtype(np.float64)
 # Up to this many rows, checking a measurement costs more than its arithmetic, so the usual forms have short cuts.
 SMALL = 16
-_IN_ORDER = np.arange(SMALL, dtype=np.int64)  # threads can share it, as nothing is reordered without pivoting
 _WIDTHS = [np.float64(width).tobytes() for width in range(SMALL + 1)]
-_joined = bytearray().join
 
 
 class Noise(NamedTuple):
@@ -160,41 +159,39 @@ def _scalar_measurement(terms: Any, z: Any, noise: Any, is_precision: bool, dims
     if noise <= 0 or set(map(dims.get, terms)) != {1}:
         return None
     numbers[-1] = 1 / float(noise) if is_precision else noise
-    return Single(tuple(terms), 1, np.array(numbers, FLOAT64))
+    return tuple(terms), 1, bytearray(array("d", numbers)), 0.0, NOISY
 
 
 def plain_measurement(terms: Any, z: Any, noise: Any, is_precision: bool, dims: Mapping[Any, int]) -> Single | None:
     """The short cut for small arrays of floats, which join quickest as bytes. None if anything needs a closer look."""
     if type(terms) is not dict or not terms:
         return None
-    if not (type(noise) is type(z) is ndarray and z.dtype is FLOAT64 and z.ndim == 1):
+    if type(noise) is not ndarray or type(z) is not ndarray:
         return _scalar_measurement(terms, z, noise, is_precision, dims)
-    blocks, height, total = [], len(z), 1
+    height = z.size
+    if z.dtype is not FLOAT64 or noise.dtype is not FLOAT64 or z.ndim != 1 or noise.shape != (height, height):
+        return None
+    blocks, columns = [b""], 1
     for label, A in terms.items():
         width = dims.get(label, SMALL + 1)
         if type(A) is not ndarray or A.dtype is not FLOAT64 or A.shape != (height, width) or width > SMALL:
             return None
-        blocks += _WIDTHS[width], A.tobytes()
-        total += width
-    blocks += _WIDTHS[1], z.tobytes()
-    numbers = _plainly_decorrelated(blocks, height, total, noise, is_precision)
-    return None if numbers is None else Single(tuple(terms), height, numbers)
-
-
-def _plainly_decorrelated(blocks: list[bytes], height: int, width: int, noise: Floats, inverse: bool) -> Floats | None:
-    """The rows and then their variances, from the blocks of [A z] as `decorrelate_rows` takes them."""
-    if noise.dtype is not FLOAT64 or noise.shape != (height, height) or not 0 < height <= SMALL:
-        return None
-    blocks.append(noise.tobytes() * 3)
-    whiten, out = decorrelate_rows.for_work(height * height * width), empty(height * (width + 1))
-    return out if whiten(frombuffer(_joined(blocks)), height, inverse, out, _IN_ORDER) else None
+        blocks.append(_WIDTHS[width] + A.tobytes())
+        columns += width
+    end = FLOAT_BYTES * height * (columns + 1)
+    blocks[0] = bytes(end)
+    blocks.append(z.tobytes() + noise.tobytes())
+    packed = joined(blocks)
+    if 0 < height <= SMALL and decorrelate_rows.for_work(end)(packed, height, columns, is_precision):
+        return tuple(terms), height, packed[:end], 0.0, NOISY
+    return None
 
 
 def decorrelated(rows: Floats, given: Any, name: str) -> tuple[Floats, Floats, float]:
     size, width = rows.shape
     if type(given) is ndarray and given.ndim == 2:
-        blocks = [np.float64(width).tobytes(), rows.tobytes()]
-        if (numbers := _plainly_decorrelated(blocks, size, width, given, name == "precision")) is not None:
+        if plain := plain_measurement({0: rows[:, :-1]}, rows[:, -1], given, name == "precision", {0: width - 1}):
+            numbers = np.frombuffer(plain[NUMBERS])
             return numbers[:-size].reshape(size, width), numbers[-size:], 0.0
     elif (variances := diagonal_variances(given, name, size)) is not None:
         return rows, variances, 0.0

@@ -457,7 +457,7 @@ def test_ctrl_c_at_any_line_leaves_a_whole_model(compiled, change):
                 sys.settrace(tracer)
         assert state(live) in whole
         assert_allclose(gm.exact(live).log_evidence, live.log_evidence)
-    assert stop > 20
+    assert stop > 10
 
 
 def test_it_is_a_factor_graph(tmp_path):

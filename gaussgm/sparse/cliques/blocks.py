@@ -10,6 +10,7 @@ In a tree of long numbers, each row has its low parts in the second half of its 
 """
 
 from gaussgm.core.arrays import Floats, Ints
+from gaussgm.dense.whitening import floats_in
 from gaussgm.runtime import LANES, helper, inline, kernel, matrix_at, viewer
 
 # The tree's own fields, at the start of the arena.
@@ -23,6 +24,7 @@ FORGETTING = 11  # whether any variable is GONE
 CONTRADICTED = 12  # the SERIAL of the latest exact row that earlier ones rule out
 WORK = 13  # the steps that the planned fronts will take
 FORGOTTEN = 14  # how many of the DETERMINED pivots live on only in pieces
+POTENTIALS = 15  # whether any piece has been one
 PRUNED, PRUNED_MOST = 16, 32  # what `prune` replaced, and the variables of what it made
 FREE = 48  # a list of free blocks for each class of size
 BINS, BIN_COUNT = 256, 256  # for sorting blocks by their variables
@@ -162,15 +164,17 @@ def _add_piece(
     cells[piece + (POTENTIAL if is_potential else HEIGHT)] = start if is_potential else height
     cells[piece + SIZE], cells[piece + STRIDE], cells[piece + SERIAL] = size, stride, cells[CLOCK] + 1
     cells[CLOCK] += height
+    cells[POTENTIALS] |= is_potential
     push(cells, LOOSE_BLOCKS, piece, SIBLING)
     return piece
 
 
 @kernel
 def add_piece(
-    cells: Ints, numbers: Floats, variables: Ints, count: int, height: int, given: Floats, is_potential: bool
+    cells: Ints, numbers: Floats, variables: Ints, count: int, height: int, memory: bytearray, is_potential: bool
 ) -> int:
     """Add [A z] and its variances, or [J h] and its centre, over the first `count` ASKED. Returns 0 if full."""
+    given = floats_in(memory)
     rows = matrix_at(given, 0, height, len(given) // height - 1)
     return _add_piece(cells, numbers, variables, count, rows, given[rows.size :], is_potential)
 

@@ -112,6 +112,8 @@ def solve(
     cells: Ints, numbers: Floats, variables: Ints, last_tier: int, wanted: int, out: Floats, trusting: bool
 ) -> int:
     """Plan, eliminate and `read`, going on from where it last stopped. It leaves long numbers UNFILLED."""
+    if cells[b.POTENTIALS] and not cells[b.LAYERS]:
+        return b.IN_DOUBT
     if not cells[b.FIRST_PLANNED] or cells[b.STAGE] != FRESH:
         status = plan(cells, variables, last_tier)
         if status or cells[b.WORK] > MUCH_WORK:

@@ -71,7 +71,7 @@ class CliqueTree:
     """
 
     def __init__(self, *, layers: int, limit: float = np.inf) -> None:
-        self.layers, self._limit, self._walked, self._has_potentials = layers, limit, 0, False
+        self.layers, self._limit, self._walked = layers, limit, 0
         self._hold(np.zeros(4 * b.FIRST_BLOCK, np.int64))
         self._cells[b.END], self._cells[b.LAYERS] = b.FIRST_BLOCK, layers
         self._hold_variables(np.zeros((64, b.VARIABLE_FIELDS), np.int64))
@@ -79,7 +79,7 @@ class CliqueTree:
 
     def _hold(self, cells: Ints) -> None:
         self._cells, self._numbers = cells, cells.view(np.float64)
-        self._cell = cells.data  # gives Python's own integers, and is quicker
+        self._cell, self._number = cells.data, self._numbers.data  # these are quicker to index from Python
 
     def _hold_variables(self, variables: Ints) -> None:
         self._variables, self._variable = variables, variables.data
@@ -115,7 +115,6 @@ class CliqueTree:
             if pieces[-1] <= 0:
                 self._grow()
         self._numbers[pieces + b.EVIDENCE] = constants
-        self._has_potentials |= bool(is_potential.any())
         return pieces
 
     def _withdraw(self, blocks: list[int]) -> None:
@@ -126,20 +125,19 @@ class CliqueTree:
 
     def _solve(self, wanted: int = 0, out: Floats = _NO_READING, trusting: bool = False, tier: int = b.RECENT) -> int:
         """Eliminate what has changed, and read the first `wanted` ASKED. Returns what `reading.read` does."""
-        if self._has_potentials and not self.layers:
-            raise InDoubt(1)
+        steps = STEPS_A_CHANGE * (self._cell[b.LOOSE_VARIABLES] + 1)
         while True:
-            steps = STEPS_A_CHANGE * (self._cell[b.LOOSE_VARIABLES] + 1 + wanted) + self._cell[b.WORK] + out.size
             solve = reading.solve.for_work(steps)
             status = solve(self._cells, self._numbers, self._variables, tier, wanted, out, trusting)
-            if not b.IN_DOUBT <= status < 0:
+            if status >= 0 or status < b.IN_DOUBT:
                 return status
             self._resolve(status, steps)
+            steps = max(steps, self._cell[b.WORK])
 
     def _resolve(self, status: int, steps: int) -> None:
         """Do what `reading.solve` stopped for."""
         if status == b.UNFILLED:
-            fill = potentials.eliminate_with_potentials if self._has_potentials else careful.eliminate_carefully
+            fill = potentials.eliminate_with_potentials if self._cell[b.POTENTIALS] else careful.eliminate_carefully
             status = fill.for_work(self._cell[b.WORK])(self._cells, self._numbers, self._variables)
         if status == b.IN_DOUBT:
             raise InDoubt(careful.WITNESSED if self.layers else 1)
