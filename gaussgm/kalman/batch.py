@@ -1,5 +1,6 @@
 """Some series of one system, taken through the stages of `records` on one thread."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from gaussgm.kalman.row_filter import filter_rows, take_row_work
 from gaussgm.kalman.row_smoother import smooth_rows, take_merging
 from gaussgm.kalman.scoring import score_covariances, take_scoring
 from gaussgm.kalman.smoother import smooth_covariances, take_backward
-from gaussgm.kalman.workspace import Fields, Memory, new_memory, size_for
+from gaussgm.kalman.workspace import Fields, new_memory, size_for
 from gaussgm.runtime import Size, Team
 
 # Arithmetic in one call of a kernel, between which Ctrl-C is heard.
@@ -62,18 +63,10 @@ class Batch:
     """It writes into its own rows of y's record, which its cursors count from 0."""
 
     def __init__(self, job: Job, y: Floats, cursors: Fields, what: int, means: Floats, cov: Floats, cross: Floats):
-        (d, p, _, sets), (mean, roots, free) = job.plan.sizes, job.start
+        (d, _, _, sets), (mean, roots, free) = job.plan.sizes, job.start
         self._job, self._y, self.cursors, self._what, self._diffuse = job, y, cursors, what, len(free)
-        kept = len(y) if what == FOR_SMOOTHER else 1
-        self._record = means, cov, cross, np.empty((kept, 1, p))
-        self._gains = (
-            np.empty(kept, np.int64),
-            np.empty((kept, p, d)),
-            np.empty((kept, sets, p)),
-            np.empty((kept, 1, d + p)),
-        )
-        self._laws, self._laters = np.zeros((len(cursors), sets + 1 + d, d)), np.empty((len(cursors), sets + 1 + d, d))
-        self.tallies, self._memory = np.zeros(len(cursors), TALLY), new_memory(job.plan.memory)
+        self._laws, self.tallies = np.zeros((len(cursors), sets + 1 + d, d)), np.zeros(len(cursors), TALLY)
+        self._allocate(means, cov, cross)
         self._free: Free | None = None
         self._gradient: tuple[Floats, ...] | None = None
         self._columns = 1
@@ -81,9 +74,19 @@ class Batch:
             self._laws[:, :sets], self._laws[:, sets + 1 :] = mean, roots.T @ roots
             cursors["stage"] = cursors["earliest_switch"] == 0
 
+    def _allocate(self, means: Floats, cov: Floats, cross: Floats) -> None:
+        """What the covariance form writes, beside these results."""
+        (d, p, _, sets), kept = self._job.plan.sizes, len(self._y) if self._what == FOR_SMOOTHER else 1
+        self._record = means, cov, cross, np.empty((kept, 1, p))
+        shapes = (kept, p, d), (kept, sets, p), (kept, 1, d + p)
+        self._gains = np.empty(kept, np.int64), *map(np.empty, shapes)
+        self._laters, self._memory = np.empty_like(self._laws), new_memory(self._job.plan.memory)
+
     def run(self, last_stage: int) -> None:
         """Until every series is past this stage, or one has failed."""
-        stages = self._filter_rows, self._filter_covariances, self._smooth_covariances, self._smooth_rows
+        smoothing = self._job.alone and last_stage > records.FILTERING_COVARIANCES and self._gradient is None
+        forwards = self._smooth_in_spans if smoothing else self._filter_covariances
+        stages = self._filter_rows, forwards, self._smooth_covariances, self._smooth_rows
         now = self.cursors["stage"]
         while records.FAILED < (stage := now[0] if len(now) == 1 else now.min()) <= last_stage:
             stages[stage]()
@@ -93,12 +96,12 @@ class Batch:
         self._gradient, self._columns = gradient[:], columns
         self.run(records.SMOOTHING_ROWS)
 
-    def _repeat(self, kernel: Any, cursors: Fields, steps: int, cost: int, *arguments: Any) -> None:
+    def _repeat(self, kernel: Any, steps: int, cost: int, *arguments: Any) -> None:
         """Call a kernel until it stops short of its budget. If `steps` proves too few, the estimate grows."""
         job = self._job
         while True:
             budget = 1 + min(2 * steps, WORK_PER_CALL // job.plan.step_work)
-            done = kernel.for_work(steps * cost * job.uses)(job.parts, self._y, cursors, *arguments, budget)
+            done = kernel.for_work(steps * cost * job.uses)(job.parts, self._y, self.cursors, *arguments, budget)
             if job.advance:
                 job.advance(done)
             if done < budget:
@@ -133,15 +136,7 @@ class Batch:
             self._beliefs[0][:], self.tallies[:] = job.resumed
         state = job.start, job.noise_roots, self._units, self._beliefs, self.tallies, self._weights, free, self._what
         self._repeat(
-            filter_rows,
-            self.cursors,
-            steps,
-            job.plan.row_cost,
-            self._laws,
-            self._record,
-            *state,
-            self._memory,
-            job.plan.sizes[2],
+            filter_rows, steps, job.plan.row_cost, self._laws, self._record, *state, self._memory, job.plan.sizes[2]
         )
 
     def _covariance_work(self) -> tuple[int, int]:
@@ -151,41 +146,49 @@ class Batch:
 
     def _filter_covariances(self) -> None:
         state = self._laws, self.tallies, self._record, self._gains, self._what
-        self._repeat(filter_covariances, self.cursors, *self._covariance_work(), *state, self._memory, self._job.sizes)
+        self._repeat(filter_covariances, *self._covariance_work(), *state, self._memory, self._job.sizes)
 
     def _smooth_covariances(self) -> None:
-        job, (steps, cost) = self._job, self._covariance_work()
-        if self._gradient is not None:
-            sizes = *job.plan.sizes[:3], self._columns
-            state = self._laters, self._record, self._gains, self._gradient, new_memory(size_for(take_scoring, *sizes))
-            self._repeat(score_covariances, self.cursors, steps, cost, *state, sizes)
-        elif job.alone and self._gains_from_threads(steps, cost):
-            self._smooth_in_spans()
+        work, state = self._covariance_work(), (self._laters, self._record, self._gains)
+        if self._gradient is None:
+            self._repeat(smooth_covariances, *work, *state, self._memory, self._job.sizes)
         else:
-            self._smooth(self.cursors, self._laters, self._memory)
-
-    def _smooth(self, cursors: Fields, laters: Floats, memory: Memory) -> None:
-        state = laters, self._record, self._gains, memory, self._job.sizes
-        self._repeat(smooth_covariances, cursors, *self._covariance_work(), *state)
-
-    def _gains_from_threads(self, steps: int, cost: int) -> bool:
-        shares = spans.shares_for(self._job.parts[0], self._job.plan.sizes[1], steps)
-        return len(shares) > 1 and smooth_covariances.compiles_for(steps * cost * self._job.uses)
+            sizes = *self._job.plan.sizes[:3], self._columns
+            memory = new_memory(size_for(take_scoring, *sizes))
+            self._repeat(score_covariances, *work, *state, self._gradient, memory, sizes)
 
     def _smooth_in_spans(self) -> None:
-        plan = self._job.plan
-        cursors = spans.cut(self.cursors[0], self._gains[0], self._job.parts[0], plan.sizes[1])
+        """Both passes in covariance form, if threads would gain. Otherwise just the filter."""
+        job, (steps, cost) = self._job, self._covariance_work()
+        shares, kernels = (
+            spans.shares_for(job.parts[0], job.plan.sizes[1], steps),
+            (filter_covariances, smooth_covariances),
+        )
+        if len(shares) < 2 or not all(kernel.compiles_for(steps * cost * job.uses) for kernel in kernels):
+            self._filter_covariances()
+            return
+        cursors = spans.cut(self.cursors[0], shares)
 
         def smooth(k: int) -> None:
             try:
-                self._smooth(cursors[k : k + 1], self._laters.copy() if k else self._laters, new_memory(plan.memory))
+                copy.copy(self).smooth_span(cursors[k : k + 1], k > 0)
             except BaseException:  # such as Ctrl-C; the other threads stop at their next call
                 cursors["stage"] = records.FAILED
                 raise
 
         with Team() as team:
             team.map(smooth, range(len(cursors)))
-        spans.join(self.cursors[0], cursors)
+        spans.join(self.cursors, cursors)
+
+    def smooth_span(self, cursors: Fields, later: bool) -> None:
+        """For a shallow copy of a batch. Only the earliest span leaves its work where the row form will look."""
+        self.cursors = cursors
+        if later:
+            self._allocate(*self._record[:3])
+        self._filter_covariances()
+        if later:
+            cursors["switch"] = cursors["before"]
+        self._smooth_covariances()
 
     def _smooth_rows(self) -> None:
         assert self._free is not None
@@ -194,7 +197,7 @@ class Batch:
         sizes, steps = (*job.plan.sizes, self._diffuse, tags, self._columns), sum(self.cursors["switch"].tolist())
         filtered = self._laws, self._laters, self._record, job.noise_roots, self._units, self._weights, self._free[:]
         work = np.zeros(1, TALLY), self._gradient, new_memory(size_for(take_merging, *sizes)), sizes
-        self._repeat(smooth_rows, self.cursors, steps, 2 * job.plan.row_cost, *filtered, *work)
+        self._repeat(smooth_rows, steps, 2 * job.plan.row_cost, *filtered, *work)
 
     def rooted(self) -> Ints:
         """The rows of the record that are in row form."""

@@ -15,6 +15,7 @@ from gaussgm.kalman.records import (
     SMOOTHING_COVARIANCES,
     Gains,
     Record,
+    is_own,
     retreat,
 )
 from gaussgm.kalman.steps import TRUSTED, Law, take_law
@@ -136,7 +137,6 @@ def _filter_span(
     settled, shared, log_det = False, 0, 0.0
     for t in range(cursor["at"], end):
         now, place = entry(y, cursor["first"] + t, sets, p), cursor["place"] + max(t - cursor["origin"], 0)
-        recorded = what != NOTHING and t >= cursor["origin"]
         changed = aim(readings, parts, t, now, work.units)
         read(readings, parts, t, now)
         settled = settled and not changed and t != cursor["origin"]
@@ -145,6 +145,7 @@ def _filter_span(
             shared = place
             steps.deviations_of(work.deviations, law.cov)
             steps.shake(law.means[sets], work.deviations, 2 * t + 1)
+        recorded = what != NOTHING and t >= cursor["origin"] and is_own(cursor, shared)
         if watching:
             assign(work.earlier, law.cov)
         gains, precisions = entry(kept.gains, shared, p, d), entry(record.precisions, shared, 1, p)[0]

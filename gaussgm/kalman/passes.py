@@ -158,7 +158,8 @@ class Passes:
     ) -> Outcome[T]:
         cursors, caller = whole.cursors, threading.get_ident()
         firsts, places = np.append(cursors["first"], len(y)), np.append(cursors["place"], len(whole.record[0]))
-        pieces = split_evenly(firsts, len(y) * job.plan.step_work // WORK_PER_BATCH) if len(cursors) else []
+        count = min(len(cursors), len(y) * job.plan.step_work // WORK_PER_BATCH)
+        pieces = split_evenly(firsts, count) if len(cursors) else []
 
         def run(piece: tuple[int, int]) -> T:
             begin, end = piece

@@ -26,7 +26,8 @@ CURSOR = np.dtype(
         ("at", np.int64),  # forwards, the next step; backwards, the last one done
         ("switch", np.int64),
         ("earliest_switch", np.int64),
-        ("passed", np.int64),  # how many of the last steps another thread smooths; this one only goes back over them
+        ("before", np.int64),  # how many of the first steps are other threads' to record
+        ("after", np.int64),  # and of the last
         ("fault", np.int64),  # what went wrong, if it FAILED
         ("rows", np.int64),  # how many stand for the later observations
         ("determined", np.int64),  # how many free sources those determine
@@ -64,6 +65,12 @@ class Free(NamedTuple):
     counts: Ints
     doubtful: Bools
     sources: Floats  # (steps, series, diffuse states, 1 + SHADOWS, d): each, then its shadows
+
+
+@inline
+def is_own(cursor: Fields, shared: int) -> bool:
+    """Whether this thread records a step. Those that share a row of the record all go with the first of them."""
+    return bool(cursor["before"] <= shared - cursor["place"] < cursor["length"] - cursor["after"])
 
 
 @inline

@@ -7,7 +7,7 @@ from gaussgm.kalman import steps
 from gaussgm.kalman.filter import SETTLING_PERIOD
 from gaussgm.kalman.maps import Map, move_cov, move_mean, set_map, take_map
 from gaussgm.kalman.readings import UNSET, Readings, aim, take_readings
-from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, Gains, Record, retreat
+from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, Gains, Record, is_own, retreat
 from gaussgm.kalman.steps import TRUSTED, Law, take_law
 from gaussgm.kalman.vectors import assign, dot_sizes, fill, multiply, row_times
 from gaussgm.kalman.workspace import Fields, Memory, entry, fetch_share, jitter, repeat_entry, take, take_vector
@@ -112,8 +112,10 @@ def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: 
     later, readings, sets, (p, d) = work.later, work.readings, len(work.later.means) - 1, work.readings.rows.shape
     settled = False
     for t in range(cursor["at"] - 1, end - 1, -1):
-        place, moving, wanted = cursor["place"] + t, t + 1 < cursor["length"], t < cursor["length"] - cursor["passed"]
-        shared, crossing = kept.shared[place], moving and wanted and len(record.cross) > 0
+        place, moving = cursor["place"] + t, t + 1 < cursor["length"]
+        shared = kept.shared[place]
+        wanted = is_own(cursor, shared)
+        crossing = moving and wanted and len(record.cross) > 0
         smoothed = entry(record.cov, place, d, d)
         cov, means = entry(record.cov, shared, d, d), entry(record.means, place, sets, d)
         gains, errors = entry(kept.gains, shared, p, d), entry(kept.errors, place, sets, p)
@@ -139,7 +141,7 @@ def _smooth_span(parts: Parts, y: Floats, cursor: Fields, record: Record, kept: 
             if wanted and not _smooth_covariance(work, smoothed, cov, probes):
                 return t
             precisions = entry(record.precisions, shared, 1, p)[0]
-            # The filter's covariances by step, but none of those that another thread is writing over.
+            # The filter's covariances by step, unless they are another thread's.
             coming = parts.transition, record.cov[cursor["place"] : place if wanted else 0]
             _recall_covariance(work, gains, precisions, probes[d:], t, coming)
             if crossing:  # Cov(x[t], x[t+1]) = V A' - P A' N Q

@@ -1,19 +1,21 @@
 """Smoothing one long series on several threads, each of which takes a span of its steps.
 
-Only r and N go from step to step, and they cost less than V = P - P N P. So every thread starts at the end of the
-series, and passes over the later spans with r and N alone. All of them do the same arithmetic as one thread would, so
-the result does not depend on how many there are.
+The recursions for P, r and N go from step to step, but they cost less than recording P and finding V = P - P N P. So
+every thread runs the whole filter, and goes back from the end of the series, but records and smooths its own span only.
+None waits for another. All do the same arithmetic as one thread would, so the result does not depend on their number.
 """
 
 import numpy as np
 
-from gaussgm.core.arrays import Floats, Ints
+from gaussgm.core.arrays import Floats
 from gaussgm.kalman import maps, records
 from gaussgm.kalman.workspace import Fields
 from gaussgm.runtime.threads import usable_cores
 
-# The least work of P N P, in multiply-adds, that repays a thread. About so much passes before one has started.
+# The least work of P N P, in multiply-adds, that repays a thread.
 WORK_PER_SPAN = 20_000_000
+# The caller takes this much more, as the others start late.
+HEAD_START = 90_000_000
 # A further thread must take at least this share of the steps that the first does.
 LEAST_SHARE = 0.25
 # In multiply-adds for each entry of a matrix: what a product takes beyond its own, and a reading. Then a whole step.
@@ -28,23 +30,21 @@ def shares_for(transition: Floats, sensors: int, steps: int) -> Floats:
     passing = (HANDLING * d * d if maps.is_sparse(transition) else product) + READING * sensors * d * d + OVERHEAD
     shares: Floats = (product / (passing + product)) ** np.arange(threads)[::-1]
     shares = shares[shares >= LEAST_SHARE]
-    shares[0] += 2 * WORK_PER_SPAN / max(steps * (passing + product), 1.0)  # the caller's thread has a head start
+    shares[0] += HEAD_START / max(steps * (passing + product), 1.0)
     return shares
 
 
-def cut(cursor: Fields, shared: Ints, transition: Floats, sensors: int) -> Fields:
-    """A cursor for each span, the earliest first. Steps that share settled covariances stay together."""
-    steps = np.arange(cursor["switch"], len(shared))
-    unsettled = steps[shared[cursor["switch"] :] == steps]
-    shares = shares_for(transition, sensors, len(unsettled))
-    firsts = np.unique(unsettled[(len(unsettled) * (shares.cumsum() - shares) / shares.sum()).astype(np.int64)])
-    spans = np.repeat(cursor, len(firsts))
-    spans["switch"], spans["passed"][:-1] = firsts, len(shared) - firsts[1:]
+def cut(cursor: Fields, shares: Floats) -> Fields:
+    """A cursor for each span of the steps after the switch."""
+    spans, first, length = np.repeat(cursor, len(shares)), int(cursor["switch"]), int(cursor["length"])
+    bounds = first + ((length - first) / shares.sum() * shares.cumsum()[:-1]).astype(np.int64)
+    spans["before"][1:], spans["after"][:-1] = bounds, length - bounds
     return spans
 
 
-def join(cursor: Fields, spans: Fields) -> None:
+def join(cursors: Fields, spans: Fields) -> None:
     """The series stands where its earliest span does, or goes back for the latest step that was not trusted."""
-    cursor["stage"], cursor["at"] = spans["stage"][0], cursor["switch"]
-    if (spans["stage"] == records.FILTERING_ROWS).any():
-        cursor["stage"], cursor["earliest_switch"] = records.FILTERING_ROWS, spans["earliest_switch"].max()
+    cursors[:], cursors["after"] = spans[:1], 0
+    if records.FILTERING_ROWS in spans["stage"].tolist():
+        cursors["stage"], cursors["at"] = records.FILTERING_ROWS, cursors["switch"]
+        cursors["earliest_switch"] = spans["earliest_switch"].max()
