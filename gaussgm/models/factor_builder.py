@@ -1,97 +1,27 @@
-"""Building and reading a factor graph."""
+"""Adding factors to a factor graph."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import repeat
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from gaussgm.core import checks, display
-from gaussgm.core.arrays import Floats
+from gaussgm.core import checks
 from gaussgm.core.errors import ModelError
-from gaussgm.core.labels import align, align_measurements, align_to, as_labels, index_labels, require_hashable
-from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms, Values
+from gaussgm.core.labels import align, align_measurements, align_to, require_hashable
+from gaussgm.core.types import ArrayLike, Label, Labels, MatrixLike, Terms
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import measurements, priors, singles
-from gaussgm.models.batches import EMPTY, Batch, one_factor, sparse_batch
-from gaussgm.models.factor_rows import FactorRows, Residuals, addressed
-from gaussgm.models.factor_store import FactorStore
-from gaussgm.models.information import Information
-from gaussgm.models.nodes import Nodes
+from gaussgm.models.batches import Batch, one_factor, sparse_batch
+from gaussgm.models.factor_holder import FactorHolder
+from gaussgm.models.factor_rows import addressed
 from gaussgm.models.singles import Single
 from gaussgm.sparse import densities
 from gaussgm.sparse.problem import Problem
 
-_NOTHING = FactorRows(Nodes([]), {}, EMPTY)
 
-
-def _is_among(value: Any, graph: "FactorBuilder") -> bool:
-    """Whether something that could be a list of labels, such as a tuple, is a label itself."""
-    return isinstance(value, str) or (isinstance(value, Hashable) and value in graph)
-
-
-class FactorBuilder:
-    """The part of `FactorGraph` that adds, removes and reads factors."""
-
-    def __init__(self) -> None:
-        self._hold(FactorStore(_NOTHING))
-
-    def _hold(self, store: FactorStore) -> None:
-        self._store = store
-        self._information: Information | None = None
-
-    @classmethod
-    def _of(cls, rows: FactorRows) -> Self:
-        graph = cls()
-        graph._hold(FactorStore(rows))
-        return graph
-
-    def _rows(self) -> FactorRows:
-        return self._store.rows()
-
-    def _posed(self) -> FactorRows:
-        return self._rows()
-
-    def _snapshot(self) -> Information:
-        rows, information = self._rows(), self._information
-        if information is None or information.factors is not rows:
-            information = self._information = Information.of_factors(rows)
-        return information
-
-    def __copy__(self) -> Self:
-        twin = type(self)()
-        twin._hold(self._store.copy())
-        return twin
-
-    def copy(self) -> Self:
-        """An independent copy."""
-        return self.__copy__()
-
-    # Variables
-
-    def add_variable(self, label: Label, dim: int = 1) -> None:
-        """Add a variable with `dim` components."""
-        dim = checks.as_count(dim, "dim", 1)
-        self._store.require_new(label)
-        self._store.add_variable(label, dim)
-
-    def add_variables(self, labels: Labels, dim: int = 1) -> None:
-        """Add many variables of one dimension."""
-        labels, dim = as_labels(labels, "labels"), checks.as_count(dim, "dim", 1)
-        self._store.require_unused(index_labels(labels, "labels").keys())
-        self._add_variables(labels, dim)
-
-    def _add_variables(self, labels: Sequence[Hashable], dim: int) -> None:
-        self._store.add_variables(labels, dim)
-
-    def dim(self, label: Hashable) -> int:
-        """The dimension of a variable."""
-        try:
-            return self._store.dims[label]
-        except (KeyError, TypeError):
-            raise KeyError(f"no variable is labelled {label!r}; add it with add_variable") from None
-
-    # Factors
+class FactorBuilder(FactorHolder):
+    """The part of `FactorGraph` that adds and removes factors."""
 
     def _append(self, name: Hashable, factor: Single) -> None:
         self._store.append(name, factor)
@@ -146,13 +76,6 @@ class FactorBuilder:
             terms, *measurements.independent_rows(terms, z, cov, precision, self.dim, "z")
         )
         return self._add_single(factor, name)
-
-    def _listed(self, labels: Any, name: str) -> tuple[list[Hashable], int]:
-        """One label or a list of them as a list, and their total dimension."""
-        if type(labels) in (int, str) or not isinstance(labels, Iterable) or _is_among(labels, self):
-            return [labels], self.dim(labels)
-        labels = as_labels(labels, name)
-        return labels, sum(map(self.dim, index_labels(labels, name)))
 
     def _scope(self, labels: Any, name: str) -> tuple[list[Hashable], int]:
         labels, size = self._listed(labels, name)
@@ -295,63 +218,3 @@ class FactorBuilder:
         if not names and self._store.groups.get(name) != 0:
             raise KeyError(f"no factor is named {name!r}")
         self._remove(names, name)
-
-    # Reading
-
-    def __len__(self) -> int:
-        return len(self._store.dims)
-
-    def __iter__(self) -> Iterator[Hashable]:
-        return iter(self.variables)
-
-    def __contains__(self, label: Hashable) -> bool:
-        return label in self._store.dims
-
-    @property
-    def variables(self) -> list[Hashable]:
-        """The variables' labels, in order."""
-        return list(self._store.dims)
-
-    @property
-    def factors(self) -> list[Hashable]:
-        """The factors' names, in order."""
-        return list(self._store.names)
-
-    def scope(self, name: Hashable) -> list[Hashable]:
-        """The variables of a factor."""
-        rows = self._rows()
-        positions = rows.scope(name)
-        if positions is None:
-            raise KeyError(f"no factor is named {name!r}")
-        return rows.nodes.labels_at(positions)
-
-    def _point(self, label: Hashable, value: Any) -> Floats:
-        return checks.as_vector(value.mean if isinstance(value, Gaussian) else value, f"x[{label!r}]", self.dim(label))
-
-    def residuals(self, x: ArrayLike | Values | Mapping[Any, Gaussian]) -> Mapping[Hashable, Floats]:
-        """The whitened A x - z of each prior, measurement and conditional, by name.
-
-        Args:
-            x: An engine's result, an `OnlineFactorGraph`, a dict from labels to values, or a flat vector in the
-                variables' order.
-
-        Returns:
-            A mapping from names to vectors. An exact row gives A x - z itself. Potentials have no residuals, nor do
-            priors with a sparse precision or a null space.
-        """
-        rows = self._rows()
-        values: Any = x
-        if hasattr(values, "exact_variances") and list(values) == self.variables:
-            values = values.mean
-        elif hasattr(values, "keys") or hasattr(values, "joint"):
-            values = np.concatenate([self._point(label, values[label]) for label in self])
-        return Residuals(rows, checks.as_vector(values, "x", rows.nodes.size))
-
-    def __repr__(self) -> str:
-        variables, factors = display.counted(len(self), "variable"), display.counted(len(self._store.names), "factor")
-        return f"{type(self).__name__}({variables}, {factors})"
-
-    def _repr_html_(self) -> str:
-        names = self.factors[: display.TABLE_ROWS]
-        rows = [[text, checks.listing(self.scope(name))] for name, text in zip(names, display.label_texts(names))]
-        return display.html_table(repr(self), ["factor", "variables"], rows, len(self._store.names))

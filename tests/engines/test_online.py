@@ -434,7 +434,7 @@ def test_ctrl_c_at_any_line_leaves_a_whole_model(compiled, change):
 
     change(changed := fresh())
     whole = [state(fresh()), state(changed)]
-    owned = ("online", "online_tree", "factor_store", "factor_builder", "tree")
+    owned = ("online", "online_tree", "factor_store", "factor_builder", "factor_holder", "tree")
     for stop in itertools.count():
         live, lines, tracer = fresh(), itertools.count(), sys.gettrace()
 

@@ -7,7 +7,7 @@ A kernel that runs out of room has changed nothing that matters, and goes on whe
 """
 
 from gaussgm.core.arrays import Ints
-from gaussgm.runtime import helper, inline, kernel
+from gaussgm.runtime import helper, inline
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import allocate, loosen, member, open_path, push, whole_lanes
 
@@ -16,7 +16,7 @@ from gaussgm.sparse.cliques.blocks import allocate, loosen, member, open_path, p
 TIED_DEGREE = 2
 # A variable in more blocks than this waits for the end of its tier: scanning them at every step would be quadratic.
 HUB_USES = 256
-# This many blocks over the same variables are merged ahead, so that a change does not go through them all again.
+# This many blocks over the same variables are worth bundling.
 BUNDLE = 4
 # Members that one call visits before it lets Ctrl-C in.
 BUDGET = 500_000
@@ -24,7 +24,7 @@ FRESH, DISMANTLED, INDEXED = range(3)
 
 
 @inline
-def _holds_gone(cells: Ints, variables: Ints, block: int) -> bool:
+def holds_gone(cells: Ints, variables: Ints, block: int) -> bool:
     gone = False
     for k in range(cells[block + b.COUNT]):
         gone |= variables[cells[member(block, k)], b.TIER] == b.GONE
@@ -57,7 +57,7 @@ def _dismantle(cells: Ints, variables: Ints) -> int:
             child, following = following, cells[following + b.SIBLING]
             if cells[child + b.STATE] != b.LIVE:
                 continue
-            if dead or (cells[b.FORGETTING] and not cells[child + b.SERIAL] and _holds_gone(cells, variables, child)):
+            if dead or (cells[b.FORGETTING] and not cells[child + b.SERIAL] and holds_gone(cells, variables, child)):
                 open_path(cells, child)
                 cells[child + b.STATE] = cells[front + b.STATE]
             else:
@@ -125,7 +125,7 @@ def _index_all(cells: Ints, variables: Ints) -> None:
 
 
 @helper
-def _gather(cells: Ints, variables: Ints, block: int, count: int, mark: int) -> int:
+def gather(cells: Ints, variables: Ints, block: int, count: int, mark: int) -> int:
     """Extend LIST, which has `count` variables, by those of a loose block. Returns the new count."""
     for k in range(cells[block + b.PIVOTS], cells[block + b.COUNT]):
         v = cells[member(block, k)]
@@ -136,13 +136,13 @@ def _gather(cells: Ints, variables: Ints, block: int, count: int, mark: int) -> 
 
 
 @inline
-def _parts(cells: Ints, block: int) -> int:
+def parts_of(cells: Ints, block: int) -> int:
     """One bit for exact rows, and one for a potential."""
     return int(cells[block + b.EXACT] + 2 * (cells[block + b.POTENTIAL] > 0))
 
 
 @helper
-def _new_front(cells: Ints, variables: Ints, count: int, pivots: int, parts: int) -> int:
+def new_front(cells: Ints, variables: Ints, count: int, pivots: int, parts: int) -> int:
     """A front over the first `count` of LIST, queued for elimination, or 0 if there is no room."""
     size = width = 0
     for k in range(count):
@@ -197,7 +197,7 @@ def _clique(cells: Ints, variables: Ints, p: int) -> tuple[int, int]:
     _scan(cells, variables, p, mark, 2**40)
     use = variables[p, b.FIRST_USE]
     while use:
-        count, use = _gather(cells, variables, cells[use + b.BLOCK], count, mark), cells[use + b.NEXT_USE]
+        count, use = gather(cells, variables, cells[use + b.BLOCK], count, mark), cells[use + b.NEXT_USE]
     for step in range(1, -1, -1):
         for k in range(1, count):
             v = variables[k, b.LIST]
@@ -217,8 +217,8 @@ def _eliminate_next(cells: Ints, variables: Ints) -> int:
     for k in range(pivots):
         use = variables[variables[k, b.LIST], b.FIRST_USE]
         while use:
-            parts, use = parts | _parts(cells, cells[use + b.BLOCK]), cells[use + b.NEXT_USE]
-    front = _new_front(cells, variables, count, pivots, parts)
+            parts, use = parts | parts_of(cells, cells[use + b.BLOCK]), cells[use + b.NEXT_USE]
+    front = new_front(cells, variables, count, pivots, parts)
     if not front:
         return 0
     cells[front + b.LEVEL] = min(variables[variables[0, b.LIST], b.TIER], 0)
@@ -274,63 +274,3 @@ def plan(cells: Ints, variables: Ints, last_tier: int) -> int:
         budget -= count
     cells[b.STAGE], cells[b.FORGETTING] = FRESH, 0
     return b.DONE
-
-
-@inline
-def _signature(cells: Ints, block: int) -> int:
-    """A hash of a loose block's variables, in any order, and of how many times it has been bundled."""
-    total = int(cells[block + b.LEVEL]) + 1
-    for k in range(cells[block + b.PIVOTS], cells[block + b.COUNT]):
-        scattered = cells[member(block, k)] * 1_103_515_245 % 2_147_483_647
-        total += scattered * scattered % 1_099_511_627_689
-    return total
-
-
-@helper
-def _spill(cells: Ints, slot: int) -> None:
-    while cells[slot]:
-        block = cells[slot]
-        cells[slot] = cells[block + b.SIBLING]
-        push(cells, b.LOOSE_BLOCKS, block, b.SIBLING)
-    cells[slot + 2] = 0
-
-
-@kernel
-def bundle(cells: Ints, variables: Ints) -> int:
-    """Put loose blocks with the same variables under fronts with no pivots, and those likewise, level upon level.
-
-    A variable in n factors then costs log n to update. A bin holds a list of blocks, their signature and their rows.
-    """
-    status, waiting, cells[b.LOOSE_BLOCKS] = b.DONE, cells[b.LOOSE_BLOCKS], 0
-    while waiting:
-        block, waiting = waiting, cells[waiting + b.SIBLING]
-        signature, size = _signature(cells, block), cells[block + b.SIZE] - cells[block + b.WIDTH]
-        slot = b.BINS + 3 * (signature % b.BIN_COUNT)
-        if cells[block + b.STATE] == b.DEAD or _holds_gone(cells, variables, block):
-            push(cells, b.LOOSE_BLOCKS, block, b.SIBLING)
-            continue
-        if cells[slot + 1] != signature:
-            _spill(cells, slot)
-        push(cells, slot, block, b.SIBLING)
-        cells[slot + 1] = signature
-        cells[slot + 2] += min(cells[block + b.HEIGHT], size) or max(size, 1)
-        if cells[slot + 2] < BUNDLE * size:
-            continue
-        cells[b.CLOCK] += 1
-        count = parts = 0
-        while block:
-            count, parts = _gather(cells, variables, block, count, cells[b.CLOCK]), parts | _parts(cells, block)
-            block = cells[block + b.SIBLING]
-        front = _new_front(cells, variables, count, 0, parts) if size else 0
-        if not front:
-            status = b.NO_ROOM if size else status
-            continue
-        block = cells[front + b.CHILD] = cells[slot]
-        cells[front + b.LEVEL] = cells[block + b.LEVEL] + 1
-        while block:
-            cells[block + b.PARENT], block = front, cells[block + b.SIBLING]
-        cells[slot] = cells[slot + 2] = 0
-        cells[front + b.SIBLING], waiting = waiting, front
-    for slot in range(b.BINS, b.FIRST_BLOCK, 3):
-        _spill(cells, slot)
-    return status

@@ -9,7 +9,7 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, ROUNDING
 from gaussgm.dense import pairs
 from gaussgm.sparse.cliques import blocks as b
-from gaussgm.sparse.cliques import careful, planning, potentials, reading
+from gaussgm.sparse.cliques import bundling, careful, potentials, reading
 
 # A variable with no components, for rows that have no entries.
 NOTHING = 1
@@ -143,7 +143,7 @@ class CliqueTree:
             raise InDoubt(careful.WITNESSED if self.layers else 1)
         if status == b.NO_ROOM:
             self._grow()
-        while status == b.CROWDED and planning.bundle.for_work(steps)(self._cells, self._variables):
+        while status == b.CROWDED and bundling.bundle.for_work(steps)(self._cells, self._variables):
             self._grow()
 
     def _read_again(self, wanted: int, out: Floats, fronts: int) -> int:
