@@ -39,7 +39,3 @@ MAGNIFICATION = 2.0**27
 
 # The error that `exact` leaves in a mean, in standard deviations.
 MEAN_ERROR = 1e-8
-
-# Dependence fades geometrically along a chain. A row's leading entry counts as zero below this share of its standard
-# deviation, or of an exact row's other entries, before dividing by it overflows.
-NEGLIGIBLE_LEAD = 1e-100

@@ -11,18 +11,12 @@ ordinary, stiff and exact rows mix without losing digits. The array `triangle` i
 import math
 
 from gaussgm.core.arrays import LOG_2PI, Floats
-from gaussgm.core.tolerances import CANCELLED, NEGLIGIBLE_LEAD
+from gaussgm.core.tolerances import CANCELLED
 from gaussgm.runtime import helper, inline
 
-
-@inline
-def clear(triangle: Floats, variances: Floats) -> None:
-    """Know nothing."""
-    for i in range(triangle.shape[0]):
-        variances[i] = math.inf
-        for j in range(triangle.shape[1]):
-            triangle[i, j] = 0.0
-        triangle[i, i] = 1.0
+# Dependence fades geometrically along a chain. A row's leading entry counts as zero below this share of its standard
+# deviation, before dividing by it overflows.
+NEGLIGIBLE_LEAD = 1e-100
 
 
 @inline

@@ -119,30 +119,37 @@ def floats_in(memory: bytearray) -> Floats:
 
 
 @kernel
-def decorrelate_rows(memory: bytearray, size: int, columns: int, is_precision: bool) -> bool:
-    """Make one measurement's rows independent. Returns whether it is finite, with a plainly definite noise.
+def decorrelate_rows(memory: bytearray, size: int, blocks: int, is_precision: bool) -> int:
+    """Write one measurement's independent rows T [A z], then their variances, over the first half of `memory`.
 
-    `memory` has room for T [A z] and the variances. Each block of A follows, after its width; then z, and the noise.
+    Its second half holds the noise, z, and each block of A after its width. Returns how many bytes were written, or 0
+    unless all is finite and the noise is plainly definite.
     """
-    packed, start, column = floats_in(memory), size * (columns + 1), 0
-    rows, variances = matrix_at(packed, 0, size, columns), packed[size * columns : start]
-    while column < columns:
-        width, start = (int(packed[start]), start + 1) if column < columns - 1 else (1, start)
+    floats = floats_in(memory)
+    given = floats[len(floats) // 2 :]
+    columns, start, column = (len(given) - blocks) // size - size, size * (size + 1), 0
+    noise, rows, variances = (
+        matrix_at(given, 0, size, size),
+        matrix_at(floats, 0, size, columns),
+        floats[size * columns :],
+    )
+    for value in given:
+        if not math.isfinite(value):
+            return 0
+    for _ in range(blocks):
+        width = int(given[start])
         for i in range(size):
-            for j in range(column, column + width):
-                rows[i, j], start = packed[start], start + 1
-                if not math.isfinite(rows[i, j]):
-                    return False
-        column += width
-    noise = matrix_at(packed, start, size, size)
+            for j in range(width):
+                rows[i, column + j] = given[start + 1 + i * width + j]
+        start, column = start + 1 + size * width, column + width
     if not _averaged(noise):
-        return False
+        return 0
     for k in range(size):
-        variances[k] = noise[k, k]
+        rows[k, column], variances[k] = given[size * size + k], noise[k, k]
     # With noise = L D L', T is inv(L), or L' for a precision.
     for k in range(size):
         if not (variances[k] > 0.0 and noise[k, k] > PIVOT_BELOW * variances[k]):
-            return False
+            return 0
         variances[k] = 1 / noise[k, k] if is_precision else noise[k, k]
         for i in range(k + 1, size):
             multiplier = noise[k, i] / noise[k, k]
@@ -153,7 +160,7 @@ def decorrelate_rows(memory: bytearray, size: int, columns: int, is_precision: b
                     rows[k, j] += multiplier * rows[i, j]
                 else:
                     rows[i, j] -= multiplier * rows[k, j]
-    return True
+    return size * (columns + 1) * floats.itemsize
 
 
 @kernel

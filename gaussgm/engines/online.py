@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gaussgm.core import checks
 from gaussgm.core.errors import GaussGMError, ModelError, NotPositiveDefiniteError
 from gaussgm.core.types import Label, Labels
 from gaussgm.engines.exact import ExactMarginals, exact
@@ -75,13 +74,14 @@ class OnlineFactorGraph(FactorGraph):
 
     def _ask(self, question: Callable[..., R], *arguments: Any) -> R:
         tree, self._tree = self._tree, None
-        tree = tree or FactorTree(self._rows(), self._layers)
+        tree = tree or FactorTree(self._store, self._layers)
+        tree.enter_variables()
         while True:
             try:
                 answer = question(tree, *arguments)
             except InDoubt as doubt:
                 self._layers = doubt.layers
-                tree, earlier = FactorTree(self._rows(), doubt.layers), tree
+                tree, earlier = FactorTree(self._store, doubt.layers), tree
                 tree.take_lows(earlier)
                 continue
             except GaussGMError:
@@ -91,25 +91,6 @@ class OnlineFactorGraph(FactorGraph):
             return answer
 
     # Changes
-
-    def add_variable(self, label: Label, dim: int = 1) -> None:
-        """Add a variable with `dim` components."""
-        dim = dim if type(dim) is int and dim > 0 else checks.as_count(dim, "dim", 1)
-        with self._lock:
-            self._store.require_new(label)
-            tree, self._tree = self._tree, None
-            if tree:
-                tree.add_variable(label, dim)
-            self._store.add_variable(label, dim)
-            self._tree = tree
-
-    def _add_variables(self, labels: Sequence[Hashable], dim: int) -> None:
-        with self._lock:
-            tree, self._tree = self._tree, None
-            if tree:
-                tree.add_variables(labels, np.full(len(labels), dim))
-            self._store.add_variables(labels, dim)
-            self._tree = tree
 
     def _append(self, name: Hashable, factor: Single) -> None:
         with self._lock:
@@ -176,11 +157,11 @@ class OnlineFactorGraph(FactorGraph):
             labels: A label, or a list of labels.
         """
         with self._lock:
-            store, tree = self._store, self._tree
+            tree = self._tree
             label = labels[0] if type(labels) is list and len(labels) == 1 else labels
             if tree and (type(label) is int or isinstance(label, Hashable)):
                 self._tree = None
-                pruned = tree.prune(label, store)
+                pruned = tree.prune(label)
                 self._tree = tree
                 if pruned:
                     return
@@ -188,7 +169,7 @@ class OnlineFactorGraph(FactorGraph):
             if labels and not self._ask(self._forget_in_tree, labels):
                 factors = self._rows()
                 kept = factors.nodes.others(factors.nodes.positions(labels, "labels"))
-                self._hold(store.copy(factor_operations.marginalised(factors, kept, proper=False)))
+                self._hold(self._store.copy(factor_operations.marginalised(factors, kept, proper=False)))
 
     def _forget_in_tree(self, tree: FactorTree, labels: list[Hashable]) -> bool:
         forgotten, store = tree.forget(labels), self._store

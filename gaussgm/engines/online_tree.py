@@ -1,6 +1,7 @@
 """A clique tree that knows a factor graph's labels and names."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import filterfalse, islice
 
 import numpy as np
 from numpy import empty
@@ -11,7 +12,6 @@ from gaussgm.gaussian import Gaussian
 from gaussgm.models import pieces
 from gaussgm.models.batches import Batch, are_priors
 from gaussgm.models.factor_operations import not_definite
-from gaussgm.models.factor_rows import FactorRows
 from gaussgm.models.factor_store import FactorStore
 from gaussgm.models.nodes import Nodes
 from gaussgm.models.singles import FLOAT_BYTES, NOISY, POTENTIAL, Single
@@ -22,14 +22,15 @@ from gaussgm.sparse.cliques.tree import SHORT_PATH, STEPS_A_CHANGE, CliqueTree, 
 
 
 class FactorTree(CliqueTree):
-    """The tree of some factors, which is told of each change to them.
+    """The tree of a store's factors, which is told of each change to them. It finds new variables by itself.
 
     Attributes:
         wide: The variables of each factor that is left out, because it would make the whole tree one front.
         priors: The names of the sparse and intrinsic priors.
     """
 
-    def __init__(self, factors: FactorRows, layers: int) -> None:
+    def __init__(self, store: FactorStore, layers: int) -> None:
+        self._store, factors = store, store.rows()
         super().__init__(layers=max(layers, pieces.least_layers(factors.batch)))
         self.wide: dict[Hashable, set[Hashable]] = {}
         self.priors: set[Hashable] = set()
@@ -38,7 +39,7 @@ class FactorTree(CliqueTree):
         self._pieces: dict[Hashable, int | list[int]] = {}
         self._names: dict[int, Hashable] = {}
         self._has_split = False
-        self.add_variables(factors.nodes.labels, factors.nodes.dims)
+        self._enter_all(factors.nodes.labels, factors.nodes.dims)
         self.extend(factors.nodes, list(factors.names), factors.batch)
 
     def take_lows(self, earlier: "FactorTree") -> None:
@@ -51,12 +52,21 @@ class FactorTree(CliqueTree):
         if isinstance(piece := self._pieces.get(name), int):
             self._lows(piece)[:] = lows
 
-    def add_variable(self, label: Hashable, dim: int) -> None:
+    def _enter(self, label: Hashable) -> int:
         v = self._number_of[label] = self._free.pop() if self._free else self._claim(1)
-        self._labels[v], self._variable[v, b.DIM] = label, dim
+        dim = self._variable[v, b.DIM] = self._store.dims[label]
+        self._labels[v] = label
         self._size += dim
+        return v
 
-    def add_variables(self, labels: Sequence[Hashable], dims: Ints) -> None:
+    def enter_variables(self) -> None:
+        """Number those that have been added to the store, and that no factor has named yet."""
+        dims = self._store.dims
+        if missing := len(dims) - len(self._number_of):
+            labels = list(islice(filterfalse(self._number_of.__contains__, reversed(dims)), missing))[::-1]
+            self._enter_all(labels, np.array([dims[label] for label in labels]))
+
+    def _enter_all(self, labels: Sequence[Hashable], dims: Ints) -> None:
         numbers = self.number_variables(dims).tolist()
         self._number_of.update(zip(labels, numbers))
         self._labels.update(zip(numbers, labels))
@@ -66,24 +76,21 @@ class FactorTree(CliqueTree):
         if len(given) > pieces.WIDE and pieces.is_wide(height, len(given) // FLOAT_BYTES // height - 2):
             self.wide[name] = set(labels)
             return
-        add, count, is_potential = b.add_piece.for_work(height * height), self._ask_for(labels), form == POTENTIAL
+        count = 0
+        for label in labels:  # quicker than making an array of them
+            self._variable[count, b.ASKED] = self._number_of.get(label) or self._enter(label)
+            count += 1
+        add, is_potential = b.add_piece.for_work(len(given)), form == POTENTIAL
         while not (piece := add(self._cells, self._numbers, self._variables, count, height, given, is_potential)):
             self._grow()
         if constant:
             self._numbers[piece + b.EVIDENCE] = constant
         self._pieces[name], self._names[piece] = piece, name
 
-    def _ask_for(self, labels: Iterable[Hashable]) -> int:
-        """Hand variables to a kernel, which is quicker than making an array of them. Returns their count."""
-        count = 0
-        for label in labels:
-            self._variable[count, b.ASKED] = self._number_of[label]
-            count += 1
-        return count
-
     def extend(self, nodes: Nodes, names: Sequence[Hashable], batch: Batch) -> None:
         if not names:
             return
+        self.enter_variables()
         self.priors.update(names[k] for k in np.flatnonzero(are_priors(batch)).tolist())
         parts, owners = pieces.split(nodes, batch)
         wide = np.unique(owners[pieces.is_wide(parts.heights, pieces.column_counts(nodes, parts))])
@@ -133,7 +140,7 @@ class FactorTree(CliqueTree):
     def read_quickly(self, label: Hashable, size: int) -> Gaussian | None:
         """If one call of the kernel is all that it takes, as it mostly is. Otherwise `read` goes on from here."""
         out, loose = empty((size + 1, size)), self._cell[b.LOOSE_VARIABLES]
-        self._variable[0, b.ASKED] = self._number_of[label]
+        self._variable[0, b.ASKED] = self._number_of.get(label, 0)  # 0 is no variable
         solve = reading.solve.for_work(STEPS_A_CHANGE * (loose + 1))
         fronts = solve(self._cells, self._numbers, self._variables, b.RECENT, 1, out, False)
         if 0 <= fronts <= SHORT_PATH:
@@ -143,7 +150,8 @@ class FactorTree(CliqueTree):
         return None
 
     def read(self, labels: Sequence[Hashable], size: int) -> Gaussian:
-        out, count = empty((size + 1, size)), self._ask_for(labels)
+        out, count = empty((size + 1, size)), len(labels)
+        self._variables[:count, b.ASKED] = [self._number_of[label] for label in labels]
         fronts = self._solve(count, out)
         if not 0 <= fronts <= SHORT_PATH and (status := self._read_again(count, out, fronts)) < 0:
             if status == b.OVERFLOWED:
@@ -158,29 +166,26 @@ class FactorTree(CliqueTree):
             raise self._failure((), indefinite=indefinite > 0)
         return float(evidence)
 
-    def prune(self, label: Hashable, store: FactorStore) -> bool:
+    def prune(self, label: Hashable) -> bool:
         """Forget one variable here and in the store, if it is at a leaf, as the oldest of a sliding window is."""
         if self.layers or self.wide or self._has_split:
             return False
-        v, numbers, cell = self._number_of.get(label, 0), self._numbers, self._cell  # 0 is no variable
-        prune = elimination.prune.for_work(STEPS_A_CHANGE)
-        piece, replaced, kept, height, start, end, constant = prune(self._cells, numbers, self._variables, v)
+        v, prune = self._number_of.get(label, 0), elimination.prune.for_work(STEPS_A_CHANGE)  # 0 is no variable
+        piece, middle, last, height, start, end, constant = prune(self._cells, self._numbers, self._variables, v)
         if not piece:
             return False
-        names, labels, name, k = [], [], store.marginal_name(), b.PRUNED
-        while k < b.PRUNED + replaced:
-            names.append(old := self._names.pop(cell[k]))
-            del self._pieces[old]
-            k += 1
-        while k < b.PRUNED + replaced + kept:
-            labels.append(self._labels[cell[k]])
-            k += 1
+        names, labels, store = [], [], self._store
+        for old in self._cell[b.PRUNED : middle]:
+            names.append(name := self._names.pop(old))
+            del self._pieces[name]
+        for kept in self._cell[middle:last]:
+            labels.append(self._labels[kept])
         del self._number_of[label], self._labels[v]
-        self._pieces[name], self._names[piece] = piece, name
+        name = self._names[piece] = store.marginal_name()
+        self._pieces[name] = piece
         self._size -= store.dims[label]
         self._free.append(v)
-        factor = labels, height, bytearray(self._number[start:end]), constant, NOISY
-        store.fold(label, names, name, factor)
+        store.fold(label, names, name, (labels, height, bytearray(self._number[start:end]), constant, NOISY))
         return True
 
     def forget(self, labels: Sequence[Hashable]) -> tuple[list[Hashable], list[tuple[list[Hashable], Leftover]]] | None:

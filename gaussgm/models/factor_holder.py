@@ -1,6 +1,6 @@
 """A factor graph's variables, and reading its factors."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -65,18 +65,11 @@ class FactorHolder:
 
     def add_variable(self, label: Label, dim: int = 1) -> None:
         """Add a variable with `dim` components."""
-        dim = checks.as_count(dim, "dim", 1)
-        self._store.require_new(label)
-        self._store.add_variable(label, dim)
+        self._store.add_variable(label, dim if type(dim) is int and dim > 0 else checks.as_count(dim, "dim", 1))
 
     def add_variables(self, labels: Labels, dim: int = 1) -> None:
         """Add many variables of one dimension."""
-        labels, dim = as_labels(labels, "labels"), checks.as_count(dim, "dim", 1)
-        self._store.require_unused(index_labels(labels, "labels").keys())
-        self._add_variables(labels, dim)
-
-    def _add_variables(self, labels: Sequence[Hashable], dim: int) -> None:
-        self._store.add_variables(labels, dim)
+        self._store.add_variables(as_labels(labels, "labels"), checks.as_count(dim, "dim", 1))
 
     def dim(self, label: Hashable) -> int:
         """The dimension of a variable."""

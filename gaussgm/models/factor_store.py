@@ -121,12 +121,12 @@ class FactorStore:
     # Changes
 
     def add_variable(self, label: Hashable, dim: int) -> None:
-        """The label must be new."""
+        self.require_new(label)
         self._rows = None
         self.dims[label] = dim
 
     def add_variables(self, labels: Sequence[Hashable], dim: int) -> None:
-        """The labels must be new."""
+        self.require_unused(index_labels(labels, "labels").keys())
         self._rows = None
         self.dims.update(dict.fromkeys(labels, dim))
 

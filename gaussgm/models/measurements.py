@@ -14,13 +14,13 @@ from gaussgm.core.arrays import Floats, Sparse, diagonals
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
 from gaussgm.dense.whitening import decorrelate, decorrelate_rows
-from gaussgm.models.singles import FLOAT_BYTES, NOISY, NUMBERS, Single, joined
+from gaussgm.models.singles import NOISY, NUMBERS, Single, joined
 
 _PLAIN = {float, int, np.float64}
 FLOAT64 = np.dtype(np.float64)
 # Up to this many rows, checking a measurement costs more than its arithmetic, so the usual forms have short cuts.
 SMALL = 16
-_WIDTHS = [np.float64(width).tobytes() for width in range(SMALL + 1)]
+_WIDTHS = {width: np.float64(width).tobytes() for width in range(1, SMALL + 1)}
 
 
 class Noise(NamedTuple):
@@ -171,20 +171,15 @@ def plain_measurement(terms: Any, z: Any, noise: Any, is_precision: bool, dims: 
     height = z.size
     if z.dtype is not FLOAT64 or noise.dtype is not FLOAT64 or z.ndim != 1 or noise.shape != (height, height):
         return None
-    blocks, columns = [b""], 1
+    blocks = [noise.tobytes(), z.tobytes()]
     for label, A in terms.items():
-        width = dims.get(label, SMALL + 1)
-        if type(A) is not ndarray or A.dtype is not FLOAT64 or A.shape != (height, width) or width > SMALL:
+        width = dims.get(label, 0)
+        if width not in _WIDTHS or type(A) is not ndarray or A.dtype is not FLOAT64 or A.shape != (height, width):
             return None
         blocks.append(_WIDTHS[width] + A.tobytes())
-        columns += width
-    end = FLOAT_BYTES * height * (columns + 1)
-    blocks[0] = bytes(end)
-    blocks.append(z.tobytes() + noise.tobytes())
-    packed = joined(blocks)
-    if 0 < height <= SMALL and decorrelate_rows.for_work(end)(packed, height, columns, is_precision):
-        return tuple(terms), height, packed[:end], 0.0, NOISY
-    return None
+    memory = joined(blocks) * 2
+    end = height in _WIDTHS and decorrelate_rows.for_work(len(memory))(memory, height, len(terms), is_precision)
+    return (tuple(terms), height, memory[:end], 0.0, NOISY) if end else None
 
 
 def decorrelated(rows: Floats, given: Any, name: str) -> tuple[Floats, Floats, float]:

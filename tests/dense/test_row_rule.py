@@ -12,7 +12,6 @@ from gaussgm.runtime import kernel
 
 @kernel
 def add_all(triangle, variances, table, noise, sizes):
-    rows.clear(triangle, variances)
     total = 0.0
     for k in range(len(table)):
         noise[k], lead = rows.add_row(triangle, variances, table[k], noise[k], sizes)
@@ -22,7 +21,7 @@ def add_all(triangle, variances, table, noise, sizes):
 
 def eliminated(table, noise, count):
     table, noise = np.array(table, float), np.array(noise, float)
-    triangle, variances = np.empty((count, table.shape[1])), np.empty(count)
+    triangle, variances = np.eye(count, table.shape[1]), np.full(count, np.inf)
     evidence = add_all.for_work(1)(triangle, variances, table, noise, np.empty(table.shape[1]))
     return triangle, variances, evidence, table[:, count:], noise
 

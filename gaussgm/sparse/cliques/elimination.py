@@ -136,8 +136,8 @@ def prune(cells: Ints, numbers: Floats, variables: Ints, v: int) -> tuple[int, i
     """Forget v, if it is the one pivot of a front of `eliminate` that has only pieces under it.
 
     The front turns into a piece that holds the rows which it passed up, so nothing above it changes. Returns that piece
-    or 0; how many it replaces, which are listed at PRUNED, and how many variables follow them there; its height, where
-    its numbers start and end, and its log constant.
+    or 0; the ends of two lists from PRUNED on, of the pieces that it replaces and of its variables; its height; where
+    its numbers start and end; and its log constant.
     """
     front, count, refused = variables[v, b.FRONT], 0, (0, 0, 0, 0, 0, 0, 0.0)
     if not front or cells[front + b.STATE] != b.LIVE or cells[front + b.PIVOTS] > 1 or cells[front + b.COUNT] < 2:
@@ -169,12 +169,5 @@ def prune(cells: Ints, numbers: Floats, variables: Ints, v: int) -> tuple[int, i
     cells[front + b.SERIAL], variables[v, b.FRONT], variables[v, b.DIM] = cells[b.CLOCK] + 1, 0, 0
     cells[b.CLOCK] += height
     cells[b.FORGOTTEN] += width
-    return (
-        int(front),
-        count,
-        int(cells[front + b.COUNT]),
-        int(height),
-        int(start),
-        int(end),
-        float(numbers[front + b.EVIDENCE]),
-    )
+    middle, constant = b.PRUNED + count, float(numbers[front + b.EVIDENCE])
+    return int(front), middle, int(middle + cells[front + b.COUNT]), int(height), int(start), int(end), constant
