@@ -91,8 +91,11 @@ class BandedLikelihood:
         M[0] = views[0] = row
         for lag in range(d):
             M[lag + 1], views[lag + 1] = M[lag] @ A + delta[lag + 1] * row, views[lag] @ A
-        self._by_state = np.array([(M[: d - lag].T @ M[lag:d]).ravel() for lag in range(d + 1)])
-        self._by_sensor = np.correlate(delta, delta, "full")[d:]
+        by_state = np.array([(M[: d - lag].T @ M[lag:d]).ravel() for lag in range(d + 1)])
+        by_sensor, by_diagonal = np.correlate(delta, delta, "full")[d:, None], by_state[:, :: d + 1]
+        self._by_noise = [
+            np.concatenate([by, by_sensor], 1) for by in (by_diagonal.sum(1)[:, None], by_diagonal, by_state)
+        ]
         rounding = CANCELLED * sum(map(abs, delta.tolist()))
         has_level = abs(sum(delta.tolist())) <= rounding  # then the origin is nothing but rounding
         self._w = np.correlate(y - has_level * y[0], delta[::-1])
@@ -109,7 +112,8 @@ class BandedLikelihood:
         self._constant = self.count * LOG_2PI + 2 * log_volume
 
     def autocovariances(self, process_cov: Floats, observation_cov: Floats) -> Floats:
-        return self._by_state.dot(process_cov.ravel()) + self._by_sensor * observation_cov.item()  # type: ignore[no-any-return]
+        """`process_cov` may be a scalar or a diagonal."""
+        return self._by_noise[process_cov.ndim].dot([*process_cov.ravel().tolist(), observation_cov.item()])  # type: ignore[no-any-return]
 
     def __call__(self, gamma: Floats) -> float:
         """The log-likelihood at these autocovariances, or NaN if it would lose digits."""
@@ -125,11 +129,6 @@ class BandedLikelihood:
         """The last call's gradient in the autocovariances. If `silent`, it is for a w of zeros."""
         sums = self._work[2]
         return self._shares * (-sums[1] if silent else sums[0] - sums[1])  # type: ignore[no-any-return]
-
-    def noise_slopes(self) -> tuple[Floats, Floats]:
-        """The last call's gradient in the entries of process_cov and of observation_cov."""
-        slopes = self.slopes()
-        return slopes.dot(self._by_state), slopes.dot(self._by_sensor)
 
 
 class Banded(FreeSystems):

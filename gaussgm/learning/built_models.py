@@ -23,26 +23,25 @@ from gaussgm.learning.series import Group, Reach, grouped
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.panels import Systems
-from gaussgm.models.system_parts import square
 from gaussgm.sparse import densities
 from gaussgm.sparse.problem import Problem
 
 # The rounding of tr(J Cov) that a slope can bear. Beyond it, as with very tight factors, the evidence is differenced.
 TRACE_ROUNDING = 1e-9
 NOISES = "process_cov", "observation_cov"
-PROCESS, SENSOR = map(Gradient._fields.index, NOISES)
+GAMMA = -1  # the place of the banded likelihood's autocovariances, beside those of a `Gradient`
 
 # For each array that differs between two models: its group, its place in a `Gradient`, and the difference.
 Change = list[tuple[int, int, Floats]]
 
 
 class _Reshaped(Exception):
-    """Two models have arrays of different shapes, so only their likelihoods can be compared."""
+    """Two models have arrays of different shapes or kinds, so only their likelihoods can be compared."""
 
 
 class _Model(NamedTuple):
     groups: list[Group]
-    noises: tuple[Floats, Floats] | None  # if the banded likelihood suits the first model, and only they differ from it
+    gamma: Floats | None  # if the banded likelihood suits the first model, and this one differs only in its noises
 
 
 def _arrays(group: Group) -> list[Floats]:
@@ -50,23 +49,27 @@ def _arrays(group: Group) -> list[Floats]:
     return [*group.system._parts(group.steps), group.system.initial_mean, group.system._start[0]]
 
 
-def _noises(system: LinearDynamicalSystem, d: int) -> tuple[Floats, Floats]:
-    given = system._recipe.given
-    return square(given["process_cov"], "process_cov", d), given["observation_cov"]
-
-
-def _all_but_noises(system: LinearDynamicalSystem) -> list[object]:
-    """As they were given, which is much sooner than at full shape."""
+def _as_given(system: LinearDynamicalSystem) -> dict[str, Any]:
+    """Its keywords, much sooner than at full shape."""
     recipe = system._recipe
+    return recipe.given | {"start": recipe.start.cov} if recipe.terms else recipe.matrices | recipe.keywords
+
+
+def _all_but_noises(given: dict[str, Any]) -> list[object]:
     return [
-        (name, value.shape, name in NOISES or value.tobytes()) if type(value) is np.ndarray else value
-        for name, value in (recipe.given | {"start": recipe.start.cov} if recipe.terms else recipe.given).items()
+        (name, value.shape, name in NOISES or value.tobytes())
+        if type(value) is np.ndarray
+        else value
+        if name == "initial_cov"
+        else name
+        for name, value in given.items()
+        if value is not None
     ]
 
 
 def _change(after: _Model, before: _Model) -> Change:
-    if after.noises and before.noises:
-        return [(0, k, one - other) for k, one, other in zip((PROCESS, SENSOR), after.noises, before.noises)]
+    if after.gamma is not None and before.gamma is not None:
+        return [(0, GAMMA, after.gamma - before.gamma)]
     if len(after.groups) != len(before.groups):
         raise _Reshaped
     change = []
@@ -103,11 +106,16 @@ class BuiltSystems(Surface):
             raise ModelError("build returns a FactorGraph, which holds its own data; leave out y")
         self.groups = grouped(first, y)
         self._repeats = 2 * PASSES_PER_PARAMETER * len(start) * len(self.groups)
-        system, self._banded, noises = self.groups[0].system, None, None
+        system, self._banded = self.groups[0].system, None
         if BandedLikelihood.suits(self.groups) and system._values["noise_gain"] is None:
-            self._banded, self._rest = BandedLikelihood(self.groups[0]), _all_but_noises(system)
-            noises, self.uses_blas = _noises(system, system.state_dim), False
-        self._first = start.tobytes(), _Model(self.groups, noises)
+            self._banded, self._rest = BandedLikelihood(self.groups[0]), _all_but_noises(_as_given(system))
+            self.uses_blas = False
+        self._first = start.tobytes(), _Model(self.groups, self._gamma(system))
+
+    def _gamma(self, system: LinearDynamicalSystem) -> Floats | None:
+        if not self._banded or _all_but_noises(given := _as_given(system)) != self._rest:
+            return None
+        return self._banded.autocovariances(given["process_cov"], given["observation_cov"])
 
     @cached_property
     def _reach(self) -> Reach:
@@ -123,10 +131,8 @@ class BuiltSystems(Surface):
         if isinstance(system, LinearDynamicalSystem):
             if system.observation_dim != first.y.shape[1]:
                 raise TypeError("build must return systems with the same number of observations")
-            if self._banded and _all_but_noises(system) == self._rest:
-                return _Model([Group(system, system, first.y, None)], _noises(system, first.system.state_dim))
-            if not system._dated and len(self.groups) == 1:
-                return _Model([Group(system, system, first.y, first.lengths)], None)
+            if (gamma := self._gamma(system)) is not None or (not system._dated and len(self.groups) == 1):
+                return _Model([Group(system, system, first.y, first.lengths)], gamma)
         elif not isinstance(system, Mapping):
             raise TypeError(f"build returned a {type(system).__name__}; expected a LinearDynamicalSystem")
         return _Model(grouped(system, self._y), None)
@@ -140,10 +146,10 @@ class BuiltSystems(Surface):
 
     def _by_band(self, model: _Model) -> float:
         """The log-likelihood, or NaN if it needs the filter."""
-        if not (self._banded and model.noises):
+        if not self._banded or model.gamma is None:
             return math.nan
         self.count = self._banded.count
-        return self._banded(self._banded.autocovariances(*model.noises))
+        return self._banded(model.gamma)
 
     def value(self, parameters: Floats) -> float:
         model = self._built(parameters)
@@ -155,8 +161,10 @@ class BuiltSystems(Surface):
 
     def _gradients(self, model: _Model, places: set[int]) -> tuple[float, Sequence[Any]]:
         """The log-likelihood, and for each group its gradient in the arrays at these places."""
-        if self._banded and places <= {PROCESS, SENSOR} and not math.isnan(total := self._by_band(model)):
-            return total, [dict(zip((PROCESS, SENSOR), self._banded.noise_slopes()))]
+        if self._banded and places <= {GAMMA} and not math.isnan(total := self._by_band(model)):
+            return total, [{GAMMA: self._banded.slopes()}]
+        if GAMMA in places:
+            raise _Reshaped
         runs = self._passes(model.groups)
         values, gradients = zip(*(run.gradient({Gradient._fields[k] for k in places}) for run in runs))
         self.count = sum(run.count for run in runs)

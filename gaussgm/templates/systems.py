@@ -4,6 +4,7 @@ Each takes `observation_cov` (0 by default, so that parts can be added), `initia
 that it has as a part of a sum. Each remembers its arguments, which `gaussgm.fit` estimates.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -33,17 +34,14 @@ def _system(
     sound: bool = False,
 ) -> LinearDynamicalSystem:
     """`sound` arguments make a valid system with one sensor, from a diffuse start or from the template's own."""
-    given: dict[str, Any] = {"observation_cov": observation_cov}
-    if initial_mean is not None:
-        given["initial_mean"] = initial_mean
-    if name is not None:
-        given["name"] = name
-    if initial_cov is not None or template != "arima":
-        given["initial_cov"] = initial_cov
-    usual_start = initial_mean is None and isinstance(initial_cov, str | None) and initial_cov != "stationary"
-    if sound and usual_start and isinstance(observation_cov, float | int):
-        return LinearDynamicalSystem._deferred(Recipe(system_parts.converted(given), TEMPLATES[template], arguments))
-    return LinearDynamicalSystem._of(Recipe({}, TEMPLATES[template], arguments).replaced(given))
+    family, own_start = TEMPLATES[template], initial_cov is None and template == "arima"
+    given: dict[str, Any] = {"observation_cov": observation_cov} | ({} if own_start else {"initial_cov": initial_cov})
+    usual = initial_mean is name is None and (own_start or (isinstance(initial_cov, str) and initial_cov == "diffuse"))
+    if sound and usual and isinstance(observation_cov, (float, int)) and 0 <= observation_cov <= sys.float_info.max:
+        given["observation_cov"] = np.array(float(observation_cov))
+        return LinearDynamicalSystem._deferred(Recipe(given, family, arguments))
+    given |= {key: value for key, value in (("initial_mean", initial_mean), ("name", name)) if value is not None}
+    return LinearDynamicalSystem._of(Recipe({}, family, arguments).replaced(given))
 
 
 def _variances(**values: float) -> dict[str, Any]:
