@@ -25,7 +25,7 @@ SHRINKAGE = 0.95
 # Likelihoods in one call, between which Ctrl-C is heard.
 BATCH = 50
 # About how many likelihoods a search takes for each coefficient.
-CALLS_PER_COEFFICIENT = 20
+CALLS_PER_COEFFICIENT = 30
 # A longer step in a coordinate may land where tanh is flat, or pass over a peak.
 LONGEST_STEP = 1.0
 
@@ -152,10 +152,11 @@ class ArmaSearch:
         *self._edges, _, q, m = self._arma.orders.tolist()
         self._size, self._count = sum(counts), len(y)
         self._vectors, self._numbers = quasi_newton.new_climb(self._size)
-        self._work = (len(y) * (q + 2) + 10 * m * m + 300) * CALLS_PER_COEFFICIENT * self._size
+        # Chosen once: compiling part of the way through would cost more than finishing as Python.
+        self._run = _run.for_work((len(y) * (q + 2) + 10 * m * m + 300) * CALLS_PER_COEFFICIENT * (self._size + 1))
 
     def _call(self, task: int, coefficients: Floats, count: int = 0, given: float = 0.0) -> float:
-        return _run.for_work(self._work)(task, self._arrays, coefficients, self._vectors, self._numbers, count, given)
+        return self._run(task, self._arrays, coefficients, self._vectors, self._numbers, count, given)
 
     def evaluated(self, coefficients: Floats, var: float, slopes: bool) -> tuple[float, float, Floats]:
         """The log-likelihood, which is NaN if it would lose digits; the sum of squares; and any slopes."""

@@ -47,6 +47,7 @@ class Found(NamedTuple):
     seen: int
     iterations: int
     converged: bool
+    search: ArmaSearch
 
 
 def searched_alone(groups: list[Group], max_iter: int, progress: bool) -> Found | None:
@@ -61,7 +62,9 @@ def searched_alone(groups: list[Group], max_iter: int, progress: bool) -> Found 
     if not math.isfinite(level) or is_rounding(level, len(y), groups):
         return None
     parameters = np.array([*peak.coefficients.tolist(), squares / len(y)])
-    return Found(parameters, level, len(y), peak.iterations, peak.iterations < max_iter and search.confirms(peak))
+    return Found(
+        parameters, level, len(y), peak.iterations, peak.iterations < max_iter and search.confirms(peak), search
+    )
 
 
 class Differenced(FreeSystems):
@@ -71,11 +74,11 @@ class Differenced(FreeSystems):
     def suits(problem: Problem) -> bool:
         return differences(problem.freedom.system._recipe, problem.groups) is not None
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, search: ArmaSearch | None = None) -> None:
         super().__init__(problem)
         recipe, slots = self.freedom.system._recipe, {block.name: block.slots.ravel() for block in self.freedom.blocks}
         self._differences = y = np.asarray(differences(recipe, problem.groups))
-        self._search, self.seen = search_of(recipe, y), len(y)
+        self._search, self.seen = search or search_of(recipe, y), len(y)
         self._entries = np.append(coefficients_of(recipe), recipe.arguments["var"])
         each = [slots.get(name, [HELD] * np.size(recipe.arguments[name])) for name in (*POLYNOMIALS, "var")]
         self._free = np.concatenate(each) > HELD

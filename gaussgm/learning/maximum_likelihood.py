@@ -65,7 +65,9 @@ def fit(
         parameters, level, count = found[:3]
 
         def errors() -> tuple[Floats, Floats]:
-            return Ascent(Differenced(posed()), parameters, level, count, Progress("", show=False)).errors()
+            return Ascent(
+                Differenced(posed(), found.search), parameters, level, count, Progress("", show=False)
+            ).errors()
 
         described: Any = lambda: posed().described(parameters)  # noqa: E731
         return MLEFit(level, True, parameters, count, described, errors)
