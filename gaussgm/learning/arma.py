@@ -19,7 +19,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussgm.core.arrays import LOG_2PI, Floats, Ints
-from gaussgm.runtime import LANES, helper, interpreted, load, matrix_at, splat, store, sum_of
+from gaussgm.kalman.vectors import add_scaled, assign, divide, dot, fill, row_times
+from gaussgm.runtime import helper, matrix_at
 
 # A response this small is lost in the rounding of its first value, 1, even beside a large past.
 DIED_AWAY = 1e-22
@@ -53,38 +54,19 @@ def new_arma(y: Floats, counts: list[int], period: int) -> Arma:
 @helper
 def lagged(late: Floats, early: Floats, lag: int, length: int) -> float:
     """The sum over t < length of late[t] early[t - lag]."""
-    count = max(length - lag, 0)
-    if interpreted():
-        return late[lag : lag + count] @ early[:count]  # type: ignore[return-value]
-    left, right, totals = matrix_at(late, lag, 1, count), matrix_at(early, 0, 1, count), splat(0.0)
-    for t in range(0, count, LANES):
-        totals = totals + load(left, 0, t) * load(right, 0, t)
-    return sum_of(totals)
+    return dot(late[lag:length], early[: max(length - lag, 0)])
 
 
 @helper
-def add_lagged(late: Floats, keep: float, factor: float, early: Floats, lag: int, length: int) -> None:
-    """late[t] = keep late[t] + factor early[t - lag], for lag <= t < length. `keep` is 0 or 1."""
-    count = max(length - lag, 0)
-    if interpreted():
-        late[lag:length] = factor * early[:count] + late[lag:length] if keep else factor * early[:count]
-        return
-    left, right = matrix_at(late, lag, 1, count), matrix_at(early, 0, 1, count)
-    for t in range(0, count, LANES):
-        store(left, 0, t, load(right, 0, t) * factor + (load(left, 0, t) if keep else splat(0.0)))
+def add_lagged(late: Floats, factor: float, early: Floats, lag: int, length: int) -> None:
+    """late[t] += factor early[t - lag], for lag <= t < length."""
+    add_scaled(late[lag:length], factor, early)
 
 
 @helper
 def _product(A: Floats, B: Floats, out: Floats) -> None:
-    if interpreted():
-        out[:] = A @ B
-        return
     for i in range(len(A)):
-        for j in range(0, len(A), LANES):
-            total = splat(0.0)
-            for k in range(len(A)):
-                total = total + load(B, k, j) * A[i, k]
-            store(out, i, j, total)
+        row_times(out[i], A[i], B)
 
 
 @helper
@@ -96,12 +78,12 @@ def invert(M: Floats) -> tuple[float, float]:
         if not pivot > 0:
             return math.nan, math.nan
         log_det, M[k, k] = log_det + math.log(pivot), 1.0
-        add_lagged(M[k], 0.0, 1 / pivot, M[k], 0, m)
+        divide(M[k], M[k], pivot)
         for i in range(m):
             factor = M[i, k]
             if i != k and factor:
                 M[i, k] = 0.0
-                add_lagged(M[i], 1.0, -factor, M[k], 0, m)
+                add_lagged(M[i], -factor, M[k], 0, m)
     for k in range(m):
         trace += M[k, k]
     return log_det, trace
@@ -196,13 +178,12 @@ def log_likelihood(arma: Arma, coefficients: Floats, var: float, slopes: Floats)
     phi, theta, past, seen, drawn = lags[0], lags[1], lags[4], lags[5], lags[6]
     P, B, M, gram, weighed = work[0], work[1], work[2], work[3], work[4]
     noise, response = series[NOISE], series[RESPONSE]
-    for i in range(4):
-        for k in range(len(phi)):
-            lags[i, k] = 0.0
+    fill(lags, 0.0)
     _multiply_out(arma, coefficients, slopes, False)
-    for k in range(m + 1):
+    assign(noise, series[Y])
+    for k in range(1, m + 1):
         if phi[k]:
-            add_lagged(noise, 1.0 * (k > 0), phi[k], series[Y], k, n)
+            add_lagged(noise, phi[k], series[Y], k, n)
     _divide(noise, noise, theta, q, n, 1, 0.0)
     lasts = _divide(response, series[IMPULSE], theta, q, n, 1, DIED_AWAY)
     _cross(gram, response, response, lasts)
@@ -215,14 +196,14 @@ def log_likelihood(arma: Arma, coefficients: Floats, var: float, slopes: Floats)
     _product(gram, B, weighed)
     _product(B, weighed, M)
     for i in range(m):
-        add_lagged(M[i], 1.0, 1.0, P[i], 0, m)
+        add_lagged(M[i], 1.0, P[i], 0, m)
         drawn[i] = lagged(B[i], seen, 0, m)
     (log_det, spread), (log_prior, prior_spread) = invert(M), invert(P)
     for i in range(m):
         past[i] = lagged(M[i], drawn, 0, m)
     squares = 0.0
     for i in range(m):
-        add_lagged(noise, 1.0, -lagged(B[i], past, 0, m), response, i, lasts)
+        add_lagged(noise, -lagged(B[i], past, 0, m), response, i, lasts)
         squares += past[i] * lagged(prior[i], past, 0, m)
     arma.figures[SQUARES] = squares = squares + lagged(noise, noise, 0, n)
     amplified = prior_spread + spread * gram[0, 0] * lagged(theta, theta, 0, m + 1)
@@ -231,8 +212,7 @@ def log_likelihood(arma: Arma, coefficients: Floats, var: float, slopes: Floats)
     if not (var > 0 and amplified > 0):
         return math.nan
     if len(slopes):
-        for i in range(len(coefficients)):
-            slopes[i] = 0.0
+        fill(slopes, 0.0)
         _differentiate(arma, lasts, var)
         _multiply_out(arma, coefficients, slopes, True)
     return float(-(n * (LOG_2PI + math.log(var)) + log_det - log_prior + squares / var) / 2)

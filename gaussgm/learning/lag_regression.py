@@ -8,7 +8,7 @@ import math
 
 from gaussgm.core.arrays import Floats
 from gaussgm.core.tolerances import EPSILON
-from gaussgm.learning.arma import NOISE, PULL, RESPONSE, Arma, Y, add_lagged, invert, lagged
+from gaussgm.learning.arma import NOISE, PULL, Arma, Y, invert, lagged
 from gaussgm.runtime import helper, matrix_at
 
 # A longer series gives no better a start.
@@ -19,16 +19,15 @@ RIDGE = math.sqrt(EPSILON)
 @helper
 def _whiten(arma: Arma, n: int, order: int) -> None:
     """Leave in NOISE the errors of Burg's autoregression."""
-    forward, backward, spare = arma.series[NOISE], arma.series[PULL], arma.series[RESPONSE]
-    add_lagged(forward, 0.0, 1.0, arma.series[Y], 0, n)
-    add_lagged(backward, 0.0, 1.0, forward, 0, n)
+    forward, backward = arma.series[NOISE], arma.series[PULL]
+    for t in range(n):
+        forward[t] = backward[t] = arma.series[Y, t]
     for lag in range(1, order + 1):
         ahead, count = forward[lag:], n - lag
         energy = lagged(ahead, ahead, 0, count) + lagged(backward, backward, 0, count)
         r = 2 * lagged(ahead, backward, 0, count) / energy
-        add_lagged(spare, 0.0, r, ahead, 0, count)
-        add_lagged(ahead, 1.0, -r, backward, 0, count)
-        add_lagged(backward, 1.0, -1.0, spare, 0, count)
+        for t in range(count):
+            ahead[t], backward[t] = ahead[t] - r * backward[t], backward[t] - r * ahead[t]
 
 
 @helper
