@@ -4,24 +4,21 @@ A slope of zero proves little. The log of a negligible variance has none, nor ha
 a sweep, which looks along every parameter at every scale, and a fit has converged only when neither gains.
 """
 
-import contextlib
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gaussgm.core.arrays import Bools, Floats
-from gaussgm.core.errors import GaussGMError
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import small
 from gaussgm.learning import lines, quasi_newton, ridges
-from gaussgm.learning.charts import Chart, Plain
+from gaussgm.learning.charts import Chart
 from gaussgm.learning.quasi_newton import BEST, BEST_SLOPES, SLOPES, TRIAL
+from gaussgm.learning.surface import IMPOSSIBLE, Surface
 from gaussgm.runtime import Progress, helper
-from gaussgm.runtime.blas import one_blas_thread
 
 # All of these are changes of the log-likelihood, so none has units.
 NEGLIGIBLE = 1e-4  # a tenth of the gain that `converged` rules out
@@ -41,49 +38,6 @@ NEARLY_WHITE = 0.5
 ROUNDS = 30
 # Quasi-Newton steps learn a curvature in about one step for each parameter. This many more must show a gain.
 PATIENCE = 20
-
-IMPOSSIBLE = (GaussGMError, ArithmeticError, ValueError)
-
-
-class Surface(ABC):
-    """A log-likelihood. Its methods raise one of `IMPOSSIBLE` where the parameters are.
-
-    Attributes:
-        count: After a value or a slope, how many numbers it is the density of.
-        uses_blas: Whether holding BLAS to one thread is worth its cost.
-        opaque: Whether the parameters are the user's own, so that nothing is known of how they act.
-    """
-
-    count, uses_blas, opaque = 0, True, True
-
-    @contextlib.contextmanager
-    def searching(self, show: bool = False) -> Iterator[Progress]:
-        """A search tries wild values, and its matrices are so small that BLAS's threads would only spin."""
-        limit = one_blas_thread() if self.uses_blas else contextlib.nullcontext()
-        with Progress("likelihood evaluations", show=show) as bar, np.errstate(all="ignore"), limit:
-            yield bar
-
-    @abstractmethod
-    def value(self, parameters: Floats) -> float: ...
-
-    def slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
-        """The value at the coordinates x, and its slope along each column of `basis`, which `step` resolves."""
-        ahead, behind = ([self.value(chart.parameters(x + move)) for move in h * basis.T] for h in (step, -step))
-        return self.value(chart.parameters(x)), np.subtract(ahead, behind) / (2 * step)
-
-    def rough_slopes(self, chart: Chart, x: Floats, basis: Floats, step: float) -> tuple[float, Floats]:
-        """The same, where differences on one side are enough: in a climb that is near the coordinates' zero."""
-        return self.slopes(chart, x, basis, step)
-
-    def curvature(self, chart: Chart, basis: Floats, step: float) -> Floats:
-        """Minus the Hessian at the chart's origin, along the columns of `basis`."""
-        ahead, behind = (
-            [self.slopes(chart, chart.origin + move, basis, step)[1] for move in h * basis.T] for h in (step, -step)
-        )
-        return np.subtract(behind, ahead) / (2 * step)
-
-    def chart(self, parameters: Floats) -> Chart:
-        return Plain(parameters)
 
 
 class Frame(NamedTuple):

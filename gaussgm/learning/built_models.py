@@ -15,11 +15,11 @@ from gaussgm.core.tolerances import EPSILON
 from gaussgm.engines.exact import ExactMarginals, exact
 from gaussgm.kalman.gradient import Gradient
 from gaussgm.kalman.passes import Passes
-from gaussgm.learning.ascent import Surface
 from gaussgm.learning.banded import BandedLikelihood
 from gaussgm.learning.charts import Chart
 from gaussgm.learning.free_systems import PASSES_PER_PARAMETER
 from gaussgm.learning.series import Group, Reach, grouped
+from gaussgm.learning.surface import Surface
 from gaussgm.models.dynamical_system import LinearDynamicalSystem
 from gaussgm.models.graphs import FactorGraph
 from gaussgm.models.panels import Systems

@@ -7,13 +7,14 @@ import numpy as np
 from gaussgm.core import checks
 from gaussgm.core.arrays import Floats, read_only
 from gaussgm.core.errors import ModelError
-from gaussgm.learning.ascent import IMPOSSIBLE, Ascent
+from gaussgm.learning.ascent import Ascent
 from gaussgm.learning.em_step import Expectation
 from gaussgm.learning.free_systems import FreeSystems, Problem
 from gaussgm.learning.freedom import Learn
 from gaussgm.learning.results import EMFit
 from gaussgm.learning.series import Data, SomeSystems, grouped
 from gaussgm.learning.starts import Start
+from gaussgm.learning.surface import IMPOSSIBLE
 from gaussgm.runtime import Progress
 
 # A start whose innovations' variance is out by more than this factor is first brought to the scale of the data.

@@ -9,11 +9,11 @@ import numpy as np
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.kalman.passes import Passes
-from gaussgm.learning.ascent import Surface
 from gaussgm.learning.charts import Centred, Chart
 from gaussgm.learning.freedom import HELD, Freedom, Learn, is_tied
 from gaussgm.learning.matrices import Arrays, Matrices
 from gaussgm.learning.series import Group, Reach
+from gaussgm.learning.surface import Surface
 from gaussgm.models.panels import Systems
 from gaussgm.models.system_parts import NAMES
 

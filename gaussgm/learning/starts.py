@@ -11,11 +11,11 @@ from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
 from gaussgm.core.tolerances import CANCELLED
 from gaussgm.learning.arma_search import BANDS, ArmaSearch
-from gaussgm.learning.ascent import IMPOSSIBLE
 from gaussgm.learning.free_systems import FreeSystems
 from gaussgm.learning.freedom import HELD, Block, is_tied
 from gaussgm.learning.lines import DEEP
 from gaussgm.learning.series import is_rounding
+from gaussgm.learning.surface import IMPOSSIBLE
 from gaussgm.runtime import Progress
 
 # One round is exact if every noise is scaled. More are needed only beside a noise that is held.
