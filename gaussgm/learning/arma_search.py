@@ -36,7 +36,8 @@ def _band(radius: float, frequency: float) -> list[float]:
 
 
 # Most further peaks have AR and MA roots that nearly cancel, to fit one narrow band of frequencies. So a search also
-# starts with each of these factors in both polynomials; and with two broad ones, if there are more than a few lags.
+# starts with each of these factors in both polynomials, or in a longer moving average alone; and with two broad ones,
+# if there are more than a few coefficients.
 BANDS = [[-0.95], [0.95], _band(0.95, 1 / 8), _band(0.95, 1 / 2), _band(0.95, 7 / 8)]
 BROAD_BANDS, FEW_COEFFICIENTS = [[0.5], _band(0.7, 0.7)], 3
 
@@ -180,10 +181,12 @@ class ArmaSearch:
             yield regressed
         for ar, ma, end in self._edges[:3], self._edges[2:]:
             for factor in BANDS + BROAD_BANDS * (self._size > FEW_COEFFICIENTS):
-                if len(factor) <= min(ma - ar, end - ma):
+                cancels = len(factor) <= ma - ar
+                if len(factor) <= end - ma and (cancels or end - ma > 1):
                     start = [0.0] * self._size
-                    for k, coefficient in enumerate(factor):
-                        start[ar + k], start[ma + k] = -coefficient, coefficient
+                    start[ma : ma + len(factor)] = factor
+                    if cancels:
+                        start[ar : ar + len(factor)] = [-coefficient for coefficient in factor]
                     yield np.array(start)
 
     def peaks(self, hint: Floats, max_iter: int, bar: Progress) -> list[Peak]:

@@ -80,6 +80,13 @@ def test_arimas_whose_roots_nearly_cancel(macro, name, p, q):
     assert fit.log_likelihood == pytest.approx(gm.kalman_filter(fit.system, y).log_likelihood, abs=1e-6)
 
 
+def test_a_moving_average_with_two_peaks(macro):
+    y = np.diff(100 * np.log(macro["pop"].to_numpy()[15:]), 2)
+    with warnings.catch_warnings(action="ignore"):
+        theirs = sm.tsa.SARIMAX(y, order=(0, 0, 3)).fit(disp=False, cov_type="none").llf
+    assert gm.fit(arima(ma=[0, 0, 0]), y).log_likelihood > theirs - 1e-5
+
+
 def test_arima_with_regressors_as_states(macro):
     y, X = 100 * np.log(macro.realcons.to_numpy()[:-AHEAD]), 100 * np.log(macro[["realdpi", "m1"]].to_numpy())
     X = np.column_stack([X - X.mean(0), np.arange(len(X))]) / 10

@@ -1,4 +1,6 @@
+import copy
 import datetime
+import pickle
 
 import mpmath
 import numpy as np
@@ -187,3 +189,18 @@ def test_the_stationary_law_in_continuous_time_does_not_depend_on_dt(dt, rate):
 def test_an_undamped_spring_has_no_stationary_law():
     with pytest.raises(gm.ModelError, match="eigenvalue of size 1"):
         continuous([[1, 2], [-3, -1]], 1, [1, 0], 0.1, initial_cov="stationary")
+
+
+@pytest.mark.parametrize(
+    "use", [lambda system: system, copy.deepcopy, lambda system: pickle.loads(pickle.dumps(system))]
+)
+def test_a_template_that_is_made_when_first_read(use):
+    """A name makes it at once."""
+    late, early = (gm.templates.arima([0.5], [0.2], differences=1, name=name) for name in (None, "arima"))
+    assert repr(use(late)) == repr(early)
+    np.testing.assert_array_equal(use(late).initial_cov, early.initial_cov)
+    with pytest.raises(AttributeError, match="no attribute 'slope'"):
+        gm.templates.local_level(1).slope  # noqa: B018
+    for wrong in {"ar": [0.6, 0.6]}, {"observation_cov": -1}, {"observation_cov": np.nan}, {"initial_cov": "flat"}:
+        with pytest.raises(gm.ModelError):
+            gm.templates.arima(**wrong)
