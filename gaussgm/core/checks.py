@@ -55,10 +55,14 @@ def _sound(matrix: Any, name: str) -> Any:
     return matrix
 
 
+def _is_plain(value: Any) -> bool:
+    return type(value) in _PLAIN_FLOATS or (type(value) is int and value.bit_length() < 64)
+
+
 def as_floats(value: Any, name: str) -> Floats:
     """A new C-ordered array, in which masked and missing entries are NaN."""
-    if type(value) in _PLAIN_FLOATS or (type(value) is np.ndarray and value.dtype is _FLOAT64):
-        return np.array(value, order="C")
+    if _is_plain(value) or (type(value) is np.ndarray and value.dtype is _FLOAT64):
+        return np.array(value, _FLOAT64, order="C")
     if value is None:
         raise ModelError(f"{name} is None; expected real numbers")
     if sparse.issparse(value):
@@ -105,7 +109,7 @@ def as_array(value: Any, name: str) -> Floats:
 
 
 def as_number(value: Any, name: str, minimum: float = -math.inf, *, exclusive: bool = False) -> float:
-    if type(value) in _PLAIN_FLOATS and minimum < value < math.inf:
+    if _is_plain(value) and minimum < value < math.inf:
         return float(value)
     array = as_array(value, name)
     if array.size != 1:

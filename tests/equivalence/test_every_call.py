@@ -45,7 +45,8 @@ def _run_checks():
         caller = frame.f_back
         while caller and (caller.f_code.co_filename == functools.__file__ or caller.f_code.co_name == "__get__"):
             caller = caller.f_back
-        if caller and caller.f_code.co_filename.startswith(str(FOLDER)):
+        importing = frame.f_globals.get("__name__") == "lazy_loader"
+        if caller and not importing and caller.f_code.co_filename.startswith(str(FOLDER)):
             called.add(frame.f_code)
             return lambda _, event, value: results.add(type(value) if event == "return" else type(None))
 
