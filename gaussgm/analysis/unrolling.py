@@ -98,10 +98,7 @@ class ComputationTree(UnrolledTree):
         result = self._at_root[0]
         marginal = result._marginal(0)
         if self.message is not None:
-            own = self._model.restricted(np.array([self._root]))
-            marginal = Gaussian._of(information=(own.h, own.J.toarray()))
-            if self.layers > 1:
-                marginal *= result.message(*self.message)
+            marginal = result._times_own(self.root, {self.message[0]: result} if self.layers > 1 else {})
         if not (np.isfinite(marginal.h).all() and np.isfinite(marginal.J).all()):
             raise ConvergenceError(f"with {self.layers} layers a pivot is zero or the means overflow; use fewer layers")
         return marginal

@@ -45,6 +45,11 @@ def precise_gradient(model: Information, mean: Floats) -> Floats:
     return densities.gradient(_about(model.problem, mean), np.zeros(len(mean)))
 
 
+def precise_log_density(model: Information, point: Floats, step: Floats) -> float:
+    """At point + step, without rounding that sum."""
+    return densities.log_density(_about(densities.about(model.problem, point), point), step)
+
+
 def is_accurate(model: Information, mean: Floats, curvature: float, residual: float) -> bool:
     """Whether the largest entry of J mean - h, free of units, shows at once that `mean` needs no correction."""
     worst = residual + ROUNDING * np.abs(mean / model.scale).max(initial=0)

@@ -113,6 +113,19 @@ def test_deep_trees_have_the_size_and_definiteness_of_computation_tree():
     assert {definite for _, definite in shown} == {True, False}
 
 
+@pytest.mark.parametrize("options", [{}, {"schedule": "sequential"}, {"clusters": [[0, 1], [2], [3]]}])
+def test_sums_keep_their_digits_beside_tight_edges_far_from_the_origin(options):
+    graph = gm.FactorGraph()
+    graph.add_variables(range(4))
+    for k in range(4):
+        graph.add_prior(k, 1.7e9 + 2 * k, cov=1.3)
+    for k, cov in enumerate([1e-8, 1.1e-8, 1]):
+        graph.add_measurement({k: -1, k + 1: 1}, 1, cov=cov)
+    data = data_of(graph.to_graph(), **options)
+    means = [np.array(data["sums"][sums[-1]]["total"]["mean"], float).ravel() for sums in data["beliefs"]]
+    assert_allclose(np.concatenate(means), gm.exact(graph).mean, rtol=0, atol=2e-3)
+
+
 def test_the_verdict():
     diverges = gm.GaussianGraph.from_information([1, 2, 3, 4], 0.66 * np.eye(4) + 0.34)
     assert re.match(r"The variances settle, but the means diverge.* 1\.07 .*damping=", data_of(diverges)["verdict"])

@@ -119,6 +119,53 @@ def test_an_iterate_whose_variances_are_lost_is_refused():
         gm.gabp(f, iterations=8)
 
 
+def test_a_vague_prior_is_refused_only_once_a_factor_has_rounded_it_away():
+    f = graph_of([((k,), (1,), 0, 1e12) for k in range(6)] + [((0, 1), (-1, 1), 1, 0.01)])
+    steps = gm.gabp_steps(f, init="priors")
+    assert_allclose(next(steps).var, 1e12)
+    with pytest.raises(gm.ConvergenceError, match=r"iteration 1, the precision of node 0.*say nothing"):
+        next(steps)
+
+
+@pytest.mark.parametrize("init", [None, "priors"])
+def test_a_part_that_nothing_determines_costs_the_rest_no_digits(init):
+    rows = rows_of("tree", 1.7e9, 1e-8)
+    f, beliefs = graph_of(rows), next(islice(precise_iterates(rows), 9, None))[0]
+    f.add_variables(list("uvw"))
+    for first, second in ("uv", "vw", "wu"):
+        f.add_measurement({first: 1, second: -1}, 1, cov=1)
+    result = gm.gabp(f, iterations=9, init=init)
+    for i, belief in enumerate(beliefs):
+        assert_law(result[i], *belief, 1.7e9)
+
+
+@pytest.mark.parametrize("options", [{}, {"iterations": 9}, {"iterations": 9, "init": "priors"}])
+def test_a_warm_start_takes_the_digits_along(options):
+    def means(origin):
+        rows = rows_of("tree", origin, 1e-8)
+        changed = graph_of([((0,), (1,), origin + 3, 1.3), *rows[1:]])
+        return [step.mean - origin for step in gm.trace(changed, 4, init=gm.gabp(graph_of(rows), **options))]
+
+    assert_allclose(means(1.7e9), means(0), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("message", [(1, 0), (3, 1), (1, 3)])
+def test_the_tree_of_a_message(message):
+    rows = [*rows_of("tree", 1.7e9, 1e-8)[:2], *(((i, j), (-1, 1), 1, 1.3) for i, j in SHAPES["tree"])]
+    rows = [(*row[:3], 1e-8 if set(row[0]) == set(message) else row[3]) for row in rows]
+    tree = gm.computation_tree(graph_of(rows), message=message, layers=7)
+    law, truth = tree.root_marginal(), gm.exact(tree.graph)[0]
+    assert abs(law.mean - truth.mean) < 1e-3 * truth.std + 1e-7 * abs(truth.mean - 1.7e9)
+    if message == (1, 0):  # the root is a leaf, so this is its belief
+        assert_law(law, *next(islice(precise_iterates(rows), 6, None))[0][0], 1.7e9)
+
+
+@pytest.mark.parametrize("options", [{}, {"iterations": 9}])
+def test_the_evidence_of_a_tree(options):
+    near, far = (graph_of(rows_of("tree", origin, 1e-10)) for origin in (0, 1e12))
+    assert gm.gabp(far, **options).log_evidence == pytest.approx(gm.exact(near).log_evidence, abs=1e-4)
+
+
 @pytest.mark.parametrize("options", [{}, {"init": "priors"}, {"schedule": "sequential"}])
 def test_vectors_and_wide_factors(options):
     def graph(origin):

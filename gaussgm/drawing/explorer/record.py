@@ -84,7 +84,7 @@ class Messages:
         self.listed += [self._described(*key) for key in replies]
         self.sums: list[Data] = []
         self.beliefs: list[list[int]] = [[] for _ in self._senders]
-        self._values: dict[Input, Gaussian] = {}
+        self._before = self._now = start
         self._sum_numbers: dict[tuple[Key, tuple[Input, ...]], int] = {}
         self._trees: list[_Tree] = []  # below each sum
         self._last_sent = [0] * len(self._keys)
@@ -128,8 +128,10 @@ class Messages:
         number = self._sum_numbers.setdefault(((node, without), inputs), len(self.sums))
         if number < len(self.sums):
             return number
-        parts = [self._own[node], *map(self._values.__getitem__, inputs)]
-        total = Gaussian._of(information=(np.sum([p.h for p in parts], 0), np.sum([p.J for p in parts], 0)))
+        now = self._now
+        total = now._times_own(
+            node, {self._keys[k][0]: now if n == now.iterations else self._before for k, n in inputs}
+        )
         entry: Data = {"node": self._place[node], "inputs": inputs, "total": _both_forms(total)}
         # In a Markov graph the sums are the pivots of the tree's J.
         negative = self._start._model.factors is None and "mean" not in entry["total"]
@@ -172,13 +174,12 @@ class Messages:
 
     def add(self, iterate: BeliefMarginals) -> None:
         """A message that this iteration did not send has None for its value."""
-        n = iterate.iterations
+        n, self._before, self._now = iterate.iterations, self._now, iterate
         turns = self._turns(iterate._sent()) if n else {}
         for message in self.listed:
             message["values"].append(None)
         for k in turns if n else range(len(self._keys)):
-            self._values[k, n] = iterate.message(*self._keys[k])
-            self.listed[k]["values"][n] = _both_forms(self._values[k, n])
+            self.listed[k]["values"][n] = _both_forms(iterate.message(*self._keys[k]))
         for k in turns:
             self._explain(k, n, turns)
         for k in turns:

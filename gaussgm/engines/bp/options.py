@@ -62,9 +62,9 @@ def _wired(model: Information, init: object, whole: bool) -> tuple[Wiring, start
     if init is None or (isinstance(init, str) and init == "priors"):
         return Wiring(model, whole=whole, textbook=init is not None), None
     if isinstance(init, Marginals) or not isinstance(init, Mapping):
-        old, beliefs = earlier_run(init)
+        old, beliefs, lost = earlier_run(init)
         wiring = Wiring(model, whole=whole or old.whole, textbook=old.textbook)
-        return wiring, starts.from_earlier(old, beliefs, wiring)
+        return wiring, starts.from_earlier(old, beliefs, lost, wiring)
     for key in init:
         if not (isinstance(key, tuple) and len(key) == 2):
             raise ModelError(f"init has the key {key!r}; expected a (sender, receiver) pair")

@@ -1,6 +1,6 @@
 """What belief propagation returns."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from gaussgm.engines.bp.messages import Messages
 from gaussgm.engines.bp.storage import Beliefs
 from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.engines.marginals import Marginals
+from gaussgm.engines.refinement import precise_log_density
 from gaussgm.gaussian import Gaussian
 from gaussgm.models.nodes import Nodes
 
@@ -133,6 +134,25 @@ class BeliefMarginals(IterativeMarginals):
         position, (h, J) = self._nodes.position(label), self._directory.unsent
         return Gaussian._of(information=(h[self._nodes.span(position)], self._nodes.block(J, position)))
 
+    def _times_own(self, label: Hashable, heard: Mapping[Hashable, "BeliefMarginals"]) -> Gaussian:
+        """A node's own potential times the messages from some senders, each as it was in the iterate given."""
+        parts = {sender: iterate.message(sender, label) for sender, iterate in heard.items()}
+        h, J = (np.sum(terms, 0) for terms in zip(*((p.h, p.J) for p in (self._own(label), *parts.values()))))
+        if self._anchor is None or self._model.factors is not None:
+            return Gaussian._of(information=(h, J))
+        # That h cancels. At the exact means, the potential's slope is the pull of all its edges.
+        nodes, mean = self._nodes, self._anchor.point + self._anchor.step
+        position = nodes.position(label)
+        centre, slope = mean[nodes.span(position)], np.zeros(len(h))
+        for name, sender in self._directory.to(position).items():
+            if name in heard and (anchor := heard[name]._anchor) and anchor.departure:
+                slope += self.messages._stored(sender.port, anchor.departure)[0]
+            else:
+                other = nodes.position(name)
+                slope += self._model.block(position, other) @ mean[nodes.span(other)]
+                slope += parts[name]._slope_at(centre) if name in heard else 0
+        return Gaussian._of(None, (slope + J @ centre, J), (centre, slope))
+
     def _potential(self, sender: Hashable, receiver: Hashable) -> tuple[list[Hashable], Floats, Floats]:
         """The nodes of the edge or factor behind a message, and its own h and J on them."""
         found = self._directory.find(sender, receiver)
@@ -153,7 +173,11 @@ class BeliefMarginals(IterativeMarginals):
     @property
     def log_evidence(self) -> float:
         """The same for the product of all the factors, with their constants."""
-        return self._log_volume + self._model.log_density(self._mean)
+        if self._anchor is None:
+            return self._log_volume + self._model.log_density(self._mean)
+        point, step, departure = self._anchor
+        offset = step if departure is None else step + departure.mean[0]
+        return self._log_volume + precise_log_density(self._model, point, offset)
 
     def _shared_ring(self, positions: Ints) -> list[int]:
         """The ports of a factor that joins all these nodes."""
@@ -186,9 +210,15 @@ class BeliefMarginals(IterativeMarginals):
         return cov[np.ix_(chosen, chosen)]
 
 
-def earlier_run(init: object) -> tuple[Wiring, Beliefs]:
+def earlier_run(init: object) -> tuple[Wiring, Beliefs, Floats]:
+    """Its wiring and messages, and what rounding has left out of their v."""
     source = getattr(init, "clusters", init)
     if not isinstance(source, BeliefMarginals):
         found = repr(init) if isinstance(init, str) else f"a {type(init).__name__}"
         raise ModelError(f'init is {found}; expected "priors", a dict of messages, or a result of gabp or gabp_m')
-    return source._wiring, source._beliefs
+    wiring, beliefs = source._wiring, source._beliefs
+    if source._anchor is None:
+        return wiring, beliefs, np.zeros(beliefs.v.shape[1])
+    point, step, departure = source._anchor
+    lost = wiring.mean_messages(beliefs.Q, point, step, less=beliefs.v[0])
+    return wiring, beliefs, lost if departure is None else lost + departure.v[0]

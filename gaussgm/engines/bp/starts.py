@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
-from gaussgm.core.arrays import gather_runs
+from gaussgm.core.arrays import Floats, gather_runs
 from gaussgm.core.errors import ModelError
 from gaussgm.engines.bp.senders import Senders
 from gaussgm.engines.bp.storage import Beliefs
@@ -12,11 +12,11 @@ from gaussgm.engines.bp.wiring import Wiring
 from gaussgm.gaussian import Gaussian
 from gaussgm.sparse import patterns
 
-# Writes the first messages of a run.
-Start = Callable[[Beliefs], None]
+# Writes the first messages of a run, and returns what rounding has left out of their v.
+Start = Callable[[Beliefs], Floats]
 
 
-def from_earlier(old: Wiring, source: Beliefs, new: Wiring) -> Start:
+def from_earlier(old: Wiring, source: Beliefs, lost: Floats, new: Wiring) -> Start:
     """An earlier run's messages, wherever the same two nodes are still joined on as many rows."""
     place = np.full(new.ports.shape[1], -1)  # each new vertex's old number
     if old.nodes.labels == new.nodes.labels and old.ports.shape == new.ports.shape:
@@ -35,9 +35,11 @@ def from_earlier(old: Wiring, source: Beliefs, new: Wiring) -> Start:
     if old.textbook and not new.textbook:
         Q, v = Q - old.held.J, v - old.held.h
 
-    def write(target: Beliefs) -> None:
+    def write(target: Beliefs) -> Floats:
         target.Q[gather_runs(new.square_starts, ports)] = Q[gather_runs(old.square_starts, matches)]
-        target.v[:, gather_runs(new.row_starts, ports)] = v[:, gather_runs(old.row_starts, matches)]
+        into, out_of = gather_runs(new.row_starts, ports), gather_runs(old.row_starts, matches)
+        target.v[:, into] = v[:, out_of]
+        return np.asarray(np.bincount(into, lost[out_of], target.v.shape[1]), float)
 
     return write
 
@@ -59,9 +61,10 @@ def from_given(messages: Mapping[tuple[Hashable, Hashable], Gaussian], wiring: W
         if sender.port >= 0 and len(sender.scope) > 1:
             given.append((sender.port, message.h, message.J, wiring.textbook and not sender.shares))
 
-    def write(target: Beliefs) -> None:
+    def write(target: Beliefs) -> Floats:
         for port, h, J, lacks_share in given:
             target.v[:, layout.span(port)] = h + (wiring.held.h[layout.span(port)] if lacks_share else 0)
             layout.block(target.Q, port)[:] = J + (layout.block(wiring.held.J, port) if lacks_share else 0)
+        return np.zeros(layout.size)
 
     return write

@@ -15,6 +15,7 @@ from gaussgm.engines.bp.shares import Shares, Terms
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
 from gaussgm.sparse import forests, patterns
+from gaussgm.sparse.residuals import precise_residual
 
 
 class Wiring:
@@ -146,19 +147,22 @@ class Wiring:
         back = np.where(senders < len(nodes), nodes.owner[rows], senders)
         return patterns.from_entries(self.entries.data, slots(rows, senders), slots(columns, back), (size, size))
 
-    def mean_messages(self, Q: Floats, point: Floats, step: Floats) -> Floats:
-        """Those of a fixed point with these precisions and the means point + step: v_ij = Q_ij mean_j - J_ji mean_i."""
-        mean = point + step
-        if self.scalar:
-            return np.asarray(Q * mean[self.receivers] - self.ports.data * mean[self.senders])
-        layout, at_port = self.layout, mean[self.model_rows]
-        slopes = -(self.between_ports @ at_port)
+    def mean_messages(self, Q: Floats, point: Floats, step: Floats, less: Floats | None = None) -> Floats:
+        """Those of a fixed point with these precisions and the means point + step: v_ij = Q_ij mean_j - J_ji mean_i.
+
+        Messages `less` are subtracted before anything is rounded.
+        """
+        layout, rows, across = self.layout, self.model_rows, self.between_ports
+        slopes = np.zeros(layout.size)
         if self.textbook:
             # A factor's share cancels most of that, so its slope comes from its own rows where they tell.
-            rounded = slopes + self.held.h - layout.block_diagonal(self.held.J) @ at_port
+            mean, held = (point + step)[rows], self.held
+            rounded = held.h - across @ mean - layout.block_diagonal(held.J) @ mean
             precise = self._at_ports(self.shares.terms._replace(h=self.shares.slopes(point, step))).h
-            slopes = np.where(self.shares.in_sparse_factor[self.nodes.owner[self.model_rows]], rounded, precise)
-        return np.asarray(layout.block_diagonal(Q) @ at_port + slopes)
+            slopes = np.where(self.shares.in_sparse_factor[self.nodes.owner[rows]], rounded, precise)
+        rule = canonical(layout.block_diagonal(Q) if self.textbook else layout.block_diagonal(Q) - across)
+        excess = precise_residual(np.zeros(layout.size) if less is None else less, rule, point[rows])
+        return np.asarray(slopes + rule @ step[rows] - excess)
 
     def find_port(self, receiver: int, sender: int) -> int:
         return int(patterns.look_up(self.ports, np.array([receiver]), np.array([sender]))[0])
