@@ -46,7 +46,10 @@ TALLY = np.dtype(
         ("log_det", np.float64),  # the sum of the logs of those variances
         ("log_stretch", np.float64),  # log |det| of the determining readings, as functions of the diffuse states
         ("faded", np.float64),  # the log of the most by which a deviation of the flat prior has fallen
-        ("stale", np.int64),  # how many steps lead up to the last determining reading, if it came after much fading
+        ("waited", np.int64),  # the steps since the last determining reading
+        ("level", np.float64),  # the log of the flat prior's size at the start of that wait
+        ("sunk", np.float64),  # the most that this has fallen in any wait
+        ("stale", np.int64),  # how many steps lead up to the last determining reading, if it came after much had sunk
         ("fresh", np.int64),  # the same for those that came before
         ("log_volume", np.float64),  # the same if they are too few: the log of the volume that they span
     ],
@@ -165,14 +168,23 @@ def _largest_real_entry(belief: Belief, j: int) -> int:
 
 @helper
 def move_prior(belief: Belief, tally: Fields, A: Floats, matrix: Floats, before: Floats) -> None:
-    """After the sources have moved. A mode may fade as a term of the prior, or as an entry of a free source."""
-    free, smallest = matrix_at(belief.sources.vectors, 0, tally["free"], len(A)), 1.0
-    least = volume.move(belief.prior, tally["determined"], A, free, belief.pivots, matrix, before)
+    """After the sources have moved. A mode may fade as a term of the prior, or as an entry of a free source.
+
+    Only what it loses while the start waits to be determined counts as `sunk`, which therefore has no units.
+    """
+    free, units = matrix_at(belief.sources.vectors, 0, tally["free"], len(A)), belief.sources.units
+    least, total = volume.move(belief.prior, tally["determined"], A, free, belief.pivots, matrix, before)
+    share = 1.0
     for j in range(len(free)):
         for i in range(len(A)):
-            if 0.0 < abs(free[j, i]) < smallest and _is_real(belief, j, i):
-                smallest = abs(free[j, i])
-    tally["faded"] = max(tally["faded"], -least - math.log(smallest))
+            size = abs(free[j, i]) * units[i] / units[belief.pivots[j]]
+            if 0.0 < size < share and _is_real(belief, j, i):
+                share = size
+    tally["faded"] = max(tally["faded"], -least - math.log(share))
+    tally["waited"] += 1
+    if tally["waited"] <= len(A):
+        tally["level"] = total + math.log(share)
+    tally["sunk"] = max(tally["sunk"], tally["level"] - total - math.log(share))
 
 
 @helper
@@ -242,7 +254,8 @@ def span(belief: Belief, tally: Fields, row: Floats, t: int) -> None:
 
     Over a gap, what the free sources hold of a mode that fades sinks under the rounding of those that last.
     """
-    if tally["faded"] > -math.log(BLURRED) and t > 2 * len(row):
+    tally["waited"] = 0
+    if tally["sunk"] > -math.log(BLURRED):
         tally["stale"] = t + 1
     else:
         tally["fresh"] = t + 1

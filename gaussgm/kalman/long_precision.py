@@ -25,7 +25,7 @@ DIGITS, NEGLIGIBLE = 480, 1e-100
 # The powers of ten by which a flat prior may fade before those numbers must grow, which they do in such steps.
 SPARE = 40
 # A pass is made if its steps, times the cube of the states, come to no more at DIGITS: a few seconds.
-LONG_WORK = 4_000_000
+LONG_WORK = 2_000_000
 
 _decimals: Any = np.frompyfunc(Decimal, 1, 1)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats, pointers, ranges
 from gaussgm.kalman import records
-from gaussgm.kalman.diffuse import BLURRED
+from gaussgm.kalman.diffuse import BLURRED, LOST
 from gaussgm.kalman.long_precision import Law, LongPass, is_affordable, margin_for
 from gaussgm.kalman.moments import Moments
 from gaussgm.kalman.start import Start
@@ -31,15 +31,17 @@ def sharpen(
     firsts, places = pointers(lengths), pointers(lengths - origins)
     lasting = (tallies["clarity"] < BLURRED) & (blurred > 0) & (tallies["count"] == cursors["count"])
     smoothing, stale = what == records.FOR_SMOOTHER, tallies["stale"] > 0
-    partly = tallies["determined"] < start.diffuse.sum()
-    whole = lasting | tallies["doubtful"] | (cursors["blurred"] > 0) | (stale & (smoothing | partly))
+    # What has sunk is missed by the volume of a part of the start, and by the smoothed laws at earlier readings.
+    missed = stale & ((tallies["determined"] < start.diffuse.sum()) | (smoothing & (tallies["fresh"] > 0)))
+    whole = lasting | missed | tallies["doubtful"] | (cursors["blurred"] > 0)
     ends = np.maximum(blurred, tallies["stale"]) * (not smoothing)
     ends = np.where(whole, lengths, np.minimum(ends + (ends > 0), lengths))
     ends, margin = ends * (whole | (ends > origins)), margin_for(tallies["faded"].max())
     if y.ndim > 2 or not is_affordable(ends.sum(), d, p, margin):
         tallies["doubtful"] |= lasting & (tallies["lost"] == blurred)
         lost = np.minimum(tallies["lost"] + (tallies["lost"] > 0), lengths) * (lasting | (not smoothing))
-        lost = np.maximum.reduce([lost, cursors["lost"], tallies["fresh"] * (stale & smoothing)])
+        sunk = tallies["sunk"] > -np.log(LOST)
+        lost = np.maximum.reduce([lost, cursors["lost"], tallies["fresh"] * (stale & sunk & smoothing)])
         tallies["doubtful"] |= (lost > 0) & (y.ndim > 2)  # a draw cannot be inf
         moments.give_up(ranges(places[:-1], (lost - origins).clip(0)))
         return

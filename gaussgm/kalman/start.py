@@ -55,8 +55,10 @@ def load_start(belief: Belief, tally: Fields, start: tuple[Floats, Floats, Float
     """The belief's units must be set. `shift` is scratch space, with a row for each of its sides."""
     (means, roots, flat), sources, free = start, belief.sources, len(start[2])
     tally["determined"] = tally["count"] = tally["blurred"] = tally["lost"] = tally["unchecked"] = 0
-    tally["stale"] = tally["fresh"] = 0
-    tally["squares"] = tally["log_det"] = tally["log_stretch"] = tally["log_volume"] = tally["faded"] = 0.0
+    tally["stale"] = tally["fresh"] = tally["waited"] = 0
+    tally["squares"] = tally["log_det"] = tally["log_stretch"] = tally["log_volume"] = tally["faded"] = tally[
+        "sunk"
+    ] = 0.0
     for j in range(free):
         put(belief.prior, j, flat[j, 0], 1.0)
         belief.prior.keys[j] = 0.0

@@ -48,13 +48,15 @@ def _gather(prior: Stack, heaviest: int, first: int, end: int) -> None:
 
 
 @helper
-def move(prior: Stack, first: int, A: Floats, free: Floats, pivots: Ints, matrix: Floats, before: Floats) -> float:
+def move(
+    prior: Stack, first: int, A: Floats, free: Floats, pivots: Ints, matrix: Floats, before: Floats
+) -> tuple[float, float]:
     """Take the terms from `first` on through a step that the `free` sources have taken. The last two are scratch.
 
     They are put back in the span of those, whose rank is known, and then in a triangle. Returns the log of the
-    smallest deviation.
+    smallest deviation, and that of their product on the scale of the `units`.
     """
-    vectors, end, least = prior.vectors, len(prior.vectors) - 1, 0.0
+    vectors, end, least, total = prior.vectors, len(prior.vectors) - 1, 0.0, 0.0
     transpose(matrix, A)
     transform(prior, first, end, matrix, before)
     fill(matrix, 0.0)
@@ -71,8 +73,8 @@ def move(prior: Stack, first: int, A: Floats, free: Floats, pivots: Ints, matrix
         for j in range(p, end):
             prior.leads[j] = vectors[j, i]
         _gather(prior, heaviest, p, end)
-        least = min(least, prior.keys[p])
-    return least
+        least, total = min(least, prior.keys[p]), total + prior.keys[p] + math.log(prior.units[i])
+    return least, total
 
 
 @helper

@@ -73,6 +73,15 @@ def test_without_long_precision_what_has_faded_is_inf_and_not_wrong(seed, monkey
     assert_allclose(found.var[known], truth.smoothed.var[known], rtol=1e-2)
 
 
+def test_a_late_regressor_in_other_units_has_not_faded(rng, monkeypatch):
+    monkeypatch.setattr(long_precision, "LONG_WORK", 0)
+    X, y = np.column_stack([rng.standard_normal(100), np.arange(100) > 50]), rng.standard_normal(100)
+    trend = templates.local_linear_trend(0.1, 1e-3, observation_cov=1)
+    plain, scaled = (gm.kalman_smoother(trend + templates.regression(X * units), y) for units in (1, [1e12, 1e-9]))
+    assert_allclose(scaled.std * [1, 1, 1e12, 1e-9], plain.std)
+    assert scaled.sample(2, 0).shape == (2, 100, 4)
+
+
 def test_a_regression_on_harmonics(mode, rng):
     t = np.arange(144.0)
     X = np.column_stack([t**0, t, *(wave(k * np.pi * t / 6) for k in (1, 2) for wave in (np.cos, np.sin))])
