@@ -7,7 +7,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, ROUNDING, SEMIDEFINITE_TOLERANCE
 from gaussgm.dense.blocks import copy, failed_pivot
-from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
+from gaussgm.runtime import helper, inline, kernel, matrix_at, one_signature, viewer
 
 # Rows are eliminated in their own order, as in a Cholesky factor, unless a pivot is this small against its diagonal
 # entry. It might then be a zero that rounding has amplified, which only taking the largest pivots first can tell.
@@ -119,6 +119,7 @@ def floats_in(memory: bytearray) -> Floats:
 
 
 @kernel
+@one_signature
 def decorrelate_rows(memory: bytearray, size: int, blocks: int, is_precision: bool) -> int:
     """Write one measurement's independent rows T [A z], then their variances, over the first half of `memory`.
 

@@ -1,6 +1,15 @@
 """How kernels run: compilation, threads and progress."""
 
-from gaussgm.runtime.compilation import compiling_everything, helper, inline, kernel, on_lanes, vectorised, viewer
+from gaussgm.runtime.compilation import (
+    compiling_everything,
+    helper,
+    inline,
+    kernel,
+    on_lanes,
+    one_signature,
+    vectorised,
+    viewer,
+)
 from gaussgm.runtime.lanes import (
     LANES,
     aligned_rows,
@@ -38,6 +47,7 @@ __all__ = [
     "magnitudes",
     "matrix_at",
     "on_lanes",
+    "one_signature",
     "prefetch",
     "size_of",
     "splat",

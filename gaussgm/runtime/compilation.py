@@ -63,6 +63,12 @@ def on_lanes(function: F) -> F:
     return function
 
 
+def one_signature(function: F) -> F:
+    """Under `kernel`, for a brief one whose arguments always have the same types. Calls then skip a Python layer."""
+    vars(function)["one_signature"] = True
+    return function
+
+
 class kernel(Generic[P, R]):
     """An entry point. Callers validate, allocate and read its status.
 
@@ -96,8 +102,16 @@ class kernel(Generic[P, R]):
                 self._prepare()
         if self._prepared is None or not self._repays(self._prepared, expected):
             return self._interpret
-        self._compiled = cast("Callable[P, R]", self._prepared.call)
+        call = self._first_call if hasattr(self.as_python, "one_signature") else self._prepared.call
+        self._compiled = cast("Callable[P, R]", call)
         return self._compiled
+
+    def _first_call(self, *arguments: Any) -> Any:
+        """Once a call has worked, nothing is left to compile, and so nothing to fall back from."""
+        assert self._prepared is not None
+        result = self._prepared.call(*arguments)
+        self._compiled = self._prepared.current
+        return result
 
     def compiles_for(self, steps: float) -> bool:
         """Whether such a job runs compiled, and so gains from threads."""

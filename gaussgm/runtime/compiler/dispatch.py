@@ -36,6 +36,7 @@ class Compiled:
     Attributes:
         cached: Whether an earlier process has compiled it.
         seconds: About how long compiling takes, if not.
+        current: The dispatcher that is tried first.
         files: Its cache, if there is a folder for one.
     """
 
@@ -45,10 +46,10 @@ class Compiled:
         self.cached, self.seconds = False, SECONDS_PER_BYTE * self._sources.size
         self.files: CacheFiles | None = None
         self._lock, self._error, self._rest = threading.Lock(), Exception(), self._in_turn()
-        self._current = next(self._rest)
+        self.current = next(self._rest)
 
     def call(self, *arguments: Any) -> Any:
-        way = self._current
+        way = self.current
         if not self.cached:
             _announce()
         while True:
@@ -97,9 +98,9 @@ class Compiled:
     def _after(self, failed: Any, error: Exception) -> Any:
         """The next to try. Several threads may report one failure."""
         with self._lock:
-            if failed is self._current:
+            if failed is self.current:
                 self._error, following = error, next(self._rest, None)
                 if following is None:
                     raise error
-                self._current = functools.partial(following)  # a retry must differ from what failed
-            return self._current
+                self.current = functools.partial(following)  # a retry must differ from what failed
+            return self.current

@@ -11,7 +11,7 @@ In a tree of long numbers, each row has its low parts in the second half of its 
 
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.dense.whitening import floats_in
-from gaussgm.runtime import LANES, helper, inline, kernel, matrix_at, viewer
+from gaussgm.runtime import LANES, helper, inline, kernel, matrix_at, one_signature, viewer
 
 # The tree's own fields, at the start of the arena.
 END = 1  # of the part that has been handed out
@@ -170,6 +170,7 @@ def _add_piece(
 
 
 @kernel
+@one_signature
 def add_piece(
     cells: Ints, numbers: Floats, variables: Ints, count: int, height: int, memory: bytearray, is_potential: bool
 ) -> int:

@@ -15,7 +15,7 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import AGREEMENT, EPSILON, JOLT, STEADY, TRIALS
 from gaussgm.dense.long_rows import add_exact_row, add_row, zero
 from gaussgm.dense.pairs import ZERO, entry, set_entry
-from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
+from gaussgm.runtime import helper, inline, kernel, matrix_at, on_lanes, viewer
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import layer_size, map_child, rows_of, variances_start
 from gaussgm.sparse.cliques.elimination import BUDGET, add_weights, begin, fill, is_vague, sum_up
@@ -241,6 +241,7 @@ def finish(cells: Ints, numbers: Floats, front: int) -> bool:
 
 
 @kernel
+@on_lanes
 def eliminate_carefully(cells: Ints, numbers: Floats, variables: Ints) -> int:
     budget = BUDGET
     while cells[b.FIRST_PLANNED] and budget > 0:

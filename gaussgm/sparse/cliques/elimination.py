@@ -5,7 +5,7 @@ import math
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense.rows import add_row, log_density
-from gaussgm.runtime import helper, inline, kernel
+from gaussgm.runtime import helper, inline, kernel, one_signature
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import map_child, member, place_columns, rows_of, variances_start
 
@@ -132,6 +132,7 @@ def eliminate(cells: Ints, numbers: Floats, variables: Ints) -> int:
 
 
 @kernel
+@one_signature
 def prune(cells: Ints, numbers: Floats, variables: Ints, v: int) -> tuple[int, int, int, int, int, int, float]:
     """Forget v, if it is the one pivot of a front of `eliminate` that has only pieces under it.
 

@@ -15,7 +15,7 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, JOLT, ROUNDING
 from gaussgm.dense.long_rows import absorb, zero
 from gaussgm.dense.pairs import ONE, ZERO, entry, plus, plus_product, set_entry
-from gaussgm.runtime import helper, inline, kernel, matrix_at, viewer
+from gaussgm.runtime import helper, inline, kernel, matrix_at, on_lanes, viewer
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import map_child, variances_start
 from gaussgm.sparse.cliques.careful import COPY, MORE, ROW, add_children, add_everywhere, finish, settle, work_row
@@ -163,6 +163,7 @@ def _eliminate_pivot(cells: Ints, numbers: Floats, front: int, i: int) -> float:
 
 
 @kernel
+@on_lanes
 def eliminate_with_potentials(cells: Ints, numbers: Floats, variables: Ints) -> int:
     budget = BUDGET
     while cells[b.FIRST_PLANNED] and budget > 0:

@@ -9,7 +9,7 @@ import math
 from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import CANCELLED, EPSILON
 from gaussgm.dense.pairs import plus_product
-from gaussgm.runtime import helper, inline, kernel, matrix_at
+from gaussgm.runtime import helper, inline, kernel, matrix_at, one_signature
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import map_columns, member, rows_of, variances_start
 from gaussgm.sparse.cliques.elimination import eliminate
@@ -108,6 +108,7 @@ def read(cells: Ints, numbers: Floats, variables: Ints, wanted: int, out: Floats
 
 
 @kernel
+@one_signature
 def solve(
     cells: Ints, numbers: Floats, variables: Ints, last_tier: int, wanted: int, out: Floats, trusting: bool
 ) -> int:
