@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gaussgm.clustering.partition import describe
-from gaussgm.core.arrays import Floats, run_numbers
+from gaussgm.core.arrays import Floats
 from gaussgm.core.checks import canonical
 from gaussgm.core.errors import ConvergenceError
 from gaussgm.core.tolerances import ROUNDING
@@ -46,7 +46,7 @@ class Departures(Propagation):
     def _depart(self, beliefs: Beliefs) -> Floats:
         lost = 0.0 if self._first is None else self._first(beliefs)
         beliefs.v[0] = lost - self.wiring.mean_messages(beliefs.Q, *self.centre[:2], less=beliefs.v[0])
-        return np.zeros_like(beliefs.v[0])
+        return np.zeros(beliefs.v.shape[1])
 
     def iterate(self) -> tuple[Beliefs, Anchor]:
         moved, nodes, (point, step, _) = self.messages.view(), self.wiring.nodes, self.centre
@@ -57,14 +57,6 @@ class Departures(Propagation):
 
 def _largest(values: Floats) -> float:
     return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
-
-
-def _error_in_shares(model: Information) -> float:
-    """In standard deviations, for a factor's message. That is a difference of the stiffest terms in J's diagonal."""
-    A, z, variances, *_ = model.problem
-    rows = run_numbers(A.indptr)
-    with np.errstate(all="ignore"):
-        return ROUNDING * _largest(z[rows] * np.sqrt(variances[rows]) * model.diagonal[A.indices] / A.data**2)
 
 
 def _vaguely_held(model: Information) -> Information:
@@ -85,18 +77,18 @@ def repetition_for_digits(run: Propagation) -> Departures | None:
         return None
     beliefs = run.messages.view()
     with np.errstate(all="ignore"):
-        inflations = np.nan_to_num(np.abs(model.nodes.block_diagonals(beliefs.cov) * model.diagonal), posinf=0)
+        inflations = model.nodes.block_diagonals(beliefs.cov) * model.diagonal
         inflation = _largest(inflations)
         error = ROUNDING * _largest(beliefs.mean / model.scale) * (inflation * model.nodes.size) ** 0.5
     # The textbook's first beliefs are plain sums, however vague.
     too_stiff = inflation * LEAST_CURVATURE > 1 and (run.iteration > 0 or not run.wiring.textbook)
     lost = inflation > HARMLESS_INFLATION and error > ACCURACY
     if not run.wiring.textbook and model.factors is not None:
-        lost = lost or _error_in_shares(model) > ACCURACY
+        lost = lost or run.wiring.error_in_shares > ACCURACY
     lost = lost and not isinstance(run, Departures)
     posterior = solved_if_valid(model, run.workers) if too_stiff or lost else None
     if posterior is not None and too_stiff:
-        node = describe(model.nodes, int(model.nodes.owner[inflations.argmax()]))
+        node = describe(model.nodes, int(model.nodes.owner[np.argmax(np.abs(inflations) == inflation)]))
         raise ConvergenceError(
             f"the model is valid, but too stiff for message passing: at iteration {run.iteration}, the precision of "
             f"{node} is lost in the rounding of a tighter factor. Leave out any prior that is meant to say nothing",

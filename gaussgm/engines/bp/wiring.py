@@ -11,6 +11,7 @@ from scipy import sparse
 
 from gaussgm.core.arrays import Floats, Ints, Sparse, pointers, ranges, run_numbers
 from gaussgm.core.checks import canonical
+from gaussgm.core.tolerances import ROUNDING
 from gaussgm.engines.bp.shares import Shares, Terms
 from gaussgm.models.information import Information
 from gaussgm.models.nodes import Nodes
@@ -66,6 +67,15 @@ class Wiring:
     def held(self) -> Terms:
         """The shares in each port's message, when it is a `textbook` one."""
         return self._at_ports(self.shares.terms)
+
+    @cached_property
+    def error_in_shares(self) -> float:
+        """In standard deviations, for a factor's message. That is a difference of the stiffest terms in J_ii."""
+        A, z, variances, *_ = self.model.problem
+        with np.errstate(all="ignore"):
+            sizes = np.repeat(np.abs(z) * np.sqrt(variances), np.diff(A.indptr))
+            sizes *= np.abs(self.model.diagonal)[A.indices] / A.data**2
+        return ROUNDING * float(sizes.max(initial=0, where=np.isfinite(sizes)))
 
     def _at_ports(self, terms: Terms) -> Terms:
         shares, senders = self.shares.messengers
