@@ -8,7 +8,7 @@ from scipy import sparse
 from gaussgm.core import checks
 from gaussgm.core.arrays import LOG_2PI, Floats, Ints, Sparse, run_numbers
 from gaussgm.core.errors import ModelError, NotPositiveDefiniteError
-from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, CANCELLED, MAGNIFICATION
+from gaussgm.core.tolerances import ASYMMETRY_TOLERANCE, CANCELLED, LONG_CANCELLED, MAGNIFICATION
 from gaussgm.gaussian import Gaussian
 from gaussgm.models import measurements
 from gaussgm.models.information import Information
@@ -17,6 +17,7 @@ from gaussgm.sparse.cholesky import Cholesky
 from gaussgm.sparse.definiteness import NotDefinite, factor_and_solve
 from gaussgm.sparse.plan import Job
 from gaussgm.sparse.problem import Problem
+from gaussgm.sparse.residuals import precise_residual
 
 # A diagonal with more entries than this is not worth holding as a dense matrix.
 DENSE_DIAGONAL_LIMIT = 32
@@ -64,7 +65,9 @@ def sparse_prior(mean: Floats, noise: Any, kind: str, null_space: Any) -> Proble
     N = None if null_space is None else _as_null_space(null_space, size)
     matrix = _summing_to_zero(matrix if N is None else _flat_along(matrix, N))
     rank, logdet = _found_rank(matrix) if N is None else _given_rank(matrix, N)
-    return densities.of_potential(np.zeros(size), matrix, mean, (logdet - rank * LOG_2PI) / 2)
+    constant = (logdet - rank * LOG_2PI) / 2
+    rows = _as_differences(matrix, mean, constant) if rank < size else None
+    return rows or densities.of_potential(np.zeros(size), matrix, mean, constant)
 
 
 def _factor(Q: Sparse, free: Ints) -> Cholesky:
@@ -111,6 +114,18 @@ def _summing_to_zero(Q: Sparse) -> Sparse:
         return Q
     Q = sparse.csr_array((np.round(Q.data / grid) * grid, Q.indices, Q.indptr), Q.shape)
     return checks.canonical(Q - _diagonal(Q @ ones))
+
+
+def _as_differences(Q: Sparse, mean: Floats, constant: float) -> Problem | None:
+    """A Laplacian whose weights are too far apart for its rows to sum to exactly zero, as a row for each edge."""
+    sums = np.abs(precise_residual(np.zeros(len(mean)), Q, np.ones(len(mean))))
+    if not sums.any() or (sums > 2 * CANCELLED * Q.diagonal()).any() or (edges := sparse.triu(Q, 1)).max() > 0:
+        return None
+    weaker_end = np.minimum(Q.diagonal()[edges.row], Q.diagonal()[edges.col])
+    felt = -edges.data > np.maximum(LONG_CANCELLED * weaker_end, np.finfo(float).tiny)
+    picks, variances = _diagonal(np.ones(len(mean))), -1 / edges.data[felt]
+    A = checks.canonical(picks[edges.row[felt]] - picks[edges.col[felt]])
+    return Problem(A, A @ mean, variances, None, constant - densities.log_normals(0 * variances, variances).sum())
 
 
 def _flat_along(Q: Sparse, N: Floats) -> Sparse:

@@ -120,3 +120,21 @@ def test_the_rounding_of_a_row_sum_is_no_prior_on_the_level(null_space, origin, 
     near, far = solved(0), solved(origin)
     assert abs(far.log_evidence - near.log_evidence) < 1e-6
     assert np.abs(far.mean - origin - near.mean).max() < 1e-6
+
+
+@pytest.mark.parametrize("null_space", [np.ones(40), None])
+@pytest.mark.parametrize("engine", [gm.exact, gm.gabp])
+def test_a_laplacian_with_weights_far_apart_is_flat_in_the_level(null_space, engine, rng):
+    steps = np.vstack([np.diff(np.eye(40), axis=0), np.eye(40)[7:] - np.eye(40)[:-7]])
+    weights = np.append(rng.uniform(1, 9, 39), 10 ** rng.uniform(-60, 0, 33))
+    Q, (mean, data) = steps.T * weights @ steps, rng.integers(-64, 64, (2, 40)) / 64
+    graph = gm.FactorGraph()
+    graph.add_variables(range(40))
+    graph.add_prior(range(40), mean, precision=sparse.csr_array(Q), null_space=null_space)
+    graph.add_measurements(sparse.eye_array(40), 1e9 + data, cov=1)
+    J, result = Q + np.eye(40), engine(graph)
+    shift = np.linalg.solve(J, data - mean)
+    assert_allclose(result.mean - 1e9, mean + shift, rtol=0, atol=1e-6 if engine is gm.exact else 1e-4)
+    logdet = np.log(np.linalg.eigvalsh(Q)[1:]).sum() - np.linalg.slogdet(J)[1]
+    evidence = (logdet - 39 * np.log(2 * np.pi) - (data - mean) @ Q @ shift) / 2
+    assert gm.exact(graph).log_evidence == pytest.approx(evidence, abs=1e-6)
