@@ -25,12 +25,12 @@ def _encode_source(source: Problem) -> dict[str, Any]:
             "h": potential.h,
             "centre": potential.centre,
         }
-    return document | {"constant": float(source.constant)}
+    return document | {"constant": float(source.constant)} | ({"semidefinite": True} if source.semidefinite else {})
 
 
 def _decode_source(document: Any, model: Information) -> Problem | None:
     """If someone has edited h or J, those are the model, and what they were made from no longer counts."""
-    fields(document, "source", ("A", "z", "variances", "constant", "checksum"), ("potential",))
+    fields(document, "source", ("A", "z", "variances", "constant", "checksum"), ("potential", "semidefinite"))
     if checks.as_number(document["checksum"], "checksum") != model.checksum():
         return None
     size, z, potential = model.nodes.size, vector(document["z"], "z"), None
@@ -42,8 +42,8 @@ def _decode_source(document: Any, model: Information) -> Problem | None:
         potential = Potential(
             symmetric_matrix(parts["J"], "J", size), *(vector(parts[k], k, size) for k in ("h", "centre"))
         )
-    A = sparse_matrix(document["A"], "A", len(z), size)
-    return Problem(A, z, variances, potential, checks.as_number(document["constant"], "constant"))
+    A, constant = sparse_matrix(document["A"], "A", len(z), size), checks.as_number(document["constant"], "constant")
+    return Problem(A, z, variances, potential, constant, document.get("semidefinite") is True)
 
 
 def encode(graph: GaussianGraph) -> dict[str, Any]:

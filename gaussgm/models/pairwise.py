@@ -191,8 +191,8 @@ class PairwiseGraph:
         An edge with an array also has "rows", the node that the block's rows belong to. Relabelling leaves attributes
         as they were, so the edge repeats that label as "rows_key", and each node has its own as "key".
 
-        If this graph was made from factors or moments, the graph attributes "source" and "checksum" and each node's
-        "position" hold its constant and the digits that h and J lose. They are ignored once h or J is edited.
+        If this graph was made from factors or moments, attributes whose names start with "gaussgm_" hold its constant
+        and the digits that h and J lose. They are ignored once h or J is edited.
         """
         import networkx
 

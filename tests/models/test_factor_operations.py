@@ -116,7 +116,7 @@ def test_what_nothing_determined_is_not_determined_by_marginalising(keep, seed):
 
 @pytest.mark.parametrize("keep", [[0, 29], [3, 4], [2, 11, 12, 25]])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_marginal_is_singular_or_indefinite_as_the_whole_is(keep, seed):
+def test_a_marginal_is_singular_or_indefinite_as_the_whole_is(keep, seed, tmp_path):
     rng = np.random.default_rng(seed)
     bends = np.diff(np.eye(30), 2, axis=0) * 10 ** rng.uniform(-1, 1, (28, 1)) * 10 ** rng.uniform(-3, 3, 30)
     singular = bends.T @ bends
@@ -125,7 +125,9 @@ def test_a_marginal_is_singular_or_indefinite_as_the_whole_is(keep, seed):
     for J, truth in ((singular, "J is singular"), (indefinite, "J is indefinite")):
         graph = gm.GaussianGraph.from_information(0, J)
         kept, factors = graph.marginal(keep), graph.to_factors().marginal(keep)
-        for model in (kept, factors, factors.to_graph(), kept.marginal(keep[::-1])):
+        gm.save(kept, tmp_path / "kept.json")
+        returned = gm.load(tmp_path / "kept.json"), gm.GaussianGraph.from_networkx(kept.to_networkx())
+        for model in (kept, factors, factors.to_graph(), kept.marginal(keep[::-1]), *returned):
             for engine in (gm.exact, gm.gabp):
                 with pytest.raises(gm.NotPositiveDefiniteError, match=truth):
                     engine(model)

@@ -205,6 +205,8 @@ def test_networkx_carries_the_constant_and_the_digits(dim, trip):
     G, shuffled = far_chain(dim).to_networkx(), nx.Graph()
     shuffled.add_nodes_from([3, 5, 0, 1, 4, 2])
     shuffled.update(G)
+    shuffled.graph.update(source="a survey", checksum=0)
+    nx.set_node_attributes(shuffled, "left", "position")
     result = gm.exact(GaussianGraph.from_networkx(nx.relabel_nodes(trip(shuffled), "abcdef".__getitem__)))
     assert list(result) == list("dfabec")
     assert_allclose(result.mean - 1.7e9, np.repeat([3, 5, 0, 1, 4, 2], dim), atol=1e-6)
