@@ -189,11 +189,7 @@ def _merge(
 
 @helper
 def _doubt(sources: Stack, rows: Stack, cursor: Fields, root: Floats, probe: Floats) -> float:
-    """The largest square of the probe against its variance. The rounding of the rows then joins the probe.
-
-    Passed back over a gap, rows turn towards the modes that last. Their tiny leads on a mode that fades are lost in
-    rounding, and matter if nothing else holds that mode.
-    """
+    """The largest square of the probe against its variance. `probe` is left holding the deviations."""
     side, worst = rows.sides.shape[1] - 1, 0.0
     row_steps.mean_of(sources, side, probe)
     for i in range(len(root)):
@@ -203,10 +199,20 @@ def _doubt(sources: Stack, rows: Stack, cursor: Fields, root: Floats, probe: Flo
         if probe[i] * probe[i] > worst * variance and (variance > 0.0 or cursor["switch"] < cursor["length"]):
             worst = probe[i] * probe[i] / variance if variance > 0.0 else math.inf
         probe[i] = math.sqrt(variance)
-    for j in range(cursor["rows"]):
-        if 0.0 < rows.weights[j] < math.inf:
-            rows.sides[j, side] += PROBE * jitter(cursor["at"], j) * dot_sizes(rows.vectors[j], probe)
     return worst
+
+
+@helper
+def _shake(rows: Stack, count: int, deviations: Floats, turn: int) -> None:
+    """Add the rounding of the rows, and of the terms that they were computed from, to the probe.
+
+    Passed back over a gap, rows turn towards the modes that last. Their tiny leads on a mode that fades are lost in
+    rounding, and matter if nothing else holds that mode.
+    """
+    for j in range(count):
+        if 0.0 < rows.weights[j] < math.inf:
+            size = dot_sizes(rows.vectors[j], deviations) + dot_sizes(rows.sizes[j], deviations)
+            rows.sides[j, rows.sides.shape[1] - 1] += PROBE * jitter(turn, j) * size
 
 
 @inline
@@ -268,6 +274,8 @@ def smooth_rows(
                     row_steps.split_noise(motion.noise, parts.process_cov, noise_roots, t, units)
                     fresh = False
                 row_steps.blur(rows, cursor["rows"], entry(parts.shift, t, sets, d), motion.noise)
+                if gradient_arrays is None and t + 1 < cursor["switch"]:
+                    _shake(rows, cursor["rows"], motion.mean, t)
                 assign(work.blurred, rows.vectors)
                 assign(motion.matrix, entry(parts.transition, t, d, d))
                 transform(rows, 0, cursor["rows"], motion.matrix, motion.before)
@@ -295,6 +303,7 @@ def smooth_rows(
                 _score(work, Gradient(*gradient_arrays), t, moving, means[0])
             else:
                 doubt = _doubt(sources, rows, cursor, root, motion.mean)
+                _shake(rows, cursor["rows"], motion.mean, t + 1)
                 if doubt > TRUSTED and cursor["switch"] < cursor["length"]:
                     retreat(cursor, cursor["switch"], d)
                     cursor["at"] = 0  # the record has been overwritten

@@ -73,6 +73,12 @@ def test_without_long_precision_what_has_faded_is_inf_and_not_wrong(seed, monkey
     assert_allclose(found.var[known], truth.smoothed.var[known], rtol=1e-2)
 
 
+def test_a_seasonal_is_smoothed_back_over_a_gap_beside_a_damped_trend(rng):
+    damped = templates.local_linear_trend(0.1, 1e-3, observation_cov=1).replace(transition=[[1, 1], [0, 0.5]])
+    with compiling_everything():
+        assert_precise(damped + templates.seasonal(3, var=0.1), np.r_[np.full(70, np.nan), rng.standard_normal(10)])
+
+
 def test_a_late_regressor_in_other_units_has_not_faded(rng, monkeypatch):
     monkeypatch.setattr(long_precision, "LONG_WORK", 0)
     X, y = np.column_stack([rng.standard_normal(100), np.arange(100) > 50]), rng.standard_normal(100)
