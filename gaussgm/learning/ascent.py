@@ -79,6 +79,7 @@ class Ascent:
         self._measured: tuple[float, Frame] | None = None
         self._units: dict[int, float] = {}  # of the coordinates, as last measured
         self._peaked: dict[int, float] = {}  # for a parameter, the level at which a sweep saw it fall on both sides
+        self._idle = False  # whether the last sweep saw one on which next to nothing depends
 
     def _value(self, parameters: Floats) -> float:
         self._bar.advance()
@@ -127,6 +128,9 @@ class Ascent:
         chart = self._surface.chart(self.parameters)
         units = chart.units.copy()
         for i in (np.isnan(units) | measure_all).nonzero()[0].tolist():
+            if self._surface.opaque and self._peaked.get(i) == self.level:
+                units[i] = self._units[i]
+                continue
             guess = units[i] if units[i] > 0 else self._units.get(i) or abs(chart.origin[i]) / 10 or 0.1
             distance, *changes = self._bend(partial(self._along, chart, np.eye(1, len(units), i)[0]), guess)
             units[i] = self._units[i] = distance and distance / math.sqrt(abs(sum(changes)))
@@ -191,14 +195,19 @@ class Ascent:
 
     def _sweep(self, frame: Frame, near: float) -> bool:
         """Move each parameter in turn to the best value that it can find. Returns whether any gained."""
-        before = self.level
+        before, self._idle = self.level, False
         for i, guess in enumerate(self._guesses(frame)):
             rounding, at = RELATIVE_NOISE * abs(self.level), float(self.parameters[i])
             line, noise = partial(self._along_parameter, frame.chart, i), NEGLIGIBLE + rounding
             gains = lines.explored(line, guess, [-at, -2 * at], noise, max(near, 100 * noise))
-            sides = {at > 0 for at, gain in gains.items() if gain > -math.inf and at}
-            if len(sides) == 2 and all(gain < -CURVED[0] - noise for at, gain in gains.items() if at):
+            found = {at: gain for at, gain in gains.items() if at and gain > -math.inf}
+            falls = [at for at, gain in found.items() if gain < -CURVED[0] - noise]
+            self._idle |= not falls
+            if len(falls) == len(found) and min(falls, default=0) < 0 < max(falls):
                 self._peaked[i] = self.level
+                if self._surface.opaque:  # then the parameters are the coordinates
+                    nearest = min(falls, key=abs)
+                    self._units[i] = abs(nearest) / math.sqrt(-2 * found[nearest])
             distance = max(gains, key=gains.__getitem__)
             if gains[distance] <= noise:  # but a maximum on a wall at zero is given as zero, and not as 1e-18
                 distance = -at * (gains.get(-at, -1) >= -rounding and gains.get(-2 * at) == -math.inf)
@@ -256,8 +265,8 @@ class Ascent:
         return False
 
     def _follow_ridges(self) -> bool:
-        """Returns whether one rose. A system is spared the Hessian if each parameter is at a clear peak."""
-        if not self._surface.opaque and all(self._peaked.get(i) == self.level for i in range(len(self.parameters))):
+        """Returns whether one rose. A system is spared the Hessian unless a part of it has died away."""
+        if not (self._surface.opaque or self._idle):
             return False
         frame = self._whitened()
         flat = () if frame.unknown is None else ridges.directions(frame.basis, frame.unknown)
