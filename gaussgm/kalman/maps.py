@@ -123,7 +123,7 @@ def _move_sparse(B: Map, out: Floats, cov: Floats, whole: bool) -> None:
             for i in range(first, end):
                 _sparse_row(B.rows, i - first, B, i, cov, j)
         for j in range(0, width, LANES):
-            transpose_tile(B.product[:, first:], B.rows[: end - first], 0, j)
+            transpose_tile(B.product[:, first:], B.rows[: end - first, :d], 0, j)
     for first in range(0, d, LANES):
         for j in range(first, d, SPAN):
             for i in range(first, min(first + LANES, d)):

@@ -25,7 +25,7 @@ def add_upper(out: Floats, base: Floats, sign: float, upper: Floats) -> None:
     """out = base + sign upper, from their upper triangles. `out` may be `base`, and a `base` with no columns is 0."""
     d = len(out)
     if interpreted():
-        total = sign * upper + (base if base.size else 0.0)
+        total = sign * upper + base if base.size else sign * upper
         out[:] = 0.5 * (total + total.T)
     elif d <= FEW:
         for i in range(d):
