@@ -133,6 +133,9 @@ class UnrolledTree:
 
     @cached_property
     def _unrolled(self) -> Information:
+        return self._unroll()
+
+    def _unroll(self) -> Information:
         model, (copies, parents, entries, _) = self._model, self._built
         count, rows = len(copies), model.nodes.rows(copies)
         nodes = Nodes(range(count), 1 if model.nodes.all_scalar else model.nodes.dims[copies])

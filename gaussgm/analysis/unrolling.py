@@ -74,10 +74,9 @@ class ComputationTree(UnrolledTree):
         run, definite = self._propagate(Propagation(Wiring(self._model.restricted(self._reach[0]))))
         return BeliefMarginals(run, converged=False), definite
 
-    @cached_property
-    def _unrolled(self) -> Information:
+    def _unroll(self) -> Information:
         """If the iterate needed measuring from the exact means, then so does the tree."""
-        tree, model, copies = super()._unrolled, self._model, self._built.copies
+        tree, model, copies = super()._unroll(), self._model, self._built.copies
         if model.source is None or (anchor := self._at_root[0]._anchor) is None:
             return tree
         centre, rows = np.zeros(model.nodes.size), model.nodes.rows(copies)

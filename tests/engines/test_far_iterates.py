@@ -117,6 +117,10 @@ def test_an_iterate_whose_variances_are_lost_is_refused():
     assert gm.gabp(f, iterations=1).var.max() < 1e-13
     with pytest.raises(gm.ConvergenceError, match=r"valid, but too stiff.*exact\(model\)"):
         gm.gabp(f, iterations=8)
+    tree = gm.computation_tree(f, 1, layers=9)
+    for _ in range(2):  # the first refusal must not leave a tree behind
+        with pytest.raises(gm.ConvergenceError, match="too stiff"):
+            gm.exact(tree.graph)
 
 
 def test_a_vague_prior_is_refused_only_once_a_factor_has_rounded_it_away():
