@@ -15,10 +15,10 @@ from gaussgm.core.arrays import Floats, Ints
 from gaussgm.core.tolerances import AGREEMENT, EPSILON, JOLT, STEADY, TRIALS
 from gaussgm.dense.long_rows import add_exact_row, add_row, zero
 from gaussgm.dense.pairs import ZERO, entry, set_entry
-from gaussgm.runtime import helper, inline, kernel, matrix_at, on_lanes, viewer
+from gaussgm.runtime import helper, inline, matrix_at, viewer
 from gaussgm.sparse.cliques import blocks as b
 from gaussgm.sparse.cliques.blocks import layer_size, map_child, rows_of, variances_start
-from gaussgm.sparse.cliques.elimination import BUDGET, add_weights, begin, fill, is_vague, sum_up
+from gaussgm.sparse.cliques.elimination import add_weights, begin, fill, is_vague, sum_up
 
 # The layers with the rows' own variances come first, then those with even ones. The first of each is not jolted.
 GROUP = 1 + TRIALS
@@ -238,21 +238,3 @@ def finish(cells: Ints, numbers: Floats, front: int) -> bool:
                     rows[i, j] = rows[i, rows.shape[1] // 2 + j] = 0.0
     sum_up(cells, numbers, front)
     return True
-
-
-@kernel
-@on_lanes
-def eliminate_carefully(cells: Ints, numbers: Floats, variables: Ints) -> int:
-    budget = BUDGET
-    while cells[b.FIRST_PLANNED] and budget > 0:
-        front = cells[b.FIRST_PLANNED]
-        if not add_children(cells, numbers, variables, front):
-            return b.NO_ROOM
-        for i in range(cells[front + b.WIDTH]):
-            if not settle(cells, numbers, front, i):
-                return b.IN_DOUBT
-        if not finish(cells, numbers, front):
-            return b.IN_DOUBT
-        cells[b.FIRST_PLANNED] = cells[front + b.NEXT]
-        budget -= cells[b.LAYERS] * cells[front + b.STRIDE] ** 3
-    return b.PAUSED if cells[b.FIRST_PLANNED] else b.DONE

@@ -164,7 +164,8 @@ def _eliminate_pivot(cells: Ints, numbers: Floats, front: int, i: int) -> float:
 
 @kernel
 @on_lanes
-def eliminate_with_potentials(cells: Ints, numbers: Floats, variables: Ints) -> int:
+def eliminate_carefully(cells: Ints, numbers: Floats, variables: Ints) -> int:
+    """Fill the planned fronts of a tree that has layers, with or without potentials."""
     budget = BUDGET
     while cells[b.FIRST_PLANNED] and budget > 0:
         front = cells[b.FIRST_PLANNED]

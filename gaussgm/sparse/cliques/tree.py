@@ -137,8 +137,8 @@ class CliqueTree:
     def _resolve(self, status: int, steps: int) -> None:
         """Do what `reading.solve` stopped for."""
         if status == b.UNFILLED:
-            fill = potentials.eliminate_with_potentials if self._cell[b.POTENTIALS] else careful.eliminate_carefully
-            status = fill.for_work(self._cell[b.WORK])(self._cells, self._numbers, self._variables)
+            fill = potentials.eliminate_carefully.for_work(self._cell[b.WORK])
+            status = fill(self._cells, self._numbers, self._variables)
         if status == b.IN_DOUBT:
             raise InDoubt(careful.WITNESSED if self.layers else 1)
         if status == b.NO_ROOM:
