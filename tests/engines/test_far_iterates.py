@@ -166,7 +166,8 @@ def test_the_tree_of_a_message(message):
 
 @pytest.mark.parametrize("options", [{}, {"iterations": 9}])
 def test_the_evidence_of_a_tree(options):
-    near, far = (graph_of(rows_of("tree", origin, 1e-10)) for origin in (0, 1e12))
+    steps = [(ends, (-1, 1), 0.3, 1e-8) for ends in SHAPES["tree"]]  # which rounded means cannot take
+    near, far = (graph_of(rows_of("tree", origin, 1)[:2] + steps) for origin in (0, 1e12))
     assert gm.gabp(far, **options).log_evidence == pytest.approx(gm.exact(near).log_evidence, abs=1e-4)
 
 
