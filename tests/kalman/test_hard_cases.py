@@ -38,7 +38,7 @@ def test_seeded_hard_systems():
     """An answer may miss only if one ulp in the input moves the truth as far, or if it says that rank is undecided."""
     outcomes = collections.defaultdict(list)
     with compiling_everything():
-        for seed in [*range(SYSTEMS), 260, 678, 797, 869, 910, 1162]:
+        for seed in [*range(SYSTEMS), 260, 678, 797, 869, 910, 1162, 3060]:
             keywords, y = hard_systems.hard_system(seed)
             outcomes[hard_systems.outcome(keywords, y)].append(seed)
     print({kind: len(set(seeds)) for kind, seeds in outcomes.items()})
