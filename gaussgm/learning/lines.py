@@ -14,12 +14,16 @@ PROMISING = 2.0
 STRIDE, MOST_STEPS = 3.0, 80
 # How far a first guess at a distance may be out.
 SPAN = 1e40
+# A logarithm may be far out on its plateau, so that all that matters lies in this share of the way back.
+FINEST = 1e-9
+# A loss that only just shows, in units of the noise.
+FAINT = 50
 
 
 def distance_to(size: Callable[[float], float], guess: float, least: float, most: float) -> float:
     """A distance at which `size` is between `least` and `most`. It is 0 if there is none before a wall or for ever."""
     near, far, distance, stride = 0.0, math.inf, guess, STRIDE
-    while guess / SPAN < distance < guess * SPAN and far > 1.01 * near:
+    while guess / SPAN < distance < guess * SPAN and far > (1 + FINEST) * near:
         found = size(distance)
         if least <= found <= most:
             return distance
@@ -34,10 +38,12 @@ def _walk(line: Line, guess: float, noise: float, near: float) -> dict[float, fl
     samples: dict[float, float] = {}
 
     def size(distance: float) -> float:
-        change = samples[distance] = line(distance)
-        return min(change, near) if change > 0 else -change
+        change = samples[distance] = samples[distance] if distance in samples else line(distance)
+        return min(change, noise) if change > 0 else -change
 
     distance = distance_to(size, guess, noise, near)
+    if distance and min(map(abs, samples.values())) < noise:  # the end of a plateau may rise before it falls
+        distance = distance_to(size, guess, noise, min(near, FAINT * noise)) or distance
     for _ in range(MOST_STEPS if distance else 0):
         wall = min((at for at, change in samples.items() if change == -math.inf and at > distance), default=math.inf)
         # On a parabola, one step goes just past DEEP.

@@ -332,3 +332,13 @@ def test_an_autoregression_too_near_its_unit_roots_for_the_kernel(rng):
     fit = gm.fit(arima([0, 0]), y)
     assert fit.log_likelihood == pytest.approx(gm.kalman_filter(fit.system, y).log_likelihood, abs=1e-6)
     assert fit.converged and fit.parameters == pytest.approx([2, -1, 1], abs=0.3)
+
+
+@pytest.mark.parametrize("far", [-60, -700, -5863, -1e6])
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_logarithm_comes_back_from_far_out_on_its_plateau(which, far):
+    y = local_level(1, observation_cov=0.1).simulate(60, rng=1)[1]
+    best = gm.fit(LEVEL, y)
+    start = np.where(np.arange(2) == which, far, np.log(best.parameters))
+    fit = gm.fit_mle(lambda p: local_level(np.exp(p[0]), observation_cov=np.exp(p[1])), start, y)
+    assert fit.converged and fit.log_likelihood == pytest.approx(best.log_likelihood, abs=1e-4)
