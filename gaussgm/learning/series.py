@@ -23,6 +23,7 @@ Data: TypeAlias = ArrayLike | NamedSeries
 SMALLEST_NOISE = 1e-120
 # How far an offset may go: the larger of so many times the size of y, and so many times its spread.
 MOST_SIZES, MOST_SPREADS = 1e2, 1e6
+NO_MAXIMUM = "the system fits y exactly with no noise, as when y is constant, so the likelihood has no maximum"
 
 
 class Group(NamedTuple):

@@ -14,7 +14,7 @@ from gaussgm.learning.arma_search import BANDS, ArmaSearch
 from gaussgm.learning.free_systems import FreeSystems
 from gaussgm.learning.freedom import HELD, Block, is_tied
 from gaussgm.learning.lines import DEEP
-from gaussgm.learning.series import is_rounding
+from gaussgm.learning.series import NO_MAXIMUM, is_rounding
 from gaussgm.learning.surface import IMPOSSIBLE
 from gaussgm.runtime import Progress
 
@@ -135,9 +135,7 @@ class Start:
             if not self.offer(self.parameters * factor**powers) or 0.5 < self.misfit < 2:
                 break
         if is_rounding(self.level, self._count, self._surface.problem.groups):
-            raise ModelError(
-                "the system fits y exactly with no noise, as when y is constant, so the likelihood has no maximum"
-            )
+            raise ModelError(NO_MAXIMUM)
 
     def _locate(self) -> None:
         """The log-likelihood is quadratic in offsets and means, so Newton's step is exact at any distance."""

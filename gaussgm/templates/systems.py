@@ -253,6 +253,9 @@ def arima(
     arguments["period"] = None if period is None else checks.as_count(period, "period", 2)
     if period is None and (seasonal_differences or len(arguments["seasonal_ar"]) or len(arguments["seasonal_ma"])):
         raise ModelError("a seasonal term needs period=, the number of steps in a season")
+    seasons = max(len(arguments["seasonal_ar"]), len(arguments["seasonal_ma"])) + arguments["seasonal_differences"]
+    if (lags := seasons * (arguments["period"] or 0) + arguments["differences"]) > system_parts.LARGEST_EXPANSION:
+        raise ModelError(f"the seasons and differences reach back {lags:,} steps, which makes too many states")
     stable = sum(map(abs, arguments["ar"].tolist() + arguments["seasonal_ar"].tolist())) < CLEARLY_STABLE
     return _system("arima", arguments, observation_cov, initial_mean, initial_cov, name, sound=stable)
 
