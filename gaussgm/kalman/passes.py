@@ -192,6 +192,9 @@ class Passes:
             self._run(records.NOTHING, records.FILTERING_COVARIANCES, lambda batch, place: None)
         )
 
+    def _of_one(self, y: Floats) -> Floats:
+        return replace(self, y=y, lengths=None).log_likelihoods()
+
     def _moments(self, what: int, last_stage: int, origin: int | Ints, cross: bool) -> Moments:
         def finish(batch: Batch, place: int) -> tuple[Ints, Undetermined | None]:
             free = batch.undetermined()
@@ -208,7 +211,9 @@ class Passes:
         moments = Moments(log_likelihoods_of(outcome.cursors), means, cov, crosses, rooted, free, again)
         tallies = outcome.tallies
         if np.count_nonzero(tallies["shaken"] | tallies["stale"] | outcome.cursors["blurred"]):
-            sharpen(moments, outcome.cursors, tallies, what, self.parts, self.noise_roots, self.start, self.y)
+            sharpen(
+                moments, outcome.cursors, tallies, what, self.parts, self.noise_roots, self.start, self.y, self._of_one
+            )
         self._log_likelihoods(outcome)
         return moments
 

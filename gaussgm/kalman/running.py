@@ -211,7 +211,7 @@ class Rows:
         tally = self._tallies[0]
         if self.sharp:
             return self.earlier + self.sharp.log_likelihood
-        if tally["doubtful"] or self.is_lost:
+        if tally["doubtful"] or self.is_lost or (tally["stale"] and tally["determined"] < self._diffuse):
             raise undecided(0)
         return self.earlier + float(log_likelihoods_of(tally) - tally["log_volume"])
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import gaussgm as gm
 from gaussgm import templates
-from gaussgm.kalman import long_precision
+from gaussgm.kalman import long_precision, sharpening
 from gaussgm.runtime import compiling_everything
 
 SYSTEMS = 1000 if os.environ.get("GAUSSGM_SWEEP") == "full" else 20
@@ -55,6 +55,26 @@ def test_the_likelihood_of_a_start_that_is_partly_determined_after_a_gap(seed):
     assert np.isinf(found.var[-1]).any()
     truth = hard_systems.reference(keywords | {"smooth": False}, y)
     assert found.log_likelihood == pytest.approx(truth.log_likelihood, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", [35, 81, 134, 149])
+def test_that_likelihood_is_right_or_refused_when_the_job_is_too_large_for_long_precision(seed, monkeypatch, rng):
+    keywords, y = hard_systems.partly_determined(seed)
+    y = np.vstack([y, rng.standard_normal((len(y), 1))])
+    system, truth = gm.LinearDynamicalSystem(**keywords), hard_systems.reference(keywords | {"smooth": False}, y)
+    monkeypatch.setattr(sharpening, "is_affordable", lambda steps, *_: steps < len(y))
+    assert gm.kalman_filter(system, y).log_likelihood == pytest.approx(truth.log_likelihood, abs=1e-6)
+    assert_allclose(gm.kalman_smoother(system, np.array([y, y])).log_likelihood, truth.log_likelihood, atol=1e-6)
+    monkeypatch.undo()
+    monkeypatch.setattr(long_precision, "LONG_WORK", 0)
+    with pytest.raises(gm.ModelError, match="double precision cannot tell"):
+        gm.kalman_filter(system, y)
+    tracker = gm.OnlineKalmanFilter(system)
+    for value in y:
+        tracker.update(value)
+        tracker.predict()
+    with pytest.raises(gm.ModelError, match="double precision cannot tell"):
+        assert tracker.log_likelihood
 
 
 @pytest.mark.parametrize("seed", [5, 39, 56, 83, 135])
