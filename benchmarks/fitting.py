@@ -1,6 +1,7 @@
 """Maximum-likelihood fits of series that statsmodels ships. Every peer's estimates are scored by one likelihood."""
 
 import warnings
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -71,9 +72,10 @@ def arima_row(work, y, order, seasonal_order=(0, 0, 0, 0)):
     from statsmodels.tsa.statespace.sarimax import SARIMAX
 
     (p, d, q), (P, D, Q, period) = order, seasonal_order
+    ends = list(accumulate([0, p, q, P, Q, 1]))
 
     def system_of(parameters):
-        ar, ma, seasonal_ar, seasonal_ma, var = np.split(parameters, np.cumsum([p, q, P, Q]))
+        ar, ma, seasonal_ar, seasonal_ma, var = (parameters[a:b] for a, b in pairwise(ends))
         seasons = {"seasonal_ar": seasonal_ar, "seasonal_ma": seasonal_ma, "seasonal_differences": D}
         return arima(ar, ma, var[0], differences=d, period=period or None, **seasons)
 
@@ -81,7 +83,7 @@ def arima_row(work, y, order, seasonal_order=(0, 0, 0, 0)):
         "rustima": lambda: rustima.sarimax_fit(y, order, seasonal_order)["params"],
         "statsmodels": lambda: SARIMAX(y, None, order, seasonal_order).fit(disp=False, return_params=True),
     }
-    hint = np.append(np.zeros(p + q + P + Q), 1)
+    hint = [0.0] * (p + q + P + Q) + [1.0]
     return row(work, lambda: gm.fit(system_of(hint), y), peers, system_of, y, 2)
 
 
