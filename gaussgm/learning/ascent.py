@@ -14,7 +14,7 @@ import numpy as np
 from gaussgm.core.arrays import Bools, Floats
 from gaussgm.core.tolerances import EPSILON
 from gaussgm.dense import small
-from gaussgm.learning import lines, quasi_newton, ridges
+from gaussgm.learning import lines, quasi_newton, ridges, unit_roots
 from gaussgm.learning.charts import Chart
 from gaussgm.learning.quasi_newton import BEST, BEST_SLOPES, SLOPES, TRIAL
 from gaussgm.learning.surface import IMPOSSIBLE, Surface
@@ -227,11 +227,15 @@ class Ascent:
         converged = self._reach_peak(max_iter, others)
         for _ in range(ROUNDS):
             if not (converged and self._follow_ridges()):
-                return converged
+                return converged and not self._is_cut_short()
             history, self.history = self.history, []
             converged = self._reach_peak(max_iter - len(history), ())
             self.history = history + (self.history or [self.level])
         return False
+
+    def _is_cut_short(self) -> bool:
+        """Whether the likelihood is still rising where a stationary root can go no nearer to 1."""
+        return unit_roots.gain_beyond_limit(self._surface.stationary_groups(self.parameters)) > ROUGHLY / 2
 
     def _reach_peak(self, max_iter: int, others: Iterable[tuple[Floats, float]]) -> bool:
         start, frame = self.level, self._axes(measure_all=False)

@@ -137,6 +137,9 @@ class BuiltSystems(Surface):
             raise TypeError(f"build returned a {type(system).__name__}; expected a LinearDynamicalSystem")
         return _Model(grouped(system, self._y), None)
 
+    def stationary_groups(self, parameters: Floats) -> list[Group]:
+        return [] if self._banded else self._built(parameters).groups
+
     def _passes(self, groups: list[Group]) -> list[Passes]:
         runs = [Passes.of(group.system, group.y, group.lengths) for group in groups]
         for number, run in enumerate(runs):

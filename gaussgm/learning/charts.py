@@ -12,6 +12,7 @@ from gaussgm.dense import small
 from gaussgm.dense.blocks import INDEFINITE
 from gaussgm.learning import polynomials
 from gaussgm.learning.polynomials import EDGE
+from gaussgm.models.stationary import LARGEST_RADIUS
 
 Numbers = list[float]
 
@@ -22,7 +23,7 @@ class Piece:
     Attributes:
         origin: The coordinates of the parameters that it was made from.
         units: A guess at each coordinate's standard error, or NaN.
-        at_edge: Whether those parameters are as near to being invalid as it goes.
+        at_edge: Whether those parameters are so near to being invalid that they count as on the boundary.
     """
 
     at_edge = False
@@ -104,17 +105,18 @@ class Damping(Piece):
     """damping = tanh(x)^2."""
 
     def __init__(self, values: Numbers, count: int) -> None:
-        self.origin, self.units = [math.atanh(math.sqrt(min(values[0] / EDGE, EDGE)))], [2 / math.sqrt(count)]
+        share = min(values[0] / LARGEST_RADIUS, LARGEST_RADIUS)
+        self.origin, self.units = [math.atanh(math.sqrt(share))], [2 / math.sqrt(count)]
         self.at_edge = 1 - values[0] < 10 * (1 - EDGE)
 
     def parameters(self, x: Numbers) -> Numbers:
-        return [EDGE * math.tanh(x[0]) ** 2]
+        return [LARGEST_RADIUS * math.tanh(x[0]) ** 2]
 
     def pulled(self, x: Numbers, gradient: Numbers) -> Numbers:
-        return [gradient[0] * EDGE * 2 * math.tanh(x[0]) * (1 - math.tanh(x[0]) ** 2)]
+        return [gradient[0] * LARGEST_RADIUS * 2 * math.tanh(x[0]) * (1 - math.tanh(x[0]) ** 2)]
 
     def allows(self, values: Numbers) -> bool:
-        return 0 <= values[0] <= EDGE
+        return 0 <= values[0] < 1
 
 
 class Polynomial(Piece):

@@ -7,11 +7,10 @@ import numpy as np
 
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import ModelError
-from gaussgm.core.tolerances import CANCELLED
 from gaussgm.learning.arma_search import ArmaSearch
 from gaussgm.learning.free_systems import FreeSystems, Problem
 from gaussgm.learning.freedom import HELD
-from gaussgm.learning.series import NO_MAXIMUM, Group, is_rounding
+from gaussgm.learning.series import Group, is_rounding
 from gaussgm.models.recipes import Recipe
 from gaussgm.runtime import Progress
 
@@ -101,18 +100,6 @@ class Differenced(FreeSystems):
         if math.isnan(value):
             return super().gradient(parameters)
         return value, np.append(slopes, (self.squares - self.count) / (2 * self._entries[-1]))[self._free]
-
-    def require_maximum(self, parameters: Floats) -> None:
-        """Raise if the search ended at a unit root, and the autoregression can give the series to its rounding."""
-        given, (group,) = self.freedom.system._recipe.arguments, self.problem.groups
-        pieces = self.freedom.pieces(parameters, parameters, self.seen)
-        at_edge = any(piece.at_edge and places[0] in self.freedom.of_kind("stationary") for places, piece in pieces)
-        if at_edge and self.freedom.variances:
-            lags = len(given["ar"]) + (given["period"] or 0) * len(given["seasonal_ar"])
-            windows = np.lib.stride_tricks.sliding_window_view(self._differences, lags + 1)
-            least = np.linalg.svd(windows, compute_uv=False)[-1] / math.sqrt(windows.size)
-            if least < CANCELLED * np.abs(group.y).max():
-                raise ModelError(NO_MAXIMUM)
 
     def state(self, parameters: Floats, number: int) -> Floats:
         return super().state(parameters, number) if number else self._differences

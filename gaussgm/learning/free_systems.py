@@ -127,6 +127,10 @@ class FreeSystems(Surface):
         value, gradient = self.gradient(chart.parameters(x))
         return value, chart.pulled(x, gradient).dot(basis)
 
+    def stationary_groups(self, parameters: Floats) -> list[Group]:
+        groups = [group for group in self.problem.groups if group.system._stationary.any()]
+        return [g._replace(system=self.problem.freedom_of(g).applied(g.system, parameters)) for g in groups]
+
     def state(self, parameters: Floats, number: int) -> Floats:
         """The smoothed mean of one state, in the first group."""
         return self._states(parameters)[:, number]

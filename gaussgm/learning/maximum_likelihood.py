@@ -83,8 +83,6 @@ def fit(
         first, *others = sorted([start, *rivals], key=lambda start: -start.level)
         ascent = Ascent(surface, first.parameters, first.level, surface.count, bar)
         converged = ascent.run(max_iter, others=[(other.parameters, other.level) for other in others])
-        if isinstance(surface, Differenced):
-            surface.require_maximum(ascent.parameters)
     described = partial(problem.described, ascent.parameters)
     return MLEFit(ascent.level, converged, ascent.parameters, ascent.count, described, ascent.errors)
 

@@ -9,11 +9,13 @@ unit root. It is -1 for a moving average. Those are sin(x), as its maximum often
 import math
 
 from gaussgm.core.arrays import Floats
+from gaussgm.models.stationary import LARGEST_RADIUS
 from gaussgm.runtime import helper
 
 Vector = Floats | list[float]
 
-# How near to 1 a partial correlation may come. Nearer, a stationary variance has under half its digits.
+# How near to 1 a moving average's partial correlation may come. An autoregression's goes as far as a system allows:
+# the gap of its peak from 1 is the square of the noise against the size of y, and a climb that cannot pass looks level.
 EDGE = 1 - 1e-8
 
 
@@ -27,7 +29,7 @@ def _reflect(a: Vector, count: int, r: float, scale: float) -> None:
 
 @helper
 def _partial(x: float, sign: float) -> float:
-    return EDGE * (math.tanh(x) if sign > 0 else math.sin(x))
+    return LARGEST_RADIUS * math.tanh(x) if sign > 0 else EDGE * math.sin(x)
 
 
 @helper
@@ -51,8 +53,9 @@ def is_valid(values: list[float], sign: float) -> bool:
 def to_coordinates(values: Vector, sign: float, count: int, x: Vector, units: Vector) -> None:
     """Of valid coefficients, with a guess at each coordinate's standard error, given `count` numbers."""
     to_partials(values, sign, x)
+    edge = LARGEST_RADIUS if sign > 0 else EDGE
     for k in range(len(x)):
-        r = max(-EDGE, min(x[k] / EDGE, EDGE))
+        r = max(-edge, min(x[k] / edge, edge))
         x[k] = math.atanh(r) if sign > 0 else math.asin(r)
         units[k] = 1 / math.sqrt(1 + count * (1 - r * r if sign > 0 else 1.0))
 
@@ -74,7 +77,7 @@ def pull_back(x: Vector, sign: float, slopes: Vector, spare: Vector) -> None:
         slope, r = sign * slopes[k], _partial(x[k], sign)
         for i in range(k):
             slope -= slopes[i] * spare[k - 1 - i]
-        slopes[k] = slope * (EDGE - r * r / EDGE if sign > 0 else EDGE * math.cos(x[k]))
+        slopes[k] = slope * (LARGEST_RADIUS - r * r / LARGEST_RADIUS if sign > 0 else EDGE * math.cos(x[k]))
         _reflect(slopes, k, r, 1.0)
 
 

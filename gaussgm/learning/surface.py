@@ -9,6 +9,7 @@ import numpy as np
 from gaussgm.core.arrays import Floats
 from gaussgm.core.errors import GaussGMError
 from gaussgm.learning.charts import Chart, Plain
+from gaussgm.learning.series import Group
 from gaussgm.runtime import Progress
 from gaussgm.runtime.blas import one_blas_thread
 
@@ -51,6 +52,10 @@ class Surface(ABC):
             [self.slopes(chart, chart.origin + move, basis, step)[1] for move in h * basis.T] for h in (step, -step)
         )
         return np.subtract(behind, ahead) / (2 * step)
+
+    def stationary_groups(self, parameters: Floats) -> list[Group]:
+        """The series whose systems may have a stationary start, each with its system at these parameters."""
+        return []
 
     def chart(self, parameters: Floats) -> Chart:
         return Plain(parameters)
