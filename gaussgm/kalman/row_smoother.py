@@ -74,12 +74,14 @@ def _rows_for(rows: Stack, law: Floats, later: Floats, noise: Factor, spread: Fl
     d, sets = len(spread), rows.sides.shape[1] - 1
     cov, vectors, sides = law[sets + 1 :], matrix_at(rows.vectors, 0, d, d), matrix_at(rows.sides, 0, d, sets + 1)
     assign(noise.vectors, later[sets + 1 :])
+    # This gives N full rank, so that no part of r is lost. It outweighs rounding, so the probe must carry it.
+    lift = 4 * ROUNDING * d
     for i in range(d):
-        # Of full rank, so that no part of r is lost.
-        noise.vectors[i, i] *= 1 + 4 * ROUNDING * d
+        noise.vectors[i, i] *= 1 + lift
         noise.priority[i] = cov[i, i]
         for c in range(sets + 1):
             sides[i, c] = later[c, i]
+        sides[i, sets] += math.sqrt(abs(noise.vectors[i, i]) * lift / EPSILON) * jitter(1, i)
     factorise(noise, d)
     decorrelate(noise, d, sides, False)
     assign(vectors, noise.vectors)

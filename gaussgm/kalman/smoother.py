@@ -10,7 +10,7 @@ from gaussgm.kalman.maps import Map, move_cov, move_mean, set_map, take_map
 from gaussgm.kalman.readings import UNSET, Readings, aim, take_readings
 from gaussgm.kalman.records import DONE, SMOOTHING_COVARIANCES, SMOOTHING_ROWS, Gains, Record, is_own, retreat
 from gaussgm.kalman.steps import TRUSTED, Law, take_law
-from gaussgm.kalman.vectors import assign, fill, multiply, row_times
+from gaussgm.kalman.vectors import assign, dot_sizes, fill, multiply, row_times
 from gaussgm.kalman.workspace import Fields, Memory, entry, fetch_share, jitter, repeat_entry, take, take_vector
 from gaussgm.models.system_parts import Parts
 from gaussgm.runtime import (
@@ -91,7 +91,7 @@ def _recall_covariance(
             terms = 0.0  # of K' N K, with the N that this step's later readings have left
             for k in range(len(slope)):
                 terms += gains[i, k] * gains[i, k] * abs(later.cov[k, k])
-            rounding = math.sqrt(terms)
+            rounding = max(math.sqrt(terms), dot_sizes(gains[i], work.deviations))
             steps.recall_curvature(
                 later.cov, readings.rows[i], precisions[i], gains[i], work.change, work.transition.before[0]
             )

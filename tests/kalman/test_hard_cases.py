@@ -374,3 +374,11 @@ def test_a_repeated_reading_holds_an_unstable_error_in_check():
     )  # fmt: skip
     x, y = system.simulate(800, 0)
     assert_allclose(gm.kalman_filter(system, y).mean, x, atol=1e-11)
+
+
+@pytest.mark.parametrize(("period", "level_var"), [(12, 0.1), (24, 0.01), (24, 0.3), (52, 0.001)])
+def test_the_first_steps_keep_their_digits_where_the_forms_meet(period, level_var, rng):
+    system = templates.local_level(level_var, observation_cov=1) + templates.seasonal(period, 2, 0)
+    y = rng.standard_normal(150)
+    truth = gm.exact(templates.kalman_factors(system, y))
+    assert_allclose(gm.kalman_smoother(system, y).var.ravel(), truth.var, rtol=1e-8)
