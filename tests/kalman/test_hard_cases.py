@@ -376,9 +376,12 @@ def test_a_repeated_reading_holds_an_unstable_error_in_check():
     assert_allclose(gm.kalman_filter(system, y).mean, x, atol=1e-11)
 
 
-@pytest.mark.parametrize(("period", "level_var"), [(12, 0.1), (24, 0.01), (24, 0.3), (52, 0.001)])
-def test_the_first_steps_keep_their_digits_where_the_forms_meet(period, level_var, rng):
-    system = templates.local_level(level_var, observation_cov=1) + templates.seasonal(period, 2, 0)
-    y = rng.standard_normal(150)
+@pytest.mark.parametrize("seed", [131, 717, 971, 1347])
+def test_the_first_steps_keep_their_digits_where_the_forms_meet(seed):
+    rng = np.random.default_rng(seed)
+    level = templates.local_level(10 ** rng.uniform(-3, 0), observation_cov=1)
+    period, harmonics, var = rng.choice([7, 12, 24, 52]), rng.integers(1, 4), rng.choice([0, 1e-3, 0.1])
+    system, y = level + templates.seasonal(period, harmonics, var), rng.standard_normal(rng.integers(30, 200))
+    y[rng.integers(25) :][: rng.integers(5)] = np.nan
     truth = gm.exact(templates.kalman_factors(system, y))
     assert_allclose(gm.kalman_smoother(system, y).var.ravel(), truth.var, rtol=1e-8)
