@@ -243,6 +243,8 @@ class Freedom:
 
 def cliques(joined: Bools) -> list[Ints]:
     """The connected sets of a symmetric pattern."""
+    if joined.all():
+        return [np.arange(len(joined))]
     if not np.triu(joined, 1).any():
         return list(np.arange(len(joined))[:, None])
     from scipy.sparse.csgraph import connected_components
