@@ -90,7 +90,8 @@ class Law(NamedTuple):
         return Decimal(f"1e{UNBOUNDED + self.margin}")
 
     def rounded(self) -> tuple[Floats, Floats]:
-        cov = self.cov.astype(float)
+        with np.errstate(over="ignore"):  # an unbounded variance may be beyond any float
+            cov = self.cov.astype(float)
         cov[np.abs(cov) <= NEGLIGIBLE] = 0.0
         return self.mean.astype(float), np.where(np.abs(self.cov) > self._unbounded, np.copysign(np.inf, cov), cov)
 
