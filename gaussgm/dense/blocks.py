@@ -45,14 +45,6 @@ def copy(out: Floats, a: Floats) -> None:
 
 
 @inline
-def copy_rows(out: Floats, a: Floats) -> None:
-    """As `copy`, and quicker, if neither is a transposed view."""
-    for i in range(out.shape[0]):
-        for j in range(0, out.shape[1], LANES):
-            store(out, i, j, load(a, i, j))
-
-
-@inline
 def set_diagonal(out: Floats, value: float) -> None:
     """out = value * I."""
     for i in range(out.shape[0]):

@@ -20,12 +20,11 @@ from gaussgm.dense.blocks import (
     apply_rows,
     cholesky,
     copy,
-    copy_rows,
     invert_symmetric,
     solve_factored,
 )
 from gaussgm.engines.bp.rule import receive_potential, receive_precision, send_potential, send_precision, take_cavity
-from gaussgm.runtime import Size, helper, inline, kernel, matrix_at, on_lanes, size_of, viewer
+from gaussgm.runtime import Size, copy_entries, helper, inline, kernel, matrix_at, on_lanes, size_of, viewer
 
 # Working from a node's inverse loses digits as the square of its condition. Past this, it is solved with instead.
 DELICATE_CONDITION = 1e3
@@ -308,7 +307,7 @@ def gather(ports: Ports, state: State, settled: bool, work: Workspace, uniform: 
     change = 0.0
     for i in range(start, stop):
         if not settled:
-            copy_rows(_node_block(ports, state.P, i, uniform), _node_block(ports, ports.blocks, i, uniform))
+            copy_entries(_node_block(ports, state.P, i, uniform), _node_block(ports, ports.blocks, i, uniform))
             for p in range(ports.indptr[i], ports.indptr[i + 1]):
                 _receive_precision(ports, state, p, 1.0, uniform)
             _invert_belief(ports, state, i, work, uniform)
